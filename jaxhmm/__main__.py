@@ -1,0 +1,3 @@
+from jaxhmm.cli import main
+
+main()

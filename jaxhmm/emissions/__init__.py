@@ -1,0 +1,1 @@
+"""Emission families, one a file, each with its conjugate prior."""

@@ -1,0 +1,40 @@
+"""One symbol at each step."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm.emissions.simplex import SimplexFamily
+from jaxhmm.generators import cumulative, pick, uniforms
+from jaxhmm.numerics import safe_log
+
+
+class Categorical(SimplexFamily):
+    """`probs[state, symbol]`, for symbols numbered from 0."""
+
+    def log_density(self, y: Array) -> Array:
+        return safe_log(self.probs).T[y.astype(jnp.int32)]
+
+    def sample(self, key: Array, states: Array) -> Array:
+        return pick(cumulative(self.probs)[states], uniforms(key, len(states)))
+
+    def statistics(self, y: Array, weights: Array) -> Array:
+        return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
+
+    def supports(self, y: Any) -> Any:
+        return (y >= 0) & (y <= self.symbols - 1) & (y % 1 == 0)
+
+    def support(self, column: int) -> str:
+        return f"a symbol from 0 to {self.symbols - 1}"
+
+    def expectation(self) -> Array:
+        """The mean of the symbols' indicators, which is their probability."""
+        return self.probs
+
+    def table(self) -> Array:
+        return self.probs.T
+
+    def table_statistics(self, counts: Array) -> Array:
+        return counts.T

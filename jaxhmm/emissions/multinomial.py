@@ -1,0 +1,49 @@
+"""Counts of several symbols at each step."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax import Array
+
+from jaxhmm.emissions.poisson import is_count, log_below_peak, log_peak
+from jaxhmm.emissions.simplex import SimplexFamily
+from jaxhmm.parameters import whole_number
+
+
+class Multinomial(SimplexFamily):
+    """`probs[state, symbol]`. An observation is a row with a count for each symbol.
+
+    The number of trials is the row's sum, and may change from step to step. `trials` is used
+    only to simulate and to forecast.
+    """
+
+    trials: int = eqx.field(
+        static=True, default=1, converter=lambda n: whole_number("Multinomial trials", n, 1, 2**24)
+    )
+
+    def log_density(self, y: Array) -> Array:
+        # Independent Poisson counts given their total, which keeps float32 accurate.
+        counts = y.astype(self.probs.dtype)[:, None]
+        trials = counts.sum(-1)
+        poissons = log_peak(counts) + log_below_peak(counts, trials[..., None] * self.probs)
+        return poissons.sum(-1) - log_peak(trials) + trials * (self.probs.sum(-1) - 1)
+
+    def sample(self, key: Array, states: Array) -> Array:
+        return jax.random.multinomial(key, self.trials, self.probs[states]).astype("int32")
+
+    def statistics(self, y: Array, weights: Array) -> Array:
+        return (weights[:, :, None] * y[:, None]).sum(0)
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return (self.symbols,)
+
+    def supports(self, y: Any) -> Any:
+        return is_count(y)
+
+    def support(self, column: int) -> str:
+        return "a count (0, 1, 2, ...)"
+
+    def expectation(self) -> Array:
+        return self.trials * self.probs

@@ -1,0 +1,1 @@
+"""Inference: exact recursions, Gibbs sampling, EM and gradient fits."""

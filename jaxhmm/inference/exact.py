@@ -1,0 +1,177 @@
+"""What the data say about the states, given the parameters.
+
+Results for `Sequences` run over all their steps, end to end. Concrete input is checked, and
+impossible data are refused, except by the log probabilities, which give -inf. Under a trace,
+invalid or impossible data give NaN, or -1 in a path.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.compiling import compiled, is_concrete
+from jaxhmm.errors import InputError
+from jaxhmm.generators import typed_key
+from jaxhmm.model import HMM, in_one_precision
+from jaxhmm.numerics import safe_log
+from jaxhmm.observations import (
+    Data,
+    checked_data,
+    locate,
+    observe,
+    sequence_count,
+    trellis_of,
+    values_of,
+)
+from jaxhmm.recursions import reference, tuned
+from jaxhmm.recursions.trellis import Trellis
+from jaxhmm.sequences import Sequences
+from jaxhmm.transitions.chain import checked_path, is_state
+from jaxhmm.transitions.durations import Copies
+
+
+def prepared(model: HMM, y: Data) -> tuple[Trellis, Array]:
+    """The trellis, and whether the input is valid."""
+    model = in_one_precision(model)
+    data, valid = observe(model, y)
+    return trellis_of(model, data), valid
+
+
+def poisoned(valid: Array, result: Any) -> Any:
+    """NaN or -1 in place of a result for invalid input. Its derivatives turn NaN too."""
+
+    def poison(x: Array) -> Array:
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
+        return x & valid if x.dtype == bool else jnp.where(valid, x, -1)
+
+    return jax.tree.map(poison, result)
+
+
+@compiled("recursion")
+def _solve(model: HMM, y: Data, *extra: Any, recursion: Callable[..., Array]) -> Array:
+    trellis, valid = prepared(model, y)
+    return jnp.asarray(poisoned(valid, recursion(trellis, model.chain.tied, y, *extra)))
+
+
+@jax.jit
+def _possible_steps(model: HMM, y: Data) -> Array:
+    return jnp.isfinite(reference.log_filtered(prepared(model, y)[0])).any(1)
+
+
+def check_possible(model: HMM, y: Data) -> None:
+    """Refuse concrete data to which the model gives probability zero."""
+    if not is_concrete(model, y):
+        return
+    possible = _possible_steps(model, y)
+    if is_concrete(possible) and not np.all(possible):
+        step = int(np.argmin(possible))
+        raise InputError(
+            f"the data are impossible under the model at {locate(y, step)}: no state that can be "
+            f"reached there can emit {np.asarray(values_of(y))[step]}. Check the model's zeros"
+            + (" and the known states" if getattr(y, "states", None) is not None else "")
+        )
+
+
+def explain_failure(model: HMM, y: Data, sign: Any) -> None:
+    """If part of a concrete result is NaN or negative, name the step that caused it."""
+    if is_concrete(sign) and not np.all(np.asarray(sign) >= 0):
+        check_possible(model, y)
+
+
+def _checked_result(recursion: Callable[..., Array], model: HMM, y: Data, *extra: Any) -> Array:
+    y = checked_data(model, y)
+    result = _solve(model, y, *extra, recursion=recursion)
+    explain_failure(model, y, result)
+    return result
+
+
+def _log_likelihood(trellis: Trellis, copies: Copies, y: Data) -> Array:
+    return tuned.log_likelihood(trellis)
+
+
+def log_likelihood(model: HMM, y: Data) -> Array:
+    """log P(y), summed over sequences. Known states count as observed."""
+    return _solve(model, checked_data(model, y), recursion=_log_likelihood)
+
+
+def _filtered(trellis: Trellis, copies: Copies, y: Data) -> Array:
+    return copies.merge(jnp.exp(tuned.log_filtered(trellis)))
+
+
+def filtered(model: HMM, y: Data) -> Array:
+    """[time, state]: P(state | the observations up to then)."""
+    return _checked_result(_filtered, model, y)
+
+
+def _smoothed(trellis: Trellis, copies: Copies, y: Data) -> Array:
+    return copies.merge(tuned.smoothed(trellis))
+
+
+def smoothed(model: HMM, y: Data) -> Array:
+    """[time, state]: P(state | all the observations)."""
+    return _checked_result(_smoothed, model, y)
+
+
+def _pairs(trellis: Trellis, copies: Copies, y: Data) -> Array:
+    joint = tuned.log_filtered(trellis)[:-1, :, None] + safe_log(trellis.transition)
+    reachable = (joint != -jnp.inf).any(1, keepdims=True)
+    origin = jax.nn.softmax(jnp.where(reachable, joint, 0), axis=1)
+    pairs = copies.merge(copies.merge(origin * tuned.smoothed(trellis)[1:, None]), 1)
+    if trellis.restart is None:
+        return pairs
+    return pairs[jnp.flatnonzero(~trellis.restart[1:], size=trellis.steps - sequence_count(y))]
+
+
+def smoothed_pairs(model: HMM, y: Data) -> Array:
+    """[time - 1, state, next state]: P(both | all the observations).
+
+    Each sequence gives one row fewer than it has steps.
+    """
+    return _checked_result(_pairs, model, y)
+
+
+def _viterbi(trellis: Trellis, copies: Copies, y: Data) -> Array:
+    return copies.states_of(tuned.viterbi(trellis))
+
+
+def viterbi(model: HMM, y: Data) -> Array:
+    """[time]: the most probable path. With `copies`, that is the best path through the copies."""
+    return _checked_result(_viterbi, model, y)
+
+
+def _sample(trellis: Trellis, copies: Copies, y: Data, key: Array) -> Array:
+    return copies.states_of(tuned.sample_path(key, trellis))
+
+
+def sample_states(key: Array, model: HMM, y: Data) -> Array:
+    """[time]: one path from the exact posterior."""
+    return _checked_result(_sample, model, y, typed_key(key))
+
+
+def _joint(trellis: Trellis, copies: Copies, y: Data, path: Array) -> Array:
+    evidence = jnp.where(path[:, None] == copies.owner, trellis.log_evidence(), -jnp.inf)
+    total = reference.log_likelihood(trellis._replace(evidence=evidence, codes=None))
+    return jnp.where(is_state(path, len(copies.counts)).all(), total, jnp.nan)
+
+
+def path_log_probability(model: HMM, y: Data, path: Any) -> Array:
+    """log P(path, y). Subtract `log_likelihood` for the path's posterior probability."""
+    y, path = checked_data(model, y), checked_path(path, model.states)
+    if len(path) != len(values_of(y)):
+        raise InputError(f"path has {len(path)} steps, but y has {len(values_of(y))}")
+    return _solve(model, y, path, recursion=_joint)
+
+
+def _last_filters(trellis: Trellis, copies: Copies, y: Data) -> Array:
+    last = jnp.cumsum(y.lengths) - 1 if isinstance(y, Sequences) else -1
+    return jnp.exp(tuned.log_filtered(trellis)[last])
+
+
+def last_filters(model: HMM, y: Data) -> Array:
+    """The filter over the copies at the end of the sequence, or of each sequence."""
+    return _checked_result(_last_filters, model, y)

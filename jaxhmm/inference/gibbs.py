@@ -1,0 +1,166 @@
+"""The Gibbs sampler: draw the whole path, count, and draw the parameters."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxhmm import conjugate
+from jaxhmm.batching import batch_size, broadcast, each, folding, in_tiles, member
+from jaxhmm.compiling import compiled, is_concrete
+from jaxhmm.errors import InputError
+from jaxhmm.generators import subkeys, typed_key
+from jaxhmm.inference.exact import check_possible, explain_failure, poisoned
+from jaxhmm.inference.tile_data import TileData
+from jaxhmm.model import HMM, in_one_precision
+from jaxhmm.observations import Data, checked_data, observe
+from jaxhmm.parameters import whole_number
+from jaxhmm.posterior.draws import Posterior
+from jaxhmm.posterior.symmetry import Symmetry
+from jaxhmm.prior import MatchedPrior, Prior, check_prior, match
+from jaxhmm.recursions.layout import Layout
+from jaxhmm.recursions.strategy import Strategy, choose
+from jaxhmm.sequences import Sequences
+from jaxhmm.transitions.updates import ChainCounts, draw_transition
+
+
+@dataclass(frozen=True)
+class Schedule:
+    draws: int
+    warmup: int
+    thin: int
+
+    @property
+    def sweeps(self) -> int:
+        return self.warmup + self.draws * self.thin
+
+
+def gibbs(
+    key: Array,
+    model: HMM,
+    y: Data,
+    *,
+    draws: int = 1000,
+    warmup: int = 1000,
+    thin: int = 1,
+    prior: Prior | None = None,
+) -> Posterior:
+    """One chain from the posterior of the parameters, started at `model`.
+
+    It runs `warmup` sweeps, and then keeps every `thin`-th sweep until it has `draws`. Exact
+    zeros in `model` stay zero. A given `model.initial` is held fixed unless `prior.initial` is
+    set. The draws keep the labels that the chain gave them: see `relabel`.
+
+    Use `jax.vmap` for more chains or more data sets; they run side by side. Under a trace,
+    a chain on invalid or impossible data has NaN draws.
+    """
+    schedule = Schedule(
+        whole_number("draws", draws, 1),
+        whole_number("warmup", warmup, 0),
+        whole_number("thin", thin, 1),
+    )
+    if schedule.sweeps >= 2**31:
+        raise InputError(f"{schedule.sweeps} sweeps are above the limit of {2**31 - 1}")
+    y, prior = checked_data(model, y), Prior() if prior is None else prior
+    check_prior(prior, model, y)
+    arguments = (typed_key(key), model, y, prior)
+    if is_concrete(arguments) and any(
+        np.any(x == 0) for x in jax.device_get(jax.tree.leaves((model, prior)))
+    ):
+        check_possible(restricted(prior, model, y), y)
+    posterior = folding(functools.partial(run_chains, schedule=schedule), *arguments)
+    explain_failure(model, y, posterior.acceptance)
+    return posterior
+
+
+@jax.jit
+def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
+    return match(prior, in_one_precision(model), y)[1]
+
+
+@compiled("schedule", "strategy")
+def run_chains(
+    keys: Array,
+    models: HMM,
+    y: Data,
+    priors: Prior,
+    length: Array | None = None,
+    *,
+    schedule: Schedule,
+    strategy: Strategy | None = None,
+) -> Posterior:
+    """`gibbs` on a flat batch, unchecked. Steps from `length` on are ignored."""
+    models = in_one_precision(models)
+    size, steps = batch_size(keys, models, y, priors), jax.tree.leaves(y)[0].shape[1]
+    strategy = strategy or choose(size, steps, models.chain.tied.total)
+    sequences = len(y) if isinstance(y, Sequences) else 1
+
+    def on_tile(keys: Array, models: HMM, y: Data, priors: Prior) -> Posterior:
+        matched, starts = each(match, priors, models, y)
+        # Which data are missing or invalid depends on the shapes of a model, not on its values.
+        observations, valid = each(functools.partial(_observe, member(models, 0)), y)
+        data = TileData(Layout(strategy, steps), member(starts, 0), observations, length)
+        valid &= each(lambda model: model.chain.is_defined(), starts)
+        keys, starts, matched, valid = broadcast((keys, starts, matched, valid), strategy.width)
+        draws, acceptance, possible = _run(keys, starts, matched, data, sequences, schedule)
+        draws, acceptance = jax.vmap(poisoned)(valid & possible, (draws, acceptance))
+        return Posterior(draws, acceptance, each(Symmetry.of, starts, matched, observations.known))
+
+    return in_tiles(on_tile, strategy.width, keys, models, y, priors)
+
+
+def _observe(model: HMM, y: Data) -> Any:
+    return observe(model.replace(initial=model.transition[0]), y)
+
+
+def _run(
+    keys: Array, start: HMM, prior: MatchedPrior, data: TileData, sequences: int, schedule: Schedule
+) -> tuple[HMM, Array, Array]:
+    """The draws, the acceptance rate after warm-up, and whether every sweep found a path."""
+    update = jax.vmap(functools.partial(_draw_parameters, sequences=sequences))
+
+    def sweep(index: Array, state: Any) -> Any:
+        model, kept, accepted, possible = state
+        path_keys, *parameter_keys = subkeys(keys, 4, index)
+        counts, statistics, found = data.draw_path(path_keys, model)
+        model, moved = update(parameter_keys, model, prior, counts, statistics)
+        # Warm-up and thinned sweeps write to the next draw's slot too, and are overwritten.
+        slot = jnp.maximum(index - schedule.warmup, 0) // schedule.thin
+        kept = jax.tree.map(
+            lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, slot, 1), kept, model
+        )
+        return model, kept, accepted + (moved & (index >= schedule.warmup)), possible & found
+
+    kept = jax.tree.map(lambda x: jnp.zeros((len(x), schedule.draws, *x.shape[1:]), x.dtype), start)
+    state = (start, kept, jnp.zeros(len(keys), jnp.int32), jnp.ones(len(keys), bool))
+    _, kept, accepted, possible = lax.fori_loop(0, schedule.sweeps, sweep, state)
+    return kept, accepted / (schedule.draws * schedule.thin), possible
+
+
+def _draw_parameters(
+    keys: list[Array],
+    model: HMM,
+    prior: MatchedPrior,
+    counts: ChainCounts,
+    statistics: Any,
+    sequences: int,
+) -> tuple[HMM, Array]:
+    transition, moved = draw_transition(
+        keys[0],
+        model.transition,
+        prior.transition,
+        counts,
+        model.chain.tied,
+        sequences if model.initial is None else 0,
+    )
+    emission = prior.emission.draw(keys[1], model.emission, statistics)
+    initial = model.initial
+    if prior.initial is not None:
+        concentration = conjugate.posterior_concentration(prior.initial, counts.initial)
+        initial = conjugate.dirichlet(keys[2], concentration)
+    drawn = model.replace(transition=transition, emission=emission, initial=initial)
+    return in_one_precision(drawn, model.transition.dtype), moved

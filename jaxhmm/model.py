@@ -1,0 +1,70 @@
+"""The hidden Markov model."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax import Array
+
+from jaxhmm.emissions.family import Emission
+from jaxhmm.errors import InputError
+from jaxhmm.parameters import Constraint, Parameterised, parameter, parameters_of, with_values
+from jaxhmm.transitions.chain import MarkovChain, as_copies, check_chain_shapes
+
+
+class HMM(Parameterised):
+    """`transition[from, to]`, an emission family, and optionally `initial[state]`.
+
+    Without `initial`, each sequence starts in the stationary distribution. `copies[state]` above
+    1 makes that state's stays negative binomial. All arrays may share leading batch axes.
+    """
+
+    transition: Array = parameter(Constraint.SIMPLEX, axes=2)
+    emission: Emission = eqx.field()
+    initial: Array | None = parameter(Constraint.SIMPLEX, default=None)
+    copies: tuple[int, ...] | None = eqx.field(static=True, default=None, converter=as_copies)
+
+    def __check_init__(self) -> None:
+        check_chain_shapes(self.transition, self.initial, self.copies)
+        if not isinstance(self.emission, Emission):
+            raise InputError("emission must be a family, such as jaxhmm.Categorical(probs)")
+        leading = self.transition.shape[:-1]
+        for name, value, _, axes, _ in parameters_of(self.emission):
+            if value.ndim != len(leading) + axes - 1 or value.shape[: len(leading)] != leading:
+                wanted = ", ".join([*map(str, leading)] + ["any"] * (axes - 1))
+                raise InputError(
+                    f"emission {name} has shape {value.shape}, but a transition matrix of shape "
+                    f"{self.transition.shape} needs ({wanted})"
+                )
+
+    @property
+    def states(self) -> int:
+        return self.transition.shape[-1]
+
+    @property
+    def chain(self) -> MarkovChain:
+        """The hidden chain alone."""
+        # Built from a template, so that values which a fit or a user perturbed are not refused.
+        chain: MarkovChain = object.__new__(MarkovChain)
+        for name in ("transition", "initial", "copies"):
+            object.__setattr__(chain, name, getattr(self, name))
+        return chain
+
+    def replace(self, **fields: Any) -> "HMM":
+        """A copy with other values for some of `transition`, `emission` and `initial`."""
+        current = {name: getattr(self, name) for name in ("transition", "emission", "initial")}
+        return HMM(**{"copies": self.copies, **current, **fields})
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, HMM):
+        raise InputError(f"model must be a jaxhmm.HMM, not {type(model).__name__}")
+    model.chain.check()
+
+
+def in_one_precision(model: HMM, dtype: Any = None) -> HMM:
+    """The model with every array in `dtype`, or in the widest type among them."""
+    leaves = jax.tree.leaves(model)
+    dtype = dtype or jax.numpy.result_type(*leaves)
+    same: HMM = with_values(model, [jax.numpy.asarray(leaf, dtype) for leaf in leaves])
+    return same

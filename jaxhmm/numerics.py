@@ -1,0 +1,70 @@
+"""Logarithms that accept zeros, and sums that stay accurate in float32."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# Free probabilities stop here, because an exact zero would turn structural.
+SMALLEST_PROBABILITY = 1e-30
+
+_BLOCK = 256
+
+
+def safe_log(x: Array) -> Array:
+    """Logarithm whose derivative at zero is zero instead of NaN."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def finite_or_zero(x: Array) -> Array:
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+def log_sum_exp(x: Array, axis: int = -1) -> Array:
+    """Log of a sum of exponentials, with finite derivatives when every term is -inf."""
+    top = jax.lax.stop_gradient(finite_or_zero(x.max(axis, keepdims=True)))
+    return safe_log(jnp.exp(x - top).sum(axis)) + top.squeeze(axis)
+
+
+def weighted_log(weight: Array, x: Array) -> Array:
+    """weight * log(x), and zero wherever the weight is zero."""
+    return weight * jnp.log(jnp.where(weight == 0, 1, x))
+
+
+def normalise(x: Array, otherwise: Array) -> Array:
+    """Rows scaled to sum to 1. A row of zeros is taken from `otherwise`."""
+    total = x.sum(-1, keepdims=True)
+    return jnp.where(total == 0, otherwise, x / jnp.where(total == 0, 1, total))
+
+
+def compensated_add(running: tuple[Array, Array], term: Array) -> tuple[Array, Array]:
+    """One step of Kahan's summation. `running` is the total and the error that it carries."""
+    total, error = running
+    corrected = term - error
+    new_total = total + corrected
+    return new_total, finite_or_zero((new_total - total) - corrected)
+
+
+def accurate_sum(x: Array) -> Array:
+    """Sum over the first axis, as a tree of short sums."""
+    while len(x) > _BLOCK:
+        x = jax.lax.optimization_barrier(_in_blocks(x, _BLOCK, "constant").sum(1))
+    return x.sum(0)
+
+
+def sum_in_blocks(
+    total: Callable[[Any, Array], Any], values: Any, weights: Array, block: int = 4096
+) -> Any:
+    """`total(values, weights)`, a weighted sum over steps, without one long float32 sum."""
+    if len(weights) <= block:
+        return total(values, weights)
+    values = jax.tree.map(lambda x: _in_blocks(x, block, "edge"), values)
+    partial_sums = jax.vmap(total)(values, _in_blocks(weights, block, "constant"))
+    return jax.tree.map(accurate_sum, partial_sums)
+
+
+def _in_blocks(x: Array, block: int, padding: str) -> Array:
+    x = jnp.pad(x, [(0, -len(x) % block)] + [(0, 0)] * (x.ndim - 1), padding)
+    return x.reshape(-1, block, *x.shape[1:])

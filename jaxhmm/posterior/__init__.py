@@ -1,0 +1,1 @@
+"""Working with draws: their labels and their diagnostics."""

@@ -1,0 +1,169 @@
+"""Giving every draw the same labels, from the draws alone.
+
+Each draw takes the allowed order of its states that brings it closest to a centre. The centre
+starts as one draw and then follows the mean, as in k-means (Stephens 1997; Celeux 1998).
+"""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from jaxhmm.compiling import is_concrete
+from jaxhmm.errors import InputError
+from jaxhmm.model import HMM
+from jaxhmm.posterior.draws import Posterior
+from jaxhmm.posterior.symmetry import Orders, Symmetry
+
+_MOST_LISTED_ORDERS = 120
+_MOST_ROUNDS = 30
+
+
+def relabel(posterior: Posterior, *, chains: bool = True) -> Posterior:
+    """The draws with consistent labels, as most of the first chain's draws have them.
+
+    The last `vmap` axis is taken to hold chains on the same data, and these are aligned with
+    each other; pass `chains=False` if it holds separate data sets. States swap only where the
+    prior, the zeros, a fixed initial distribution, the copies and the known states allow it.
+    """
+    if not is_concrete(posterior):
+        raise InputError("relabel runs on the host, so call it outside jit and vmap")
+    grouped = posterior.grouped(chains)
+    fits, count = grouped.transition.shape[:2]
+    symmetry = jax.tree.map(
+        lambda x: np.asarray(x).reshape(fits, count, *x.shape[-2:]), posterior.symmetry
+    )
+    aligned = []
+    for fit in range(fits):
+        draws, marks = jax.tree.map(lambda x, fit=fit: x[fit], (grouped, symmetry))
+        # An order must suit every chain, even if they were given different priors.
+        pairs = np.unique(marks.pairs.reshape(count, -1), axis=1, return_inverse=True)[1]
+        common = Symmetry(np.hstack(marks.states), pairs.reshape(marks.pairs.shape[1:]))
+        aligned.append(reordered(draws, align(draws, Orders.allowed_by(common))))
+    draws = jax.tree.map(
+        lambda x, *parts: jnp.asarray(np.stack(parts).reshape(x.shape)), posterior.draws, *aligned
+    )
+    relabelled: Posterior = eqx.tree_at(lambda p: p.draws, posterior, draws)
+    return relabelled
+
+
+def reordered(models: HMM, orders: np.ndarray) -> HMM:
+    """NumPy models with [..., state] `orders` applied: entry k is the state that becomes k."""
+    if (orders == np.arange(orders.shape[-1])).all():
+        return models
+
+    def take(x: np.ndarray) -> np.ndarray:
+        index = np.expand_dims(orders, tuple(range(orders.ndim, x.ndim)))
+        return np.take_along_axis(x, index, orders.ndim - 1)
+
+    rows = jax.tree.map(take, models)
+    transition = np.take_along_axis(rows.transition, orders[..., None, :], -1)
+    changed: HMM = eqx.tree_at(lambda model: model.transition, rows, transition)
+    return changed
+
+
+def features(models: HMM) -> np.ndarray:
+    """[model, state, feature]: the state's row of the transition matrix, then its emission."""
+    count = models.transition.size // models.states**2
+    arrays = [models.transition, *jax.tree.leaves(models.emission)]
+    return np.concatenate([x.reshape(count, models.states, -1) for x in arrays], -1, dtype=float)
+
+
+def _reorder_features(x: np.ndarray, orders: np.ndarray) -> np.ndarray:
+    states = orders.shape[-1]
+    x = x[np.arange(len(x))[:, None], orders]
+    x[..., :states] = np.take_along_axis(x[..., :states], orders[:, None], -1)
+    return x
+
+
+def _pooled(by_entry: np.ndarray) -> np.ndarray:
+    """[state, feature] values, averaged over the entries that a change of order can swap."""
+    states = len(by_entry)
+    diagonal = np.eye(states, dtype=bool)
+    moves = by_entry[:, :states]
+    off_diagonal = moves[~diagonal].sum() / max(states * (states - 1), 1)
+    pooled = np.tile(by_entry.mean(0), (states, 1))
+    pooled[:, :states] = np.where(diagonal, moves[diagonal].mean(), off_diagonal)
+    return pooled
+
+
+def align(draws: HMM, allowed: Orders) -> np.ndarray:
+    """[chain, draw, state] orders for one fit's NumPy draws. Failed chains are left alone."""
+    chains, count, states = draws.transition.shape[:3]
+    result = np.tile(np.arange(states), (chains, count, 1))
+    x = features(draws).reshape(chains, count, states, -1)
+    sound = np.isfinite(x[:, -1]).all((1, 2))
+    if allowed.count == 1 or sound.sum() * count < 2:
+        return result
+    x = (x if sound.all() else x[sound]).reshape(-1, *x.shape[2:])
+    x -= _pooled(x[count - 1])
+
+    def mean_square(differences: np.ndarray) -> np.ndarray:
+        return _pooled(np.einsum("nkf,nkf->kf", differences, differences) / len(differences))
+
+    # Consecutive draws mostly share their labels, so they show each feature's noise.
+    centre, variance = (
+        x[count - 1],
+        mean_square(np.diff(x[:count][-200:] if count > 1 else x, axis=0)),
+    )
+    orders = np.full((len(x), states), -1)
+    for _ in range(_MOST_ROUNDS):
+        weighted = np.divide(centre, variance, out=np.zeros_like(centre), where=variance > 1e-70)
+        previous, orders = orders, best_orders(x, weighted, allowed)
+        if np.array_equal(previous, orders):
+            break
+        unmoved = (orders == np.arange(states)).all()
+        aligned = x if unmoved else _reorder_features(x, orders)
+        centre = aligned.mean(0)
+        variance = mean_square(aligned - centre)
+
+    if not (orders == np.arange(states)).all():
+        kinds, times = np.unique(orders[:count], axis=0, return_counts=True)
+        result[sound] = orders[:, np.argsort(kinds[times.argmax()])].reshape(-1, count, states)
+    return result
+
+
+@functools.lru_cache(64)
+def _listed(allowed: Orders) -> tuple[np.ndarray, np.ndarray]:
+    orders = allowed.listed()
+    return orders, np.argsort(orders)
+
+
+def best_orders(x: np.ndarray, target: np.ndarray, allowed: Orders) -> np.ndarray:
+    """For each model's `features`, the order whose result has the largest product with `target`.
+
+    That is the order nearest to the target. A few orders are all tried. Among many, the
+    Hungarian method matches the states by their emissions and their diagonal entries.
+    """
+    states = len(target)
+    if allowed.count <= _MOST_LISTED_ORDERS:
+        orders, inverses = _listed(allowed)
+        targets = _reorder_features(np.broadcast_to(target, (len(orders), *target.shape)), inverses)
+        scores = x.reshape(len(x), -1) @ targets.reshape(len(orders), -1).T
+        return np.asarray(orders[scores.argmax(1)])
+
+    gain = x[..., states:] @ target[:, states:].T
+    gain += np.einsum("nii,kk->nik", x[..., :states], target[:, :states])
+    best, best_score = np.tile(np.arange(states), (len(x), 1)), np.einsum("nkf,kf->n", x, target)
+    for block_order in allowed.block_orders:
+        orders = np.tile(block_order, (len(x), 1))
+        for members in map(list, allowed.classes):
+            sources = orders[0, members]
+            orders[:, members] = sources[_assignments(gain[:, sources][:, :, members])]
+        score = np.einsum("nkf,kf->n", _reorder_features(x, orders), target)
+        best[score > best_score] = orders[score > best_score]
+        best_score = np.maximum(score, best_score)
+    return best
+
+
+def _assignments(gain: np.ndarray) -> Any:
+    """For each [source, place] matrix, the source for each place."""
+    chosen = gain.argmax(1)
+    clashing = (np.sort(chosen) != np.arange(chosen.shape[1])).any(1)
+    for i in np.flatnonzero(clashing):
+        chosen[i] = linear_sum_assignment(gain[i].T, maximize=True)[1]
+    return chosen

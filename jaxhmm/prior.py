@@ -1,0 +1,103 @@
+"""The prior of a whole model."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.compiling import is_concrete
+from jaxhmm.conjugate import dirichlet_log_density
+from jaxhmm.emissions.family import EmissionPrior
+from jaxhmm.emissions.simplex import check_concentration, matched_concentration, without_zeros_of
+from jaxhmm.errors import InputError
+from jaxhmm.model import HMM
+from jaxhmm.observations import Data, values_of
+from jaxhmm.parameters import Constraint, checked
+from jaxhmm.transitions.stationary import check_unique
+
+
+def _emission_prior(given: Any) -> Any:
+    if given is None or isinstance(given, EmissionPrior):
+        return given
+    has_priors = isinstance(given, list) and any(isinstance(x, EmissionPrior | None) for x in given)
+    if isinstance(given, tuple) or has_priors:
+        return tuple(_emission_prior(part) for part in given)
+    return checked("Prior emission", given, Constraint.NONNEGATIVE)
+
+
+class Prior(eqx.Module):
+    """Independent priors on a model's parts.
+
+    `transition` and `initial` are Dirichlet concentrations: one number, or one for each entry.
+    A concentration of 0 is a structural zero. Giving `initial` makes Gibbs estimate the initial
+    distribution. `emission` is the family's prior, or a tuple of them for `Independent`; numbers
+    stand for a `Dirichlet`, and None for the family's default.
+    """
+
+    transition: Array
+    emission: Any
+    initial: Array | None
+
+    def __init__(self, transition: Any = 1.0, emission: Any = None, initial: Any = None) -> None:
+        self.transition = checked("Prior transition", transition, Constraint.NONNEGATIVE)
+        self.emission = _emission_prior(emission)
+        if initial is not None:
+            initial = checked("Prior initial", initial, Constraint.NONNEGATIVE)
+        self.initial = initial
+
+
+class MatchedPrior(NamedTuple):
+    """A prior with an entry for each parameter of one model, and 0 at its structural zeros."""
+
+    transition: Array
+    emission: EmissionPrior
+    initial: Array | None
+
+    def log_density(self, model: HMM) -> Array:
+        total = dirichlet_log_density(self.transition, model.transition)
+        if self.initial is not None and model.initial is not None:
+            total += dirichlet_log_density(self.initial, model.initial)
+        return total + self.emission.log_density(model.emission)
+
+
+def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
+    """The prior fitted to the model's shapes, and the model with the prior's zeros in it."""
+    dtype = model.transition.dtype
+    emission = model.emission.as_prior(prior.emission, values_of(y)).matched(model.emission)
+    emission = jax.tree.map(lambda x: x.astype(dtype), emission)
+    transition = matched_concentration("the transition prior", prior.transition, model.transition)
+    first, initial = model.initial, None
+    if prior.initial is not None:
+        first = jnp.full(model.states, 1 / model.states, dtype) if first is None else first
+        initial = matched_concentration("the initial prior", prior.initial, first)
+        first = without_zeros_of(initial, first)
+    restricted = model.replace(
+        transition=without_zeros_of(transition, model.transition),
+        emission=emission.restrict(model.emission),
+        initial=first,
+    )
+    return MatchedPrior(transition, emission, initial), restricted
+
+
+def check_prior(prior: Any, model: HMM, y: Data, *, for_mode: bool = False) -> None:
+    """Refuse a concrete prior that does not suit the model."""
+    if not isinstance(prior, Prior):
+        raise InputError(f"prior must be a jaxhmm.Prior, not {type(prior).__name__}")
+    if not is_concrete(prior, model):
+        return
+    rows = np.asarray(model.transition)
+    check_concentration("the transition prior", prior.transition, rows, for_mode=for_mode)
+    if prior.initial is not None:
+        first = np.ones(model.states) if model.initial is None else model.initial
+        check_concentration("the initial prior", prior.initial, first, for_mode=for_mode)
+    elif model.initial is None:
+        check_unique(rows * np.asarray(prior.transition), ", given the prior's zeros")
+    if prior.emission is not None:
+        with jax.ensure_compile_time_eval():
+            stand_in = jnp.ones((1, *model.emission.event_shape))
+            model.emission.as_prior(prior.emission, stand_in).check(
+                model.emission, for_mode=for_mode
+            )

@@ -1,0 +1,1 @@
+"""The recursions. They know arrays only: no model, no emission family."""

@@ -1,0 +1,109 @@
+"""Three ways to add and multiply probabilities, so that each kernel is written once."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.numerics import finite_or_zero
+
+
+class Scaled:
+    """Plain probabilities, kept near 1 by powers of two. Fast, and exact if `can_scale`."""
+
+    def from_probability(self, x: Array) -> Array:
+        return x
+
+    def from_log(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def to_probability(self, x: Array) -> Array:
+        return x
+
+    def to_log(self, x: Array) -> Array:
+        return jnp.log(x)
+
+    def times(self, x: Array, y: Array) -> Array:
+        return x * y
+
+    def inverse(self, x: Array) -> Array:
+        return 1 / x
+
+    def total(self, terms: Sequence[Array]) -> Array:
+        return functools.reduce(jnp.add, terms)
+
+    def weights(self, terms: Sequence[Array]) -> Sequence[Array]:
+        """Plain numbers in proportion to the terms."""
+        return terms
+
+    def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
+        """A factor that brings the terms near 1, and the log of what it takes away.
+
+        Reading the exponent's bits needs no division and no logarithm, and rounds nothing.
+        """
+        total = self.total(terms)
+        info = jnp.finfo(total.dtype)
+        bias = info.maxexp - 1
+        exponent = lax.bitcast_convert_type(total, jnp.dtype(f"int{info.bits}")) >> info.nmant
+        factor = lax.bitcast_convert_type((2 * bias - exponent) << info.nmant, total.dtype)
+        return factor, (exponent - bias).astype(total.dtype) * math.log(2)
+
+
+class Logarithmic(Scaled):
+    """Log probabilities. Several times slower, and safe for every model."""
+
+    def from_probability(self, x: Array) -> Array:
+        return jnp.log(x)
+
+    def from_log(self, x: Array) -> Array:
+        return x
+
+    def to_probability(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def to_log(self, x: Array) -> Array:
+        return x
+
+    def times(self, x: Array, y: Array) -> Array:
+        return x + y
+
+    def inverse(self, x: Array) -> Array:
+        return -x
+
+    def total(self, terms: Sequence[Array]) -> Array:
+        return jnp.log(functools.reduce(jnp.add, self.weights(terms))) + _largest(terms)
+
+    def weights(self, terms: Sequence[Array]) -> Sequence[Array]:
+        top = _largest(terms)
+        return [jnp.exp(term - top) for term in terms]
+
+    def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
+        top = _largest(terms)
+        return -top, top
+
+
+class BestPath(Logarithmic):
+    """Log probabilities with the maximum in place of the sum, for Viterbi."""
+
+    def total(self, terms: Sequence[Array]) -> Array:
+        return functools.reduce(jnp.maximum, terms)
+
+
+def _largest(terms: Sequence[Array]) -> Array:
+    return finite_or_zero(functools.reduce(jnp.maximum, terms))
+
+
+Arithmetic = Scaled
+SCALED, LOGARITHMIC, BEST_PATH = Scaled(), Logarithmic(), BestPath()
+
+
+def can_scale(initial: Array, transition: Array) -> Array:
+    """Whether no state can be lost to underflow and be needed later.
+
+    Every predicted probability is at least the smallest entry m, whatever the evidence. A kernel
+    holds products of up to three such numbers, so m**4 must still be a normal float.
+    """
+    smallest = jnp.minimum(initial.min(-1), transition.min((-2, -1)))
+    return ~(smallest < float(jnp.finfo(smallest.dtype).tiny) ** 0.25)

@@ -1,0 +1,82 @@
+"""Exact integer counts of a path's first states, transitions and codes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.compiling import as_one_function
+from jaxhmm.recursions.lanes import at
+from jaxhmm.recursions.layout import Layout, Steps
+from jaxhmm.recursions.packing import PackedPath, Packing
+from jaxhmm.recursions.trellis import Counts
+
+_MOST_CODES_BY_POPCOUNT = 32
+
+
+class PathCounter:
+    """Prepared once for a tile's data, and called with each sweep's packed path.
+
+    Small models count a word of steps at a time, by popcount. Large ones scatter.
+    """
+
+    def __init__(self, layout: Layout, steps: Steps, states: int, alphabet: int) -> None:
+        self.layout, self.steps, self.alphabet = layout, steps, alphabet
+        self.packing = Packing(states)
+        step = jnp.arange(layout.chunk_steps)[:, None]
+        self.real = steps.is_real(step)
+        restart = steps.opens & (step == 0) if steps.restart is None else steps.restart
+        self.begins, self.continues = self.real & restart, self.real & ~restart
+        self.masks: Any = None
+        if self.packing.fields > 1 and alphabet <= _MOST_CODES_BY_POPCOUNT:
+            meets = None
+            if steps.codes is not None:
+                meets = self.real[:, None] & (steps.codes[:, None] == jnp.arange(alphabet)[:, None])
+            self.masks = jax.tree.map(self.packing.pack, (self.begins, self.continues, meets))
+
+    def __call__(self, words: PackedPath) -> Counts:
+        """The counts, with the members first."""
+        counts = self._scatter(words) if self.masks is None else self._popcount(words)
+        summed: Counts = jax.tree.map(self.layout.sum_chunks, counts)
+        return summed
+
+    def _zeros(self) -> Counts:
+        def zeros(*shape: int) -> Array:
+            return jnp.zeros((*shape, self.packing.states, self.layout.lanes), jnp.int32)
+
+        codes = None if self.steps.codes is None else zeros(self.alphabet)
+        return Counts(zeros(), zeros(self.packing.states), codes)
+
+    def _popcount(self, words: PackedPath) -> Counts:
+        packing, strategy = self.packing, self.layout.strategy
+
+        def add_word(index: Array, counts: Counts) -> Counts:
+            left, here = (packing.marks(at(x, index), packing.states) for x in words)
+            begins, continues, meets = jax.tree.map(lambda x: at(x, index), self.masks)
+            found = Counts(
+                here & begins,
+                (left & continues)[:, None] & here,
+                None if meets is None else meets[:, None] & here,
+            )
+            ones = jax.tree.map(lambda x: lax.population_count(x).astype(jnp.int32), found)
+            return Counts(*jax.tree.map(jnp.add, counts, ones))
+
+        used = (self.steps.length + packing.fields - 1) // packing.fields
+        unroll = None if strategy.for_cpu else strategy.unroll
+        return as_one_function(
+            lambda: lax.fori_loop(0, used, add_word, self._zeros(), unroll=unroll)
+        )
+
+    def _scatter(self, words: PackedPath) -> Counts:
+        zeros, lane = self._zeros(), jnp.arange(self.layout.lanes)
+        before, path = map(self.packing.unpack, words)
+
+        def tally(counts: Array, mask: Array, *cell: Array) -> Array:
+            return counts.at[(*cell, lane)].add(mask.astype(jnp.int32), mode="promise_in_bounds")
+
+        codes = None
+        if zeros.codes is not None and self.steps.codes is not None:
+            codes = tally(zeros.codes, self.real, self.steps.codes.astype(jnp.int32), path)
+        initial = tally(zeros.initial, self.begins, path)
+        return Counts(initial, tally(zeros.transition, self.continues, before, path), codes)

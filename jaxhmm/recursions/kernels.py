@@ -1,0 +1,119 @@
+"""Each recursion on one tile, serial or parallel in time. Results have the members first."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.batching import broadcast, select
+from jaxhmm.generators import threefry, to_uniform
+from jaxhmm.numerics import sum_in_blocks
+from jaxhmm.recursions.arithmetic import LOGARITHMIC, SCALED, Arithmetic
+from jaxhmm.recursions.chunks import Joints
+from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward
+from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
+from jaxhmm.recursions.packing import PackedPath, Packing
+from jaxhmm.recursions.paths import trace_path
+from jaxhmm.recursions.smoothing import run_backward
+from jaxhmm.recursions.trellis import Gradient
+
+Result = TypeVar("Result")
+
+
+def safely(
+    run: Callable[[Arithmetic], Result],
+    scalable: Array,
+    choose: Callable[[Array, Result, Result], Result] = select,
+) -> Result:
+    """The scaled result for the members that allow it, and the log-space result for the rest.
+
+    The choice is by member, so that no result depends on its neighbours in the tile.
+    """
+    run_scaled = jax.jit(lambda: run(SCALED))
+    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run_scaled.eval_shape())
+    fast = lax.cond(scalable.any(), run_scaled, lambda: nothing)
+    result: Result = lax.cond(
+        scalable.all(), lambda x: x, lambda x: choose(scalable, x, run(LOGARITHMIC)), fast
+    )
+    return result
+
+
+def _joints(lanes: Lanes) -> Joints | None:
+    return Joints(lanes) if lanes.layout.strategy.chunks > 1 else None
+
+
+def log_likelihood(lanes: Lanes) -> Array:
+    if joints := _joints(lanes):
+        return joints.log_likelihood()
+    return log_total(lanes, *run_forward(lanes, lanes.certain(0)))
+
+
+def log_filtered(lanes: Lanes) -> Array:
+    joints = _joints(lanes)
+    entry = joints.entries() if joints else lanes.certain(0)
+    return lanes.layout.gather_steps(log_filters(lanes, entry))
+
+
+def _forward_and_future(lanes: Lanes) -> tuple[Array, Array, Array]:
+    if joints := _joints(lanes):
+        return joints.log_likelihood(), store_forward(lanes, joints.entries())[0], joints.futures()
+    filters, last, log_scale = store_forward(lanes, lanes.certain(0))
+    return log_total(lanes, last, log_scale), filters, lanes.flat()
+
+
+def smoothed(lanes: Lanes) -> Array:
+    total, filters, future = _forward_and_future(lanes)
+    _, kept = run_backward(lanes, filters, future, "smoothed")
+    assert kept is not None
+    return jnp.where(total[:, None, None] > -jnp.inf, lanes.layout.gather_steps(kept), jnp.nan)
+
+
+def gradient(lanes: Lanes) -> Gradient:
+    layout, codes, alphabet = lanes.layout, lanes.steps.codes, len(lanes.evidence)
+    per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
+    total, filters, future = _forward_and_future(lanes)
+    sums, kept = run_backward(lanes, filters, future, per_step)
+    if codes is None:
+        assert kept is not None
+        evidence = layout.gather_steps(kept)
+    else:
+        table = _sum_by_code(codes, kept, alphabet) if sums.table is None else sums.table
+        evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
+    arrays = (layout.sum_chunks(sums.initial), layout.sum_chunks(sums.transition), evidence)
+    # The derivative at an exact zero can overflow, and inf times a zero tangent would be NaN.
+    return Gradient(total, *(jnp.minimum(x, jnp.finfo(x.dtype).max) for x in arrays))
+
+
+def _sum_by_code(codes: Array, weights: Array | None, alphabet: int) -> Array:
+    def one_lane(codes: Array, weights: Array) -> Array:
+        total: Array = sum_in_blocks(
+            lambda codes, weights: jax.ops.segment_sum(weights, codes, alphabet), codes, weights
+        )
+        return total
+
+    assert weights is not None
+    codes = broadcast(codes.T.astype(jnp.int32), weights.shape[-1])
+    return jax.vmap(one_lane, (0, 2), 2)(codes, weights)
+
+
+def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
+    """A packed path, drawn or (without keys) the best; and which members are possible."""
+    layout, stream, uniforms = lanes.layout, None, None
+    if keys is not None:
+        keys = jnp.repeat(broadcast(keys, layout.strategy.width), layout.strategy.chunks)
+        chunk = jnp.arange(layout.lanes) % layout.strategy.chunks
+        first, second = threefry(keys, chunk, jnp.arange(3)[:, None])
+        stream, uniforms = (first[0], second[0], first[1], second[1]), to_uniform(first[2])
+    if joints := _joints(lanes):
+        before, end = joints.states(uniforms)
+        path, _ = trace_path(lanes, lanes.certain(before), end, stream)
+        return path, joints.log_likelihood() > -jnp.inf
+    return trace_path(lanes, lanes.certain(0), None, stream)
+
+
+def path(lanes: Lanes, keys: Array | None = None) -> Array:
+    words, possible = path_in_lanes(lanes, keys)
+    states = lanes.layout.gather_steps(Packing(lanes.states).unpack(words.at))
+    return jnp.where(possible[:, None], states, -1)

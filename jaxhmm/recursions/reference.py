@@ -1,0 +1,77 @@
+"""The recursions as a textbook has them: one `lax.scan` each, in log space.
+
+They test the tuned kernels, and supply the derivatives that those kernels lack.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
+from jaxhmm.recursions.trellis import Trellis
+
+
+def _restarts(trellis: Trellis) -> Array:
+    return jnp.arange(trellis.steps) == 0 if trellis.restart is None else trellis.restart
+
+
+def _log_moves(trellis: Trellis, restart: Array) -> Array:
+    """log P(state now | state before). A new sequence ignores the state before."""
+    return safe_log(jnp.where(restart, trellis.initial, trellis.transition))
+
+
+def _forward(trellis: Trellis) -> tuple[Array, Array]:
+    """log P(state | the past and the present), and log P(observation | the past), by step."""
+
+    def step(before: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        evidence, restart = inputs
+        joint = log_sum_exp(before[:, None] + _log_moves(trellis, restart), axis=0) + evidence
+        total = log_sum_exp(joint)
+        now = joint - finite_or_zero(total)
+        return now, (now, total)
+
+    anywhere = safe_log(jnp.zeros_like(trellis.initial).at[0].set(1))
+    return lax.scan(step, anywhere, (trellis.log_evidence(), _restarts(trellis)))[1]
+
+
+def log_likelihood(trellis: Trellis) -> Array:
+    return accurate_sum(_forward(trellis)[1])
+
+
+def log_filtered(trellis: Trellis) -> Array:
+    return jax.nn.log_softmax(_forward(trellis)[0])
+
+
+def smoothed(trellis: Trellis) -> Array:
+    def step(future: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        evidence, restart = inputs
+        before = log_sum_exp(_log_moves(trellis, restart) + evidence + future)
+        return before - lax.stop_gradient(before.max()), future
+
+    inputs = (trellis.log_evidence(), _restarts(trellis))
+    _, future = lax.scan(step, jnp.zeros_like(trellis.initial), inputs, reverse=True)
+    return jax.nn.softmax(log_filtered(trellis) + future)
+
+
+def sample_path(key: Array, trellis: Trellis) -> Array:
+    """Forward filtering, backward sampling."""
+
+    def step(onward: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        key, filtered, restart = inputs
+        state = jax.random.categorical(key, filtered + onward)
+        return _log_moves(trellis, restart)[:, state], state
+
+    inputs = (jax.random.split(key, trellis.steps), log_filtered(trellis), _restarts(trellis))
+    return lax.scan(step, jnp.zeros_like(trellis.initial), inputs, reverse=True)[1]
+
+
+def viterbi(trellis: Trellis) -> Array:
+    def forward(best: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        evidence, restart = inputs
+        scores = best[:, None] + _log_moves(trellis, restart)
+        best = scores.max(0) + evidence
+        return best - best.max(), scores.argmax(0)
+
+    inputs = (trellis.log_evidence(), _restarts(trellis))
+    last, origins = lax.scan(forward, jnp.zeros_like(trellis.initial), inputs)
+    return lax.scan(lambda s, origin: (origin[s], s), last.argmax(), origins, reverse=True)[1]

@@ -1,0 +1,51 @@
+"""The one place that chooses how a batch is laid out, from the platform and the shapes."""
+
+from dataclasses import dataclass
+
+from jaxhmm.compiling import on_cpu
+
+WORD = 32  # steps that fit one word of a bit plane; a chunk is a whole number of words
+
+_CPU_LANES = 64
+_CPU_VECTOR = 16
+_CPU_TILE_VALUES = 2**26
+_GPU_LANES = 2**17
+_GPU_UNROLL = 8
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A tile runs `width` members side by side, each cut into `chunks` along time.
+
+    `unroll` is the number of steps in one turn of a loop. It is 1 on a CPU, where the whole
+    loop becomes one function, and more on a GPU, where each turn launches kernels.
+    """
+
+    width: int
+    chunks: int = 1
+    unroll: int = 1
+
+    @property
+    def for_cpu(self) -> bool:
+        return self.unroll == 1
+
+
+def choose(size: int, steps: int, states: int) -> Strategy:
+    """The strategy for a batch of `size` trellises on JAX's default platform."""
+    if on_cpu():
+        return _for_cpu(size, steps, states)
+    return Strategy(size, 1, _GPU_UNROLL)
+
+
+def _for_cpu(size: int, steps: int, states: int) -> Strategy:
+    most_width = _power_of_two_below(max(_CPU_TILE_VALUES // (steps * states), 1))
+    width = min(_power_of_two_below(2 * size - 1), most_width, _CPU_LANES)
+    if states > 16:
+        return Strategy(1)
+    if width * (states + 2) <= 48 and steps >= 1024 and states <= 8:
+        return Strategy(width, min(_CPU_LANES // width, _power_of_two_below(steps // WORD)))
+    return Strategy(1 if width == 1 else max(width, min(_CPU_VECTOR, most_width)))
+
+
+def _power_of_two_below(n: int) -> int:
+    return 1 << (n.bit_length() - 1)

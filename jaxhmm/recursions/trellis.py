@@ -1,0 +1,45 @@
+"""What a recursion sees of a model and its data."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from jaxhmm.numerics import safe_log
+
+
+class Trellis(NamedTuple):
+    """One run of steps, which may hold several sequences end to end.
+
+    Without `codes`, `evidence` is the [time, state] log-likelihood. With them, it is a
+    [code, state] table of likelihoods (not logs), and `codes` picks a row for each step.
+    """
+
+    initial: Array
+    transition: Array
+    evidence: Array
+    codes: Array | None = None
+    restart: Array | None = None  # True where a sequence begins; None for a single sequence
+
+    @property
+    def steps(self) -> int:
+        return self.evidence.shape[-2] if self.codes is None else self.codes.shape[-1]
+
+    def log_evidence(self) -> Array:
+        return self.evidence if self.codes is None else safe_log(self.evidence)[self.codes]
+
+
+class Gradient(NamedTuple):
+    """The log-likelihood, and its derivative with respect to each array of a `Trellis`."""
+
+    log_likelihood: Array
+    initial: Array
+    transition: Array
+    evidence: Array
+
+
+class Counts(NamedTuple):
+    """How often a path starts in each state, takes each transition, and meets each code."""
+
+    initial: Array
+    transition: Array
+    codes: Array | None  # [code, state]

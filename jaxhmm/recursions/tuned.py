@@ -1,0 +1,123 @@
+"""The tuned recursions on one trellis. Under `vmap` they run the whole batch in lanes.
+
+Impossible data give a log-likelihood of -inf, NaN probabilities, and a path of -1.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.batching import batch_size, folding, in_tiles
+from jaxhmm.numerics import accurate_sum
+from jaxhmm.recursions import kernels, reference
+from jaxhmm.recursions.arithmetic import BEST_PATH, Arithmetic, can_scale
+from jaxhmm.recursions.lanes import Lanes
+from jaxhmm.recursions.layout import Layout
+from jaxhmm.recursions.strategy import Strategy, choose
+from jaxhmm.recursions.trellis import Gradient, Trellis
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _on_batch(
+    kernel: Callable[..., Any],
+    arithmetic: Arithmetic | None,
+    strategy: Strategy | None,
+    batch: Trellis,
+    *keys: Array,
+) -> Any:
+    states = batch.transition.shape[-1]
+    strategy = strategy or choose(batch_size(batch, keys), batch.steps, states)
+    layout = Layout(strategy, batch.steps)
+
+    def on_tile(tile: Trellis, *keys: Array) -> Any:
+        steps = layout.prepare(tile.codes, tile.evidence.shape[1], tile.restart)
+        evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
+        parameters = (layout.spread(tile.initial), layout.spread(tile.transition), evidence)
+
+        def run(arithmetic: Arithmetic) -> Any:
+            return kernel(Lanes.build(arithmetic, layout, steps, parameters), *keys)
+
+        if arithmetic is not None:
+            return run(arithmetic)
+        return kernels.safely(run, can_scale(tile.initial, tile.transition))
+
+    return in_tiles(on_tile, strategy.width, batch, *keys)
+
+
+def _run(
+    kernel: Callable[..., Any],
+    strategy: Strategy | None,
+    *arguments: Any,
+    arithmetic: Arithmetic | None = None,
+) -> Any:
+    return folding(functools.partial(_on_batch, kernel, arithmetic, strategy), *arguments)
+
+
+def _differentiated_as(kernel: Callable[..., Any], plain: Callable[[Trellis], Any]) -> Any:
+    """The kernel's value, with the derivatives of the same function written as a plain scan."""
+
+    @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+    def function(trellis: Trellis, strategy: Strategy | None) -> Any:
+        return _run(kernel, strategy, trellis)
+
+    @function.defjvp
+    def derivative(strategy: Strategy | None, primals: Any, tangents: Any) -> tuple[Any, Any]:
+        return function(*primals, strategy), jax.jvp(plain, primals, tangents)[1]
+
+    return function
+
+
+def _plain_gradient(trellis: Trellis) -> Gradient:
+    def total(*arrays: Array) -> Array:
+        return reference.log_likelihood(Trellis(*arrays, *trellis[3:]))
+
+    value, derivatives = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
+    return Gradient(value, *derivatives)
+
+
+_gradient = _differentiated_as(kernels.gradient, _plain_gradient)
+_log_filtered = _differentiated_as(kernels.log_filtered, reference.log_filtered)
+_smoothed = _differentiated_as(kernels.smoothed, reference.smoothed)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _log_likelihood(trellis: Trellis, strategy: Strategy | None) -> Array:
+    value: Array = _run(kernels.log_likelihood, strategy, trellis)
+    return value
+
+
+@_log_likelihood.defjvp
+def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -> Any:
+    value, *derivatives = _gradient(*primals, strategy)
+    pairs = zip(derivatives, tangents[0][:3], strict=True)
+    return value, sum(accurate_sum(x * tangent).sum() for x, tangent in pairs)
+
+
+def log_likelihood(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    return _log_likelihood(trellis, strategy)
+
+
+def gradient(trellis: Trellis, strategy: Strategy | None = None) -> Gradient:
+    result: Gradient = _gradient(trellis, strategy)
+    return result
+
+
+def log_filtered(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    return jnp.asarray(_log_filtered(trellis, strategy))
+
+
+def smoothed(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    return jnp.asarray(_smoothed(trellis, strategy))
+
+
+def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    return jnp.asarray(_run(kernels.path, strategy, lax.stop_gradient(trellis), key))
+
+
+def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    trellis = lax.stop_gradient(trellis)
+    return jnp.asarray(_run(kernels.path, strategy, trellis, arithmetic=BEST_PATH))

@@ -1,0 +1,1 @@
+"""Simulation studies: a design, its replicates, the folder that holds them, and their measures."""

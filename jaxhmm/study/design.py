@@ -1,0 +1,205 @@
+"""Reading a design file, and crossing its factors into scenarios."""
+
+import itertools
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from jaxhmm.errors import InputError
+from jaxhmm.study.builtin import builtin_names, builtin_text
+from jaxhmm.study.measures import COLUMNS
+from jaxhmm.study.scenario import Level, Scenario, describe, level_text
+from jaxhmm.study.settings import KEYS, Settings, Strict, suggestion, validated
+
+MOST_SCENARIOS = 2000
+MOST_REPLICATES = 10_000_000
+MOST_BYTES = 20_000_000
+
+
+class _Header(Strict):
+    name: str = ""
+    replicates: Annotated[int, Field(ge=1, le=MOST_REPLICATES)] = 500
+    seed: Annotated[int, Field(ge=0)] = 0
+    factors: dict[str, Any] = {}
+    levels: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    text: str
+    replicates: int
+    seed: int
+    factors: dict[str, list[Level]]
+    scenarios: list[Scenario]
+
+    def select(self, only: Mapping[str, Iterable[Level]]) -> list[Scenario]:
+        """The scenarios that have one of the given levels of each given factor."""
+        wanted = {}
+        for factor, levels in only.items():
+            if factor not in self.factors:
+                raise InputError(
+                    f"{factor} is not a factor of this design{suggestion(factor, self.factors)}. "
+                    f"Its factors are: {', '.join(self.factors) or 'none'}"
+                )
+            wanted[factor] = [_find_level(factor, self.factors[factor], x) for x in levels]
+        return [s for s in self.scenarios if all(s.levels[f] in x for f, x in wanted.items())]
+
+
+def load_design(source: str | Path, **overrides: int | None) -> Design:
+    """From a built-in name or a TOML file. `overrides` replace `replicates`, `seed` or `chains`."""
+    try:
+        text = builtin_text(str(source)) if source in builtin_names() else _read(Path(source))
+        given = {key: value for key, value in overrides.items() if value is not None}
+        return _parse(text, Path(source).stem, given)
+    except (InputError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _read(path: Path) -> str:
+    if not path.exists():
+        names = builtin_names()
+        raise InputError(
+            f"no such file or built-in design{suggestion(str(path), names)}. "
+            f"The built-in designs are: {', '.join(names)}"
+        )
+    if not path.is_file() or path.stat().st_size > MOST_BYTES:
+        raise InputError(f"a design must be a TOML file of at most {MOST_BYTES:,} bytes")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("a design must be saved as UTF-8 text") from None
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys."""
+    flat = {}
+    for key, value in table.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse, for known keys. A later key replaces what it conflicts with."""
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        table, _, name = key.rpartition(".")
+        if table and not isinstance(nested.get(table), dict):
+            nested[table] = {}
+        (nested[table] if table else nested)[name] = value
+    return nested
+
+
+def _settings_in(table: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+    flat = _flat(table)
+    for key in flat:
+        if key not in KEYS:
+            last = key.rpartition(".")[2]
+            hint = suggestion(key, [*KEYS, *_Header.model_fields])
+            if last != key and (last in KEYS or last in _Header.model_fields):
+                hint = f" ({last} belongs above the first [table])"
+            elif key.partition(".")[0] not in KEYS:
+                hint = hint or suggestion(key.partition(".")[0], [*KEYS, *_Header.model_fields])
+            raise InputError(f"unknown key {where}{key}{hint}")
+    return flat
+
+
+def _find_level(factor: str, levels: list[Level], given: Level) -> Level:
+    text = level_text(given).strip()
+    for level in levels:
+        if text == level_text(level):
+            return level
+    for level in levels:
+        if isinstance(level, int | float) and _as_number(text) == level:
+            return level
+    raise InputError(
+        f"{text} is not a level of {factor}. Its levels are: {', '.join(map(level_text, levels))}"
+    )
+
+
+def _as_number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _factors(header: _Header) -> dict[str, list[Level]]:
+    factors = _flat(header.factors)
+    for factor, levels in factors.items():
+        if factor in COLUMNS or factor in _Header.model_fields:
+            raise InputError(f"{factor} cannot be the name of a factor")
+        if (
+            not isinstance(levels, list)
+            or not levels
+            or not all(isinstance(x, Level) for x in levels)
+        ):
+            raise InputError(
+                f"factors.{factor} must be a list of numbers or names{suggestion(factor, set(KEYS) - {factor})}. "
+                f"Matrices go in [levels.FACTOR.LEVEL] tables, and settings above the first [table]"
+            )
+        if min(len(set(levels)), len(set(map(level_text, levels)))) < len(levels):
+            raise InputError(f"factors.{factor} lists a level twice")
+    if (count := math.prod(map(len, factors.values()))) > MOST_SCENARIOS:
+        raise InputError(
+            f"the factors make {count:,} scenarios, above the limit of {MOST_SCENARIOS:,}"
+        )
+    return factors
+
+
+def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict[Level, Any]]:
+    """The settings that each level of each factor stands for."""
+    effects = {
+        factor: {level: {factor: level} if factor in KEYS else {} for level in levels}
+        for factor, levels in factors.items()
+    }
+    for factor, tables in header.levels.items():
+        if factor not in factors:
+            raise InputError(f"levels.{factor} names no factor{suggestion(factor, factors)}")
+        if not isinstance(tables, dict) or not all(isinstance(x, dict) for x in tables.values()):
+            raise InputError(f"levels.{factor} must hold a table for each level")
+        for text, table in tables.items():
+            level = _find_level(factor, factors[factor], text)
+            effects[factor][level] |= _settings_in(table, f"levels.{factor}.{text}.")
+
+    owners: dict[str, str] = {}
+    for factor, by_level in effects.items():
+        described = {_find_level(factor, factors[factor], x) for x in header.levels.get(factor, ())}
+        for level, settings in by_level.items():
+            if factor not in KEYS and level not in described:
+                raise InputError(
+                    f"factors.{factor} is not a setting{suggestion(factor, KEYS)}, so it needs a "
+                    f"table [levels.{factor}.{level_text(level)}]"
+                )
+            for key in settings:
+                if owners.setdefault(key, factor) != factor:
+                    raise InputError(f"{key} is set by two factors, {owners[key]} and {factor}")
+    return effects
+
+
+def _parse(text: str, default_name: str, overrides: dict[str, int]) -> Design:
+    table = tomllib.loads(text) | overrides
+    base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
+    header = validated(_Header, {key: x for key, x in table.items() if key in _Header.model_fields})
+    factors = _factors(header)
+    effects = _effects(header, factors)
+    scenarios = []
+    for index, combination in enumerate(itertools.product(*factors.values())):
+        levels, flat = dict(zip(factors, combination, strict=True)), dict(base)
+        for factor, level in levels.items():
+            if clash := overrides.keys() & effects[factor][level].keys():
+                raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")
+            flat |= effects[factor][level]
+        try:
+            scenarios.append(Scenario.build(index, levels, validated(Settings, _nested(flat))))
+        except InputError as error:
+            raise InputError(f"{error}" + (f" (in {describe(levels)})" if levels else "")) from None
+    name = header.name or default_name
+    return Design(name, text, header.replicates, header.seed, factors, scenarios)

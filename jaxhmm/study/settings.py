@@ -1,0 +1,86 @@
+"""One scenario's settings, as a design file spells them."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from jaxhmm.errors import InputError
+
+MOST_STEPS = 10_000_000
+
+Checked = TypeVar("Checked", bound=BaseModel)
+Matrix = list[list[float]]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Truth(Strict):
+    transition: Matrix
+    emission: Matrix
+    initial: list[float] | None = None
+
+
+class Start(Strict):
+    transition: Matrix | None = None
+    emission: Matrix | None = None
+    initial: list[float] | None = None
+
+
+class Concentrations(Strict):
+    transition: float | Matrix = 1.0
+    emission: float | Matrix = 1.0
+    initial: float | list[float] = 1.0
+
+
+class Settings(Strict):
+    length: Annotated[int, Field(ge=1, le=MOST_STEPS)]
+    truth: Truth
+    start: Start | Literal["truth"] = Start()
+    prior: Concentrations = Concentrations()
+    initial: Literal["stationary", "fixed", "estimated"] = "stationary"
+    sweeps: Annotated[int, Field(ge=1, le=10**9)] = 4000
+    warmup: Annotated[int, Field(ge=0)] | None = None
+    thin: Annotated[int, Field(ge=1)] = 1
+    chains: Annotated[int, Field(ge=1, le=1024)] = 1
+    relabel: bool = True
+    max_rhat: Annotated[float, Field(gt=1)] = 1.05
+    min_ess: Annotated[float, Field(ge=0)] = 100.0
+    states: int | None = None
+    symbols: int | None = None
+
+
+_TABLES: dict[str, type[Strict]] = {"truth": Truth, "start": Start, "prior": Concentrations}
+KEYS = [
+    *Settings.model_fields,
+    *(f"{table}.{key}" for table, fields in _TABLES.items() for key in fields.model_fields),
+]
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(choices), 1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def validated(model: type[Checked], values: dict[str, Any]) -> Checked:
+    """`model`, or an error that names the first wrong key."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as failure:
+        # Among the failed alternatives of a union, the deepest is what the user meant.
+        errors = [e for e in failure.errors() if e["loc"][0] == failure.errors()[0]["loc"][0]]
+        error = max(errors, key=lambda e: len(e["loc"]))
+    known = {part for key in (*KEYS, *model.model_fields) for part in key.split(".")}
+    parts = [
+        f"[{x}]" if isinstance(x, int) else f".{x}"
+        for x in error["loc"]
+        if isinstance(x, int) or x in known
+    ]
+    key = "".join(parts).lstrip(".")
+    if error["type"] == "missing":
+        raise InputError(f"{key} is missing")
+    complaint = error["msg"].replace("Input should", "should").replace("instance of ", "")
+    raise InputError(f"{key} is {repr(error['input'])[:60]}, but {complaint}")

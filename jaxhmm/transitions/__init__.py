@@ -1,0 +1,1 @@
+"""The hidden chain: its stationary distribution, its durations, and their updates."""

@@ -1,0 +1,68 @@
+"""The stationary distribution of a transition matrix."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.sparse.csgraph import connected_components
+
+from jaxhmm.errors import InputError
+
+_MOST_UNROLLED = 4
+
+
+def stationary(transition: Array) -> Array:
+    """By the state reduction of Grassmann, Taksar and Heyman (1985).
+
+    It never subtracts, so every entry keeps its digits however sticky the chain is, and a
+    transient state gets exactly 0. The chain must have a single closed class.
+    """
+    states = len(transition)
+    index = jnp.arange(states)
+    unroll = states <= _MOST_UNROLLED
+
+    def eliminate(matrix: Array, state: Array) -> tuple[Array, tuple[Array, Array]]:
+        lower = index < state
+        leaving, entering = (
+            jnp.where(lower, matrix[state], 0),
+            jnp.where(lower, matrix[:, state], 0),
+        )
+        outflow = leaving.sum()
+        detour = entering[:, None] * (leaving / jnp.where(outflow > 0, outflow, 1))
+        return matrix + detour, (entering, outflow)
+
+    def restore(weights: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        state, entering, outflow = inputs
+        inflow = jnp.where(outflow > 0, (weights * entering).sum(), 1)
+        return jnp.where(index == state, inflow, weights * outflow) / (inflow + outflow), None
+
+    _, flows = lax.scan(eliminate, transition, index[1:], reverse=True, unroll=unroll)
+    first = (index == 0).astype(transition.dtype)
+    return lax.scan(restore, first, (index[1:], *flows), unroll=unroll)[0]
+
+
+def is_unique(transition: Array) -> Array:
+    """Whether some state can be reached from all states."""
+    states = len(transition)
+    reaches = (transition != 0) | jnp.eye(states, dtype=bool)
+    for _ in range((states - 1).bit_length()):
+        paths = reaches.astype(jnp.float32)
+        reaches = paths @ paths > 0
+    return jax.lax.stop_gradient(reaches.all(0).any())
+
+
+def check_unique(transition: Any, remedy: str = "") -> None:
+    """Refuse a concrete chain with more than one closed class."""
+    moves = np.asarray(transition) > 0
+    if moves.all():
+        return
+    count, labels = connected_components(moves, connection="strong")
+    classes = [labels == label for label in range(count)]
+    closed = sorted(np.flatnonzero(c).tolist() for c in classes if not moves[c][:, ~c].any())
+    if len(closed) > 1:
+        raise InputError(
+            "the transition matrix has no unique stationary distribution: the chain never leaves "
+            f"states {closed[0]}, nor states {closed[1]}{remedy}"
+        )
