@@ -46,14 +46,21 @@ def on_cpu() -> bool:
 
 
 def as_one_function(loop: Callable[[], Tree]) -> Tree:
-    """Ask for a whole loop as one CPU function, not a dispatch for each operation.
+    """Have a whole loop compiled as one CPU function, which halves the time of a sweep.
 
-    XLA does so by itself only for loops that it finds small. This is a hint: a compiler that
-    ignores it gives the same result at half the speed. `loop` must not sort or scatter, and must
-    make its own output buffers, since one that is passed in may be copied at every turn.
+    Later versions of XLA do so by themselves; that of JAX 0.10 only for tiny loops, or for a call
+    with these attributes. Such a call must not sort, scatter, or reduce floats.
     """
-    if not on_cpu():
+    if not on_cpu() or jax.__version_info__ >= (0, 11):
         return loop()
-    result = jax.jit(loop)()
-    tagged: Tree = set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
-    return tagged
+    closed, shapes = jax.make_jaxpr(loop, return_shape=True)()
+
+    @jax.jit
+    def call(*arguments: Any) -> tuple[Any, Any]:
+        # XLA aborts if it optimises away every use of an argument, so each one is read.
+        corners = [x[None][(0,) * (x.ndim + 1)] for x in arguments if x.size]
+        return jax.core.eval_jaxpr(closed.jaxpr, list(arguments)), corners
+
+    outputs = set_xla_metadata(call(*closed.consts), xla_cpu_small_call="true", inlineable="false")
+    result, _ = lax.optimization_barrier(outputs)  # or JAX would drop those reads
+    return jax.tree.unflatten(jax.tree.structure(shapes), result)

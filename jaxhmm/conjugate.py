@@ -26,7 +26,7 @@ def log_gamma(key: Array, shape: Array) -> Array:
 def _log_gammas(keys: Array, shapes: Array) -> Array:
     # The batch goes last, for SIMD.
     shape = jnp.broadcast_to(shapes.T, (shapes.shape[1], batch_size(keys, shapes)))
-    return as_one_function(lambda: _marsaglia_tsang(keys, shape)).T
+    return lax.optimization_barrier(as_one_function(lambda: _marsaglia_tsang(keys, shape))).T
 
 
 def _marsaglia_tsang(keys: Array, shape: Array) -> Array:
@@ -45,7 +45,7 @@ def _marsaglia_tsang(keys: Array, shape: Array) -> Array:
 
     state: tuple[Any, Array] = (jnp.int32(1), jnp.where((d > 0) & (d < 1e37), -jnp.ones_like(d), 0))
     if on_cpu():
-        _, w = lax.while_loop(lambda state: state[1].min() == -1, propose, state)
+        _, w = lax.while_loop(lambda state: (state[1] == -1).any(), propose, state)
     else:
         for _ in range(_PROPOSALS_WITHOUT_A_LOOP):
             state = propose(state)
@@ -67,7 +67,7 @@ def posterior_concentration(concentration: Array, counts: Array) -> Array:
 
 def dirichlet(key: Array, concentration: Array) -> Array:
     """One draw for each row. A concentration of 0 is a structural zero."""
-    return as_one_function(lambda: to_simplex(log_gamma(key, concentration), concentration > 0))
+    return to_simplex(log_gamma(key, concentration), concentration > 0)
 
 
 def mode_counts(concentration: Array) -> Array:

@@ -82,7 +82,7 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
     return MatchedPrior(transition, emission, initial), restricted
 
 
-def check_prior(prior: Any, model: HMM, y: Data, *, for_mode: bool = False) -> None:
+def check_prior(prior: Any, model: HMM, *, for_mode: bool = False) -> None:
     """Refuse a concrete prior that does not suit the model."""
     if not isinstance(prior, Prior):
         raise InputError(f"prior must be a jaxhmm.Prior, not {type(prior).__name__}")

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm.compiling import as_one_function
 from jaxhmm.generators import cumulative, pick, subkeys, typed_key, uniforms
 from jaxhmm.model import HMM, check_model
 from jaxhmm.observations import restarts
@@ -50,8 +49,7 @@ def walk(key: Array, first: Array, moves: Array, restart: Array) -> Array:
         state = pick(ends[jnp.where(restart, len(moves), state)], uniform)
         return state, state
 
-    inputs = (uniforms(key, len(restart)), restart)
-    return as_one_function(lambda: lax.scan(step, jnp.int32(0), inputs)[1])
+    return lax.scan(step, jnp.int32(0), (uniforms(key, len(restart)), restart))[1]
 
 
 @functools.partial(jax.jit, static_argnums=3)

@@ -66,7 +66,7 @@ def gibbs(
     if schedule.sweeps >= 2**31:
         raise InputError(f"{schedule.sweeps} sweeps are above the limit of {2**31 - 1}")
     y, prior = checked_data(model, y), Prior() if prior is None else prior
-    check_prior(prior, model, y)
+    check_prior(prior, model)
     arguments = (typed_key(key), model, y, prior)
     if is_concrete(arguments) and any(
         np.any(x == 0) for x in jax.device_get(jax.tree.leaves((model, prior)))

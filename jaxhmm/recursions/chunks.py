@@ -21,10 +21,10 @@ from jaxhmm.recursions.paths import choose
 
 
 def _rescaled(arithmetic: Arithmetic, x: Array) -> tuple[Array, Array]:
-    """[chunk, ..., member] near 1, and the log of the scale taken out of it."""
-    top = x.max(range(1, x.ndim - 1), keepdims=True)
-    factor, log_factor = arithmetic.rescaling([top])
-    return arithmetic.times(x, factor), log_factor.reshape(len(x), -1)
+    """[chunk, row, column, member] near 1, and the log of the scale taken out of it."""
+    entries = [x[:, i, j] for i in range(x.shape[1]) for j in range(x.shape[2])]
+    factor, log_factor = arithmetic.rescaling(entries)
+    return arithmetic.times(x, factor[:, None, None]), log_factor
 
 
 def _multiply(arithmetic: Arithmetic, left: Any, right: Any) -> tuple[Array, Array]:

@@ -137,7 +137,8 @@ def score(
     """One replicate's [chain, draw] draws. `truth` holds the true model's `features`."""
     settings, identity = scenario.settings, np.arange(draws.states)
     if np.isnan(draws.transition[:, -1]).any():
-        return Scores._make([*np.full((5, len(free)), np.nan, np.float32), *np.arange(5) == 4])
+        flags = np.array([False, False, False, False, True])
+        return Scores._make([*np.full((5, len(free)), np.nan, np.float32), *flags])
 
     orders = align(draws, allowed)
     aligned = reordered(draws, orders)

@@ -59,7 +59,7 @@ class Scenario:
             if settings.initial == "estimated"
             else None,
         )
-        check_prior(prior, start, None)
+        check_prior(prior, start)
         schedule = _schedule(settings, truth)
         return cls(index, levels, settings, truth, start, random_start, prior, schedule)
 

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm import conjugate
-from jaxhmm.compiling import as_one_function
 from jaxhmm.generators import subkeys, uniforms
 from jaxhmm.numerics import SMALLEST_PROBABILITY, weighted_log
 from jaxhmm.transitions.durations import Copies, leaving
@@ -94,17 +93,14 @@ def draw_transition(
     if counts.advances is not None:
         shapes = jnp.column_stack([shapes, counts.advances])
     keys = subkeys(key, 4)
+    proposal = _from_gammas(conjugate.log_gamma(keys[0], shapes), allowed)
+    if not stationary_starts:
+        return proposal, jnp.array(True)
 
-    def propose() -> tuple[Array, Array]:
-        proposal = _from_gammas(conjugate.log_gamma(keys[0], shapes), allowed)
-        if not stationary_starts:
-            return proposal, jnp.array(True)
-        both = jnp.stack([proposal, current])
-        tilts = jax.vmap(lambda x: log_first_states(copies, x, counts.initial))(both)
-        accepted = jnp.log(uniforms(keys[1], 1)[0]) < tilts[0] - tilts[1]
-        return jnp.where(accepted, proposal, current), accepted
-
-    transition, accepted = as_one_function(propose)
+    both = jnp.stack([proposal, current])
+    tilts = jax.vmap(lambda x: log_first_states(copies, x, counts.initial))(both)
+    accepted = jnp.log(uniforms(keys[1], 1)[0]) < tilts[0] - tilts[1]
+    transition = jnp.where(accepted, proposal, current)
     if stationary_starts <= _FEW_SEQUENCES:
         return transition, accepted
 
