@@ -1,3 +1,4 @@
+from .constraints import Coordinates as Coordinates
 from .emissions.categorical import Categorical as Categorical
 from .emissions.family import Emission as Emission
 from .emissions.family import EmissionPrior as EmissionPrior
@@ -9,6 +10,11 @@ from .emissions.poisson import Gamma as Gamma
 from .emissions.poisson import Poisson as Poisson
 from .emissions.simplex import Dirichlet as Dirichlet
 from .errors import InputError as InputError
+from .inference.em import em as em
+from .inference.em_steps import Expectations as Expectations
+from .inference.em_steps import e_step as e_step
+from .inference.em_steps import expected_log_likelihood as expected_log_likelihood
+from .inference.em_steps import m_step as m_step
 from .inference.exact import filtered as filtered
 from .inference.exact import log_likelihood as log_likelihood
 from .inference.exact import path_log_probability as path_log_probability
@@ -16,7 +22,15 @@ from .inference.exact import sample_states as sample_states
 from .inference.exact import smoothed as smoothed
 from .inference.exact import smoothed_pairs as smoothed_pairs
 from .inference.exact import viterbi as viterbi
+from .inference.forecast import Forecast as Forecast
+from .inference.forecast import forecast as forecast
 from .inference.gibbs import gibbs as gibbs
+from .inference.gradient import log_posterior as log_posterior
+from .inference.gradient import optimise as optimise
+from .inference.information import Uncertainty as Uncertainty
+from .inference.information import standard_errors as standard_errors
+from .inference.point_fit import FitWarning as FitWarning
+from .inference.point_fit import PointFit as PointFit
 from .model import HMM as HMM
 from .parameters import Constraint as Constraint
 from .parameters import parameter as parameter
@@ -27,5 +41,5 @@ from .posterior.relabelling import relabel as relabel
 from .prior import Prior as Prior
 from .sequences import Sequences as Sequences
 from .simulation import simulate as simulate
-from .transitions.chain import MarkovChain as MarkovChain
 from .study.runner import run_study as run_study
+from .transitions.chain import MarkovChain as MarkovChain

@@ -4,11 +4,20 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.emissions.family import Emission
+from jaxhmm.emissions.supplied import Supplied
 from jaxhmm.errors import InputError
-from jaxhmm.parameters import Constraint, Parameterised, parameter, parameters_of, with_values
+from jaxhmm.parameters import (
+    Constraint,
+    Parameterised,
+    parameter,
+    parameters_of,
+    unchecked,
+    with_values,
+)
 from jaxhmm.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 
 
@@ -44,16 +53,21 @@ class HMM(Parameterised):
     @property
     def chain(self) -> MarkovChain:
         """The hidden chain alone."""
-        # Built from a template, so that values which a fit or a user perturbed are not refused.
-        chain: MarkovChain = object.__new__(MarkovChain)
-        for name in ("transition", "initial", "copies"):
-            object.__setattr__(chain, name, getattr(self, name))
-        return chain
+        return unchecked(
+            MarkovChain, transition=self.transition, initial=self.initial, copies=self.copies
+        )
 
     def replace(self, **fields: Any) -> "HMM":
         """A copy with other values for some of `transition`, `emission` and `initial`."""
         current = {name: getattr(self, name) for name in ("transition", "emission", "initial")}
         return HMM(**{"copies": self.copies, **current, **fields})
+
+
+def as_hmm(model: HMM | MarkovChain) -> HMM:
+    """A bare chain becomes a model whose observations are [time, state] log-likelihoods."""
+    if isinstance(model, MarkovChain):
+        return unchecked(HMM, emission=Supplied(model.states), **vars(model))
+    return model
 
 
 def check_model(model: Any) -> None:
@@ -65,6 +79,6 @@ def check_model(model: Any) -> None:
 def in_one_precision(model: HMM, dtype: Any = None) -> HMM:
     """The model with every array in `dtype`, or in the widest type among them."""
     leaves = jax.tree.leaves(model)
-    dtype = dtype or jax.numpy.result_type(*leaves)
-    same: HMM = with_values(model, [jax.numpy.asarray(leaf, dtype) for leaf in leaves])
+    dtype = dtype or jnp.result_type(*leaves)
+    same: HMM = with_values(model, [jnp.asarray(leaf, dtype) for leaf in leaves])
     return same

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,7 +12,7 @@ from jaxhmm.emissions.family import Emission
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM, check_model
 from jaxhmm.numerics import sum_in_blocks
-from jaxhmm.parameters import first_where, with_values
+from jaxhmm.parameters import first_where
 from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.sequences import Sequences, as_numbers
 from jaxhmm.transitions.chain import is_state
@@ -36,25 +37,24 @@ def checked_data(model: HMM, y: Data) -> Data:
     check_model(model)
     if not isinstance(y, Sequences):
         y = as_numbers("y", y)
-    values, emission = values_of(y), model.emission
+    check_observations(model.emission, y)
+    if isinstance(y, Sequences) and y.states is not None and is_concrete(y.states):
+        _check_known_states(y, model.states)
+    return jax.tree.map(_widened, y)
+
+
+def check_observations(emission: Emission, y: Data) -> None:
+    values = values_of(y)
     if values.ndim == 0 or values.shape[1:] != emission.event_shape:
         wanted = ", ".join(["time", *map(str, emission.event_shape)])
         raise InputError(
-            f"y has shape {values.shape}, but {type(emission).__name__} needs [{wanted}]. Use "
-            "Independent for several outcomes, and Sequences or jax.vmap for several sequences"
+            f"y has shape {values.shape}, but the model needs [{wanted}]. Use Independent for "
+            "several outcomes, and Sequences or jax.vmap for several sequences"
         )
     if len(values) == 0:
         raise InputError("y is empty")
     if is_concrete(y):
         _check_values(emission, y)
-        if isinstance(y, Sequences) and y.states is not None:
-            _check_known_states(y, model.states)
-    return with_values(y, [_widened(leaf) for leaf in _leaves(y)])
-
-
-def _leaves(y: Data) -> list[Any]:
-    arrays = [y.values, y.lengths, y.states] if isinstance(y, Sequences) else [y]
-    return [array for array in arrays if array is not None]
 
 
 def _widened(x: Any) -> Any:
@@ -79,8 +79,8 @@ def _check_values(emission: Emission, y: Data) -> None:
 
     if not isinstance(y, Sequences):
         refuse(~present, "but an array must be complete. For missing values, pass Sequences([y])")
-    refuse(np.isinf(values), "but must be finite")
-    supported = emission.supports(np.where(present, values, 0))
+    with np.errstate(invalid="ignore"):
+        supported = emission.accepts(values)
     if is_concrete(supported):
         refuse(present & ~np.asarray(supported), "but must be {}")
     refuse(emission.partly_missing(present), "but an outcome must be missing whole or not at all")
@@ -156,7 +156,7 @@ def observe(model: HMM, y: Data) -> tuple[Observations, Array]:
     emission, values = model.emission, jnp.asarray(values_of(y))
     if jnp.issubdtype(values.dtype, jnp.floating):
         values = values.astype(model.transition.dtype)
-    usable = jnp.isfinite(values) & emission.supports(values)
+    usable = emission.accepts(values)
     valid = model.chain.is_defined()
     if not isinstance(y, Sequences):
         return Observations(jnp.where(usable, values, 0), None, None, None), valid & usable.all()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -14,6 +14,8 @@ from jaxhmm.compiling import is_concrete
 from jaxhmm.errors import InputError
 
 ROW_SUM_TOLERANCE = 1e-5
+
+Module = TypeVar("Module", bound=eqx.Module)
 
 
 class Constraint(enum.Enum):
@@ -69,9 +71,16 @@ def parameters_of(module: Any) -> list[Parameter]:
     return found
 
 
-def with_values(module: Any, values: list[Any]) -> Any:
+def with_values(module: Module, values: list[Any]) -> Module:
     """The module with other leaves, in the order of `parameters_of`, and no checks."""
     return jax.tree.unflatten(jax.tree.structure(module), values)
+
+
+def unchecked(kind: type[Module], **fields: Any) -> Module:
+    """A module made without checks, for values that a user may have perturbed on purpose."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
 
 
 def place(index: tuple[Any, ...]) -> str:

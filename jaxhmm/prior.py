@@ -13,9 +13,9 @@ from jaxhmm.conjugate import dirichlet_log_density
 from jaxhmm.emissions.family import EmissionPrior
 from jaxhmm.emissions.simplex import check_concentration, matched_concentration, without_zeros_of
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM
+from jaxhmm.model import HMM, in_one_precision
 from jaxhmm.observations import Data, values_of
-from jaxhmm.parameters import Constraint, checked
+from jaxhmm.parameters import Constraint, checked, unchecked
 from jaxhmm.transitions.stationary import check_unique
 
 
@@ -48,6 +48,13 @@ class Prior(eqx.Module):
             initial = checked("Prior initial", initial, Constraint.NONNEGATIVE)
         self.initial = initial
 
+    def with_initial(self, model: HMM) -> HMM:
+        """The model with an even initial distribution to start from, if it needs one."""
+        if self.initial is None or model.initial is not None:
+            return model
+        even = np.full(model.states, 1 / model.states, model.transition.dtype)
+        return unchecked(HMM, **vars(model) | {"initial": even})
+
 
 class MatchedPrior(NamedTuple):
     """A prior with an entry for each parameter of one model, and 0 at its structural zeros."""
@@ -69,17 +76,21 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
     emission = model.emission.as_prior(prior.emission, values_of(y)).matched(model.emission)
     emission = jax.tree.map(lambda x: x.astype(dtype), emission)
     transition = matched_concentration("the transition prior", prior.transition, model.transition)
-    first, initial = model.initial, None
-    if prior.initial is not None:
-        first = jnp.full(model.states, 1 / model.states, dtype) if first is None else first
+    first, initial = prior.with_initial(model).initial, None
+    if prior.initial is not None and first is not None:
         initial = matched_concentration("the initial prior", prior.initial, first)
         first = without_zeros_of(initial, first)
-    restricted = model.replace(
+    within = model.replace(
         transition=without_zeros_of(transition, model.transition),
         emission=emission.restrict(model.emission),
         initial=first,
     )
-    return MatchedPrior(transition, emission, initial), restricted
+    return MatchedPrior(transition, emission, initial), within
+
+
+@jax.jit
+def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
+    return match(prior, in_one_precision(model), y)[1]
 
 
 def check_prior(prior: Any, model: HMM, *, for_mode: bool = False) -> None:

@@ -10,6 +10,8 @@ from jaxhmm.emissions.simplex import SimplexFamily
 from jaxhmm.generators import cumulative, pick, uniforms
 from jaxhmm.numerics import safe_log
 
+_MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scatter
+
 
 class Categorical(SimplexFamily):
     """`probs[state, symbol]`, for symbols numbered from 0."""
@@ -21,6 +23,9 @@ class Categorical(SimplexFamily):
         return pick(cumulative(self.probs)[states], uniforms(key, len(states)))
 
     def statistics(self, y: Array, weights: Array) -> Array:
+        if self.symbols <= _MOST_BY_PRODUCT:
+            indicators = (y[:, None] == jnp.arange(self.symbols)).astype(weights.dtype)
+            return jnp.matmul(weights.T, indicators, precision="highest")
         return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
 
     def supports(self, y: Any) -> Any:

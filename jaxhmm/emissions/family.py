@@ -1,6 +1,7 @@
 """What an emission family and its prior owe to the rest of the library."""
 
 import abc
+import math
 from typing import Any, Self
 
 import jax
@@ -86,9 +87,12 @@ class Emission(Parameterised):
         """Which entries of a finite NumPy or JAX array are possible values."""
         return y == y
 
+    def accepts(self, y: Any) -> Any:
+        return (abs(y) < math.inf) & self.supports(y)
+
     def support(self, column: int) -> str:
         """Those values in words, for an error message."""
-        return f"a value that {type(self).__name__} supports"
+        return f"a finite value that {type(self).__name__} supports"
 
     def expectation(self) -> Any:
         """[state, ...]: the mean observation. Only forecasts need it."""

@@ -1,6 +1,9 @@
 """What the data say about the states, given the parameters.
 
-Results for `Sequences` run over all their steps, end to end. Concrete input is checked, and
+In place of an `HMM` and its observations, each function takes a `MarkovChain` and [time, state]
+log-likelihoods. Results for `Sequences` run over all their steps, end to end.
+
+Concrete input is checked, and
 impossible data are refused, except by the log probabilities, which give -inf. Under a trace,
 invalid or impossible data give NaN, or -1 in a path.
 """
@@ -16,7 +19,7 @@ from jax import Array
 from jaxhmm.compiling import compiled, is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.generators import typed_key
-from jaxhmm.model import HMM, in_one_precision
+from jaxhmm.model import HMM, as_hmm, in_one_precision
 from jaxhmm.numerics import safe_log
 from jaxhmm.observations import (
     Data,
@@ -30,7 +33,7 @@ from jaxhmm.observations import (
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.sequences import Sequences
-from jaxhmm.transitions.chain import checked_path, is_state
+from jaxhmm.transitions.chain import MarkovChain, checked_path, is_state
 from jaxhmm.transitions.durations import Copies
 
 
@@ -83,7 +86,10 @@ def explain_failure(model: HMM, y: Data, sign: Any) -> None:
         check_possible(model, y)
 
 
-def _checked_result(recursion: Callable[..., Array], model: HMM, y: Data, *extra: Any) -> Array:
+def _checked_result(
+    recursion: Callable[..., Array], model: HMM | MarkovChain, y: Data, *extra: Any
+) -> Array:
+    model = as_hmm(model)
     y = checked_data(model, y)
     result = _solve(model, y, *extra, recursion=recursion)
     explain_failure(model, y, result)
@@ -94,8 +100,9 @@ def _log_likelihood(trellis: Trellis, copies: Copies, y: Data) -> Array:
     return tuned.log_likelihood(trellis)
 
 
-def log_likelihood(model: HMM, y: Data) -> Array:
+def log_likelihood(model: HMM | MarkovChain, y: Data) -> Array:
     """log P(y), summed over sequences. Known states count as observed."""
+    model = as_hmm(model)
     return _solve(model, checked_data(model, y), recursion=_log_likelihood)
 
 
@@ -103,7 +110,7 @@ def _filtered(trellis: Trellis, copies: Copies, y: Data) -> Array:
     return copies.merge(jnp.exp(tuned.log_filtered(trellis)))
 
 
-def filtered(model: HMM, y: Data) -> Array:
+def filtered(model: HMM | MarkovChain, y: Data) -> Array:
     """[time, state]: P(state | the observations up to then)."""
     return _checked_result(_filtered, model, y)
 
@@ -112,7 +119,7 @@ def _smoothed(trellis: Trellis, copies: Copies, y: Data) -> Array:
     return copies.merge(tuned.smoothed(trellis))
 
 
-def smoothed(model: HMM, y: Data) -> Array:
+def smoothed(model: HMM | MarkovChain, y: Data) -> Array:
     """[time, state]: P(state | all the observations)."""
     return _checked_result(_smoothed, model, y)
 
@@ -127,7 +134,7 @@ def _pairs(trellis: Trellis, copies: Copies, y: Data) -> Array:
     return pairs[jnp.flatnonzero(~trellis.restart[1:], size=trellis.steps - sequence_count(y))]
 
 
-def smoothed_pairs(model: HMM, y: Data) -> Array:
+def smoothed_pairs(model: HMM | MarkovChain, y: Data) -> Array:
     """[time - 1, state, next state]: P(both | all the observations).
 
     Each sequence gives one row fewer than it has steps.
@@ -139,7 +146,7 @@ def _viterbi(trellis: Trellis, copies: Copies, y: Data) -> Array:
     return copies.states_of(tuned.viterbi(trellis))
 
 
-def viterbi(model: HMM, y: Data) -> Array:
+def viterbi(model: HMM | MarkovChain, y: Data) -> Array:
     """[time]: the most probable path. With `copies`, that is the best path through the copies."""
     return _checked_result(_viterbi, model, y)
 
@@ -148,7 +155,7 @@ def _sample(trellis: Trellis, copies: Copies, y: Data, key: Array) -> Array:
     return copies.states_of(tuned.sample_path(key, trellis))
 
 
-def sample_states(key: Array, model: HMM, y: Data) -> Array:
+def sample_states(key: Array, model: HMM | MarkovChain, y: Data) -> Array:
     """[time]: one path from the exact posterior."""
     return _checked_result(_sample, model, y, typed_key(key))
 
@@ -159,8 +166,9 @@ def _joint(trellis: Trellis, copies: Copies, y: Data, path: Array) -> Array:
     return jnp.where(is_state(path, len(copies.counts)).all(), total, jnp.nan)
 
 
-def path_log_probability(model: HMM, y: Data, path: Any) -> Array:
+def path_log_probability(model: HMM | MarkovChain, y: Data, path: Any) -> Array:
     """log P(path, y). Subtract `log_likelihood` for the path's posterior probability."""
+    model = as_hmm(model)
     y, path = checked_data(model, y), checked_path(path, model.states)
     if len(path) != len(values_of(y)):
         raise InputError(f"path has {len(path)} steps, but y has {len(values_of(y))}")

@@ -21,7 +21,7 @@ from jaxhmm.observations import Data, checked_data, observe
 from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Symmetry
-from jaxhmm.prior import MatchedPrior, Prior, check_prior, match
+from jaxhmm.prior import MatchedPrior, Prior, check_prior, match, restricted
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.sequences import Sequences
@@ -75,11 +75,6 @@ def gibbs(
     posterior = folding(functools.partial(run_chains, schedule=schedule), *arguments)
     explain_failure(model, y, posterior.acceptance)
     return posterior
-
-
-@jax.jit
-def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
-    return match(prior, in_one_precision(model), y)[1]
 
 
 @compiled("schedule", "strategy")

@@ -160,7 +160,12 @@ def score(
     ordered = np.sort(series.reshape(len(series), -1))
     converged = ((rhat <= settings.max_rhat) & (ess >= settings.min_ess))[free].all()
     mislabelled = (applied != closest).any() if settings.relabel else switched
-    summaries = [ordered.mean(1, dtype=float), *(_quantile(ordered, q) for q in INTERVAL), rhat, ess]
+    summaries = [
+        ordered.mean(1, dtype=float),
+        *(_quantile(ordered, q) for q in INTERVAL),
+        rhat,
+        ess,
+    ]
     flags = np.array([switched, midway, mislabelled, not converged, False])
     return Scores._make([*np.array(summaries, np.float32), *flags])
 

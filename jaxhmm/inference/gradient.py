@@ -1,0 +1,146 @@
+"""Fitting by gradients, and the log-posterior for other libraries' samplers."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxhmm.batching import select
+from jaxhmm.compiling import compiled
+from jaxhmm.constraints import Coordinates, Fixed, held_entries
+from jaxhmm.errors import InputError
+from jaxhmm.inference.em_steps import Problem, check_problem, pose
+from jaxhmm.inference.exact import log_likelihood
+from jaxhmm.inference.point_fit import PointFit, run_fit
+from jaxhmm.model import HMM
+from jaxhmm.observations import Data, checked_data, trellis_of
+from jaxhmm.parameters import Constraint, checked, whole_number
+from jaxhmm.prior import Prior, check_prior, match, restricted
+from jaxhmm.recursions import tuned
+
+_LBFGS = optax.lbfgs(memory_size=30)
+
+
+def optimise(
+    model: HMM,
+    y: Data,
+    optimiser: Any = None,
+    *,
+    prior: Prior | None = None,
+    fixed: Fixed = (),
+    max_iterations: int = 2000,
+    tolerance: float = 1e-6,
+) -> PointFit:
+    """The nearest maximum of the likelihood or, given a `prior`, of the posterior.
+
+    `optimiser` is any Optax optimiser, and L-BFGS by default. It minimises the negative objective
+    per step, over `Coordinates`. The fit has converged when no entry of the objective's gradient
+    exceeds `tolerance` times the square root of the number of steps.
+    """
+    if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
+        raise InputError("optimiser must be an Optax optimiser, such as optax.adam(0.05)")
+    model, y, held = check_problem(model, y, prior, fixed)
+    run = functools.partial(
+        _optimise,
+        optimiser=optimiser or _LBFGS,
+        max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
+    )
+    return run_fit(
+        run, model, y, prior, held, checked("tolerance", tolerance, Constraint.NONNEGATIVE)
+    )
+
+
+def objective_of(model: HMM, problem: Problem) -> Array:
+    return tuned.log_likelihood(trellis_of(model, problem.data)) + problem.log_prior(model)
+
+
+class _Visit(NamedTuple):
+    vector: Array
+    objective: Array
+    converged: Array
+
+
+@compiled("optimiser", "max_iterations")
+def _optimise(
+    model: HMM,
+    y: Data,
+    prior: Prior | None,
+    held: HMM,
+    tolerance: Array,
+    *,
+    optimiser: Any,
+    max_iterations: int,
+) -> PointFit:
+    problem, model, valid = pose(model, y, prior, held)
+    model = problem.floored(model)
+    coordinates, steps = Coordinates.holding(model, problem.held), len(problem.data.values)
+    optimiser = optax.with_extra_args_support(optimiser)
+    precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
+    flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
+
+    def loss(vector: Array) -> Array:
+        value = -objective_of(problem.floored(coordinates.to_model(vector)), problem) / steps
+        return jnp.where(jnp.isnan(value), jnp.inf, value)
+
+    def turn(carry: Any) -> Any:
+        iteration, vector, state, best, history, _ = carry
+        value, slope = jax.value_and_grad(loss)(vector)
+        here = _Visit(vector, -value * steps, jnp.abs(slope).max() <= flat_enough)
+        sound = jnp.isfinite(value) & jnp.isfinite(slope).all()
+        # An optimiser may overshoot, so the best point is kept, and not the last.
+        as_good = (
+            here.objective >= best.objective - precision * jnp.abs(here.objective) * here.converged
+        )
+        best = select(sound & as_good, here, best)
+        change, state = optimiser.update(
+            slope, state, vector, value=value, grad=slope, value_fn=loss
+        )
+        history = history.at[iteration].set(here.objective)
+        running = sound & ~here.converged
+        return iteration + 1, optax.apply_updates(vector, change), state, best, history, running
+
+    first = coordinates.to_vector(model)
+    best = _Visit(first, jnp.array(-jnp.inf, first.dtype), jnp.array(False))
+    history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
+    *_, best, history, _ = lax.while_loop(
+        lambda carry: (carry[0] <= max_iterations) & carry[-1],
+        turn,
+        (jnp.int32(0), first, optimiser.init(first), best, history, jnp.array(True)),
+    )
+    fitted = problem.floored(coordinates.to_model(best.vector))
+    return PointFit.scored(fitted, problem, valid, best.converged, history, best.objective[None])
+
+
+def log_posterior(
+    model: HMM, y: Data, *, prior: Prior | None = None, fixed: Fixed = ()
+) -> tuple[Callable[[Array], Array], Coordinates]:
+    """The unnormalised log-density of the posterior that `gibbs` samples, and its coordinates.
+
+    The density is of an unconstrained vector, Jacobian included, as BlackJAX takes it. NumPyro's
+    `potential_fn` is its negative.
+    """
+    y, prior = checked_data(model, y), Prior() if prior is None else prior
+    check_prior(prior, model)
+    # Evaluated now even under jit, so that the zeros are known and get no coordinates.
+    with jax.ensure_compile_time_eval():
+        model = restricted(prior, model, jnp.ones((1, *model.emission.event_shape)))
+    held = held_entries(model, fixed)
+    if model.initial is not None and prior.initial is None:
+        held = jax.tree.map(operator.or_, held, held_entries(model, "initial"))
+    coordinates = Coordinates.holding(model, held)
+    matched, _ = jax.jit(match)(prior, model, y)
+
+    def log_density(vector: Array) -> Array:
+        current = coordinates.to_model(vector)
+        total = log_likelihood(current, y) + matched.log_density(current)
+        # A vector made under a trace has unused places, which need a proper density too.
+        unused = jnp.where(coordinates.active, 0, vector)
+        return total + coordinates.log_jacobian(vector) - (unused**2).sum() / 2
+
+    return log_density, coordinates

@@ -1,0 +1,128 @@
+"""Standard errors and intervals from the observed information."""
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import expit, logit, ndtri
+
+from jaxhmm.compiling import compiled
+from jaxhmm.constraints import Coordinates, Fixed
+from jaxhmm.errors import InputError
+from jaxhmm.inference.em_steps import check_problem, pose
+from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.gradient import objective_of
+from jaxhmm.inference.point_fit import FitWarning, in_float64
+from jaxhmm.model import HMM
+from jaxhmm.observations import Data
+from jaxhmm.parameters import Constraint, parameters_of, with_values
+from jaxhmm.prior import Prior
+
+# With less information than this, a coordinate's standard error would be 10 or more.
+_LEAST_INFORMATION = 0.01
+_MOST_GAIN_AT_A_MAXIMUM = 0.05
+_VALUES_AT_ONCE = 2**22
+
+
+class Uncertainty(NamedTuple):
+    """The first three are `HMM`s with that number in place of each parameter.
+
+    A held entry has a standard error of 0. An entry on the boundary, or one that the data say
+    nothing about, has NaN; the others are then conditional on it. `covariance` is over all the
+    model's entries, in the order of `jax.flatten_util.ravel_pytree(model)`.
+    """
+
+    standard_error: HMM
+    lower: HMM
+    upper: HMM
+    covariance: Array
+    at_maximum: Array
+
+
+def standard_errors(
+    model: HMM, y: Data, *, level: float = 0.95, prior: Prior | None = None, fixed: Fixed = ()
+) -> Uncertainty:
+    """For a fitted `model`, with the `prior` and `fixed` that it was fitted with.
+
+    Intervals are Wald intervals on the logit scale for probabilities, and on the log scale for
+    positive numbers, so they stay within the constraints. Away from a maximum all are NaN.
+    """
+    if not 0 < level < 1:
+        raise InputError(f"level is {level}, but must lie between 0 and 1")
+    model, y, held = check_problem(model, y, prior, fixed)
+    result: Uncertainty = in_float64(functools.partial(_errors, level=level), model, y, prior, held)
+    if isinstance(result.at_maximum, np.ndarray) and not result.at_maximum:
+        explain_failure(model, y, np.nan)
+        warnings.warn(
+            "The model is not at a strict maximum, so it has no standard errors. Fit it first, "
+            "with the same prior and fixed. If it is fitted, it is not identified: try fewer states.",
+            FitWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+@compiled("level")
+def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float) -> Uncertainty:
+    problem, model, valid = pose(model, y, prior, held)
+    coordinates = Coordinates.holding(model, problem.held)
+    vector = coordinates.to_vector(model)
+    slope_at = jax.grad(lambda x: objective_of(coordinates.to_model(x), problem))
+
+    # The reference scan keeps [time, state, state] for each direction, so only a few go at once.
+    at_once = _VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total**2)
+    identity = jnp.eye(len(vector), dtype=vector.dtype)
+    slopes, curvature = lax.map(
+        lambda direction: jax.jvp(slope_at, (vector,), (direction,)),
+        identity,
+        batch_size=min(at_once, len(vector)) if at_once >= len(vector) else None,
+    )
+    information = -(curvature + curvature.T) / 2
+    informed = coordinates.active & (jnp.abs(jnp.diagonal(information)) >= _LEAST_INFORMATION)
+    both = informed[:, None] & informed
+    scale = lax.rsqrt(jnp.where(informed, jnp.abs(jnp.diagonal(information)), 1))
+    eigenvalues, axes = jnp.linalg.eigh(
+        jnp.where(both, information * scale * scale[:, None], identity)
+    )
+    root = jnp.where(informed[:, None], scale[:, None] * axes * lax.rsqrt(eigenvalues), 0)
+    gain = (jnp.matmul(slopes[0], root, precision="highest") ** 2).sum() / 2
+    identified = eigenvalues[0] > max(1e-7, 100 * float(jnp.finfo(vector.dtype).eps))
+    at_maximum = valid & identified & (gain < _MOST_GAIN_AT_A_MAXIMUM)
+
+    loadings = jax.vmap(lambda x: jax.jvp(coordinates.to_model, (vector,), (x,))[1], 1, -1)(root)
+    uninformed = coordinates.unflatten((coordinates.active & ~informed).astype(vector.dtype))
+    z = ndtri((1 + level) / 2)
+    rows, results = [], []
+    for parameter, loading, blank in zip(
+        parameters_of(model), jax.tree.leaves(loadings), uninformed, strict=True
+    ):
+        blank = blank > 0
+        if parameter.constraint is Constraint.SIMPLEX:
+            movable = ~jax.tree.leaves(problem.held)[len(rows)]
+            blank |= movable & blank.any(-1, keepdims=True) & (loading == 0).all(-1)
+        loading = jnp.where(blank[..., None], jnp.nan, loading)
+        error = jnp.sqrt((loading**2).sum(-1))
+        rows.append(loading.reshape(-1, len(vector)))
+        ends = [
+            _interval_end(parameter.value, side * z * error, parameter.constraint)
+            for side in (-1, 1)
+        ]
+        results.append((error, *ends))
+    stacked = jnp.vstack(rows)
+    covariance = jnp.matmul(stacked, stacked.T, precision="highest")
+    models = [with_values(model, list(arrays)) for arrays in zip(*results, strict=True)]
+    return Uncertainty(*poisoned(at_maximum, (*models, covariance)), at_maximum)
+
+
+def _interval_end(value: Array, distance: Array, constraint: Constraint) -> Array:
+    if constraint is Constraint.REAL:
+        return value + distance
+    if constraint is Constraint.SIMPLEX:
+        end = expit(logit(value) + distance / (value * (1 - value)))
+    else:
+        end = value * jnp.exp(distance / value)
+    return jnp.where(distance == 0, value, end)

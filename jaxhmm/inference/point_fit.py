@@ -1,0 +1,138 @@
+"""What EM and gradient fits share: their result, and running in float64."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.compiling import is_outermost
+from jaxhmm.inference.em_steps import Problem, expect
+from jaxhmm.inference.exact import check_possible, poisoned
+from jaxhmm.model import HMM
+from jaxhmm.observations import Data
+from jaxhmm.parameters import Constraint, parameters_of, with_values
+from jaxhmm.prior import Prior, restricted
+
+SAME_OPTIMUM = 0.01  # starts whose objectives differ by less have reached the same value
+_UNVISITED = 1e-3  # expected steps
+
+
+class FitWarning(UserWarning):
+    """A fit finished, but its result needs care."""
+
+
+class PointFit(eqx.Module):
+    """A maximum of the likelihood or of the posterior.
+
+    `objective` is the log-likelihood plus the log prior, if there is one. `history` has its value
+    at the start and after each iteration; under a trace it is padded with NaN.
+    """
+
+    model: HMM
+    log_likelihood: Array
+    objective: Array
+    converged: Array
+    iterations: Array
+    history: Array
+    start_objectives: Array  # where each start ended
+    unvisited: Array  # [state]: the data give it no weight, so its parameters are not estimates
+    collapsed: Array  # [state]: a parameter of it sits on its floor
+
+    @classmethod
+    def scored(
+        cls,
+        model: HMM,
+        problem: Problem,
+        valid: Array,
+        converged: Array,
+        history: Array,
+        ends: Array,
+    ) -> "PointFit":
+        expected = expect(model, problem.data)
+        objective = expected.log_likelihood + problem.log_prior(model)
+        valid &= objective > -jnp.inf
+        numbers = poisoned(valid, (model, expected.log_likelihood, objective, converged))
+        iterations = (~jnp.isnan(history[1:])).sum()
+        unvisited = expected.weights.sum(0) < _UNVISITED
+        return cls(
+            *numbers,
+            iterations,
+            *poisoned(valid, (history, ends)),
+            unvisited,
+            problem.collapsed(model),
+        )
+
+    @property
+    def starts_at_best(self) -> Array:
+        """How many starts reached this fit's objective."""
+        return (abs(self.start_objectives - self.objective[..., None]) < SAME_OPTIMUM).sum(-1)
+
+    def notices(self) -> list[str]:
+        """What a reader of this one fit should know, in words."""
+        found = []
+        if not self.converged:
+            found.append(
+                f"The fit had not converged after {int(self.iterations)} iterations. Raise "
+                "max_iterations, or fit again from this fit's model."
+            )
+        if unvisited := np.flatnonzero(self.unvisited).tolist():
+            found.append(
+                f"States {unvisited} are never visited, so the data say nothing about their "
+                "parameters. Try fewer states."
+            )
+        if collapsed := np.flatnonzero(self.collapsed).tolist():
+            found.append(
+                f"States {collapsed} have collapsed onto identical values, where the likelihood "
+                "has no maximum, and were stopped at a floor. Use a prior, or fewer states."
+            )
+        return found
+
+    def __repr__(self) -> str:
+        if np.ndim(self.objective) or not isinstance(self.objective, np.ndarray):
+            return super().__repr__()
+        lines = [
+            f"PointFit: log-likelihood {self.log_likelihood:.4f} after {self.iterations} iterations; "
+            f"{self.starts_at_best} of {len(self.start_objectives)} starts reached it.",
+            *self.notices(),
+        ]
+        for parameter in parameters_of(self.model):
+            numbers = np.array2string(np.asarray(parameter.value), precision=4, suppress_small=True)
+            lines += [f"{parameter.name}:", numbers]
+        return "\n".join(lines)
+
+
+def _exactly_on_simplex(model: HMM) -> HMM:
+    """A float32 row is off by 1e-8, which a long sequence's log-likelihood would multiply."""
+    values = []
+    for parameter in parameters_of(model):
+        value = np.asarray(parameter.value, np.float64)
+        simplex = parameter.constraint is Constraint.SIMPLEX
+        values.append(value / value.sum(-1, keepdims=True) if simplex else value)
+    return with_values(model, values)
+
+
+def in_float64(function: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
+    """Run in float64 and return NumPy arrays. Under a trace, the precision cannot change."""
+    if not is_outermost(model, arguments):
+        return function(model, *arguments)
+    with jax.enable_x64(True):
+        return jax.device_get(function(_exactly_on_simplex(model), *arguments))
+
+
+def run_fit(
+    function: Callable[..., PointFit], model: HMM, y: Data, prior: Prior | None, *rest: Any
+) -> PointFit:
+    """`function(model, y, prior, *rest)`. A concrete fit reports its troubles."""
+    fit: PointFit = in_float64(function, model, y, prior, *rest)
+    if not isinstance(fit.objective, np.ndarray):
+        return fit
+    if not np.isfinite(fit.objective):
+        check_possible(model if prior is None else restricted(prior, model, y), y)
+    for notice in fit.notices():
+        warnings.warn(notice, FitWarning, stacklevel=3)
+    return eqx.tree_at(lambda fit: fit.history, fit, fit.history[: int(fit.iterations) + 1])

@@ -1,0 +1,224 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import filelock
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxhmm as jh
+from jaxhmm import cli
+from jaxhmm.study import replicates
+from jaxhmm.study.design import load_design
+from jaxhmm.study.measures import MEASURES, measure
+from jaxhmm.study.plan import make_plans
+from tests.support import OUTSIDE_DATA, needs_outside_data
+
+# The start has the truth's labels reversed. All scenarios share one compiled program.
+DESIGN = """
+replicates = 40
+sweeps = 300
+chains = 2
+min_ess = 10
+max_rhat = 1.2
+length = 300
+[factors]
+case = ["usual", "=1+1", "impossible", "strict"]
+[truth]
+transition = [[0.9, 0.1], [0.2, 0.8]]
+emission = [[0.8, 0.198, 0.002], [0.1, 0.9, 0]]
+[start]
+transition = [[0.8, 0.2], [0.2, 0.8]]
+emission = [[0.1, 0.8, 0.1], [0.8, 0.1, 0.1]]
+[levels.case.usual]
+[levels.case."=1+1"]
+relabel = false
+[levels.case.impossible]
+start.emission = [[0.8, 0.2, 0], [0.2, 0.8, 0]]
+[levels.case.strict]
+min_ess = 1e6
+"""
+
+
+@pytest.fixture(scope="module")
+def design(tmp_path_factory):
+    path = tmp_path_factory.mktemp("design") / "small.toml"
+    path.write_text(DESIGN)
+    return path
+
+
+@pytest.fixture(scope="module")
+def finished(design):
+    return design.parent / "out", jh.run_study(design, design.parent / "out")
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "out")
+
+
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def command(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["jaxhmm", *map(str, arguments)])
+    with pytest.raises(SystemExit) as stop:
+        cli.main()
+    return stop.value.code
+
+
+def test_switched_unconverged_and_failed_replicates_are_counted(finished):
+    rows = finished[1].summary.query("block == 'emission'").set_index("case")
+    assert rows.loc["usual", "switched"] > 30
+    assert rows.loc["usual", "mislabelled"] == rows.loc["usual", "failed"] == 0
+    assert rows.loc["usual", "rmse"] < 0.08 < 0.4 < rows.loc["=1+1", "rmse"]
+    assert rows.loc["=1+1", "mislabelled"] == rows.loc["=1+1", "switched"] > 30
+    assert 3 < rows.loc["impossible", "failed"] < 30
+    assert (rows["replicates"] + rows["failed"] == 40).all()
+    assert rows.loc["usual", "not_converged"] < 20 < rows.loc["strict", "not_converged"] == 40
+    assert rows.loc["strict", "rmse"] == rows.loc["usual", "rmse"]
+
+
+def test_the_tables_have_every_measure_and_keep_names_as_text(finished):
+    for name in ("summary.csv", "parameters.csv"):
+        table = pd.read_csv(finished[0] / name)
+        assert {"block", "replicates", *MEASURES, *(f"{m}_mcse" for m in MEASURES)} <= set(table)
+        assert list(table["case"].unique()) == ["usual", "'=1+1", "impossible", "strict"]
+    assert finished[1].summary[list(MEASURES)].notna().all().all()
+
+
+def test_a_grown_study_equals_one_run_at_once(design, finished, tmp_path):
+    jh.run_study(design, tmp_path, replicates=7, only={"case": ["strict"]}, threads=1)
+    first = contents(tmp_path / "replicates")
+    grown = jh.run_study(design, tmp_path)
+    assert first.items() <= contents(tmp_path).items()
+    pd.testing.assert_frame_equal(grown.parameters, finished[1].parameters, rtol=1e-9)
+    pd.testing.assert_frame_equal(grown.summary, finished[1].summary, rtol=1e-9)
+
+
+def test_a_replicate_has_its_data_and_keys_wherever_it_stands_in_a_batch(design):
+    scenario = load_design(design).scenarios[0]
+
+    def replicate_seven(batch, capacity, chains):
+        arguments = (scenario.key(0), np.uint32(batch), scenario.truth, scenario.start)
+        keys, starts, y = replicates.set_up(
+            *arguments, capacity=capacity, chains=chains, random=("emission",)
+        )
+        row = batch.index(7) * chains
+        return (
+            jax.random.key_data(keys[row]),
+            starts.emission.probs[row],
+            y[row, :50],
+            y[row - 1, :50],
+        )
+
+    *few, neighbour = replicate_seven([6, 7], 50, 1)
+    for x, y in zip(few, replicate_seven(list(range(20)), 80, 3), strict=False):
+        np.testing.assert_allclose(x, y, rtol=1e-6)
+    assert (neighbour != few[2]).any()
+
+
+def test_measures_follow_their_definitions(design):
+    scenario, rng = load_design(design).scenarios[0], np.random.default_rng(0)
+    truth = np.array([0.9, 0.1, 0.2, 0.8, 0.8, 0.198, 0.002, 0.1, 0.9, 0])
+    estimate = truth + rng.normal(np.linspace(-0.03, 0.03, 10), 0.02, (400, 10))
+    half = rng.uniform(0.02, 0.08, estimate.shape)
+
+    def summarise(rows):
+        no = np.zeros(len(rows), bool)
+        arrays = [x[rows] for x in (estimate, estimate - half, estimate + half, half, half)]
+        scores = replicates.Scores(*arrays, *[no] * 5)
+        parts = [
+            replicates.Scores(*(x[part] for x in scores)) for part in (slice(150), slice(150, None))
+        ]
+        return measure(scenario, lambda: iter(parts))
+
+    (block, _), parameters = summarise(np.arange(400))
+    error = (estimate - truth)[:, :4]
+    wanted = {
+        "bias": np.abs(error.mean(0)).mean(),
+        "relative_bias": np.abs((error / truth[:4]).mean(0)).mean(),
+        "rmse": np.sqrt((error**2).mean()),
+        "relative_rmse": np.sqrt(((error / truth[:4]) ** 2).mean()),
+        "coverage": (np.abs(error) <= half[:, :4]).mean(),
+        "interval_width": 2 * half[:, :4].mean(),
+    }
+    resampled = [summarise(rng.integers(400, size=400))[0][0] for _ in range(200)]
+    for name, value in wanted.items():
+        assert block[name] == pytest.approx(value)
+        assert block[f"{name}_mcse"] == pytest.approx(np.std([x[name] for x in resampled]), rel=0.2)
+    assert parameters[1]["bias"] == pytest.approx(error[:, 1].mean())
+    assert parameters[1]["bias_mcse"] == pytest.approx(error[:, 1].std(ddof=1) / 20)
+    assert np.isnan(parameters[9]["relative_bias"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"seed": 1}, "its seed is 0, not 1"), ({"chains": 3}, "its setting for chains differs")],
+)
+def test_a_folder_with_another_study_is_left_as_it_is(design, folder, change, message):
+    before = contents(folder)
+    with pytest.raises(jh.InputError, match=message):
+        jh.run_study(design, folder, **change)
+    with pytest.raises(jh.InputError, match="its factors or their levels differ"):
+        jh.run_study("thesis", folder)
+    assert contents(folder) == before
+
+
+def test_foreign_newer_and_busy_folders_are_refused(design, folder):
+    with filelock.FileLock(folder / ".lock"), pytest.raises(jh.InputError, match="another run"):
+        jh.run_study(design, folder)
+    manifest = json.loads((folder / "study.json").read_text())
+    (folder / "study.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(jh.InputError, match="a newer jaxhmm"):
+        jh.run_study(design, folder)
+    (folder / "study.json").unlink()
+    with pytest.raises(jh.InputError, match=r"already holds summary\.csv"):
+        jh.run_study(design, folder)
+
+
+def test_a_damaged_shard_is_named_and_can_be_recomputed(design, finished, folder):
+    shard = min(folder.rglob("*.nc"))
+    shard.write_bytes(shard.read_bytes()[:3000])
+    with pytest.raises(jh.InputError, match=f"{shard.name} is damaged"):
+        jh.run_study(design, folder)
+    shard.unlink()
+    pd.testing.assert_frame_equal(jh.run_study(design, folder).summary, finished[1].summary)
+
+
+def test_the_command_prints_a_table_and_its_errors(design, folder, monkeypatch, capsys):
+    assert command(monkeypatch, "study", "run", design, "--out", folder, "--only", "case==1+1") == 0
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("RMSE", "=1+1", "Switched:", "Failed:", "summary.csv"))
+    assert command(monkeypatch, "study", "run", design, "--out", folder, "--only", "case") == 2
+    assert "FACTOR=VALUE" in capsys.readouterr().err
+    assert command(monkeypatch, "study", "run", "thesys", "--out", folder) == 2
+    assert "did you mean thesis" in capsys.readouterr().err
+
+
+def test_the_printed_template_is_a_design(tmp_path):
+    with (tmp_path / "mine.toml").open("w") as file:
+        subprocess.run(
+            [sys.executable, "-m", "jaxhmm", "study", "template"], stdout=file, check=True
+        )
+    plans = [make_plans(load_design(x).scenarios) for x in (tmp_path / "mine.toml", "thesis")]
+    assert len(plans[0]) == 25
+    assert plans[0] == plans[1]
+
+
+@needs_outside_data
+def test_thesis_scenarios_agree_with_a_separate_sampler(tmp_path):
+    only = {"symbols": [3], "length": [1000, 2000]}
+    found = jh.run_study("thesis", tmp_path, replicates=256, only=only).summary
+    wanted = pd.read_csv(OUTSIDE_DATA / "reference" / "thesis-results.csv")
+    both = found.merge(wanted, on=["symbols", "length", "block"], suffixes=("", "_other"))
+    assert len(both) == 4
+    for name in ("rmse", "coverage"):
+        error = np.hypot(both[f"{name}_mcse"], both[f"{name}_mcse_other"])
+        assert (abs(both[name] - both[f"{name}_other"]) < 3.5 * error).all()
+    np.testing.assert_allclose(both["interval_width"], both["interval_width_other"], rtol=0.02)
+    assert both["switched"].iloc[0] > 50
