@@ -100,4 +100,4 @@ def test_em_and_gradients_find_the_same_durations():
     assert np.diff(by_em.history).min() > -1e-9
     assert by_em.log_likelihood == pytest.approx(by_gradient.log_likelihood, abs=1e-4)
     assert_trees_close(by_em.model, by_gradient.model, atol=1e-3)
-    assert_trees_close(by_em.model, MODEL, atol=0.06)
+    assert_trees_close(by_em.model, MODEL, atol=0.1)

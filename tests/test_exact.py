@@ -78,7 +78,9 @@ def test_the_order_of_states_and_of_sequences_does_not_matter(seed):
     renamed = [np.where(x < 0, -1, np.argsort(order)[x]) for x in known]
     y, other_y = jh.Sequences(values, known), jh.Sequences(values[::-1], renamed[::-1])
     other = reordered(model, order)
-    assert jh.log_likelihood(other, other_y) == pytest.approx(jh.log_likelihood(model, y), abs=1e-4)
+    assert jh.log_likelihood(other, other_y) == pytest.approx(
+        float(jh.log_likelihood(model, y)), abs=1e-4
+    )
     found = np.vstack(other_y.split(jh.smoothed(other, other_y))[::-1])
     np.testing.assert_allclose(found, jh.smoothed(model, y)[:, order], atol=1e-5)
 

@@ -47,7 +47,7 @@ def test_gamma_draws_follow_their_distribution(with_loop, monkeypatch):
 
 
 def test_tiny_concentrations_give_no_nan_and_no_new_zero():
-    concentration = jnp.array([[1e-3, 1e-3, 0, 1e-3], [1e-38, 1e-38, 1e-38, 0]])
+    concentration = jnp.array([[1e-3, 1e-3, 0, 1e-3], [2e-38, 2e-38, 2e-38, 0]])
     rows = np.asarray(jax.vmap(conjugate.dirichlet, (0, None))(keys(20_000), concentration))
     np.testing.assert_array_equal(rows > 0, np.broadcast_to(concentration > 0, rows.shape))
     np.testing.assert_allclose(rows.sum(-1), 1, atol=1e-6)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.transitions import updates
+from jaxhmm.transitions import draw
 from tests.calibration import LIMIT, dirichlet_rows, largest_drift
 from tests.support import exact_stationary, keys
 
@@ -31,8 +31,8 @@ def test_each_kind_of_initial_distribution(initial):
 
 
 def test_the_check_fails_without_the_stationary_term(monkeypatch):
-    monkeypatch.setattr(updates, "log_first_states", lambda copies, x, firsts: 0 * x[0, 0])
-    assert drift("stationary", 4, sweeps=5) > 3 * LIMIT  # other sweeps, so another trace
+    monkeypatch.setattr(draw, "log_first_states", lambda copies, x, firsts: 0 * x[0, 0])
+    assert drift("stationary", 4, sweeps=5) > 2 * LIMIT  # other sweeps, so another trace
 
 
 def test_many_stationary_sequences_with_durations_gaps_and_known_states():

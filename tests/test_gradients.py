@@ -60,13 +60,14 @@ def test_a_network_can_supply_the_log_likelihoods():
     np.testing.assert_allclose(slope.weight, smoothed.T @ inputs, atol=1e-5)
     forced = np.where(np.eye(3)[np.arange(20) % 3] == 1, 0, -np.inf)
     assert jh.log_likelihood(chain, forced) == pytest.approx(
-        chain.log_probability(np.arange(20) % 3)
+        float(chain.log_probability(np.arange(20) % 3))
     )
 
 
 def test_coordinates_round_trip_and_have_the_right_jacobian():
-    family = jh.Independent([jh.Gaussian([0, 5], [1, 3]), jh.Poisson([0, 2])])
+
     with jax.enable_x64(True):
+        family = jh.Independent([jh.Gaussian([0, 5], [1, 3]), jh.Poisson([0, 2])])
         probs = jh.Categorical([[0.2, 0, 0.5, 0.3], [0, 1, 0, 0]])
         model = jh.HMM([[0.6, 0.4], [1, 0]], jh.Independent([family, probs]), [0.3, 0.7])
         held = {"initial": True, "emission.outcomes[1]": np.eye(2, 4, dtype=bool)}

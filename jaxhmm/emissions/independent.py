@@ -1,9 +1,10 @@
 """Several outcomes at each step, independent given the state."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,15 +14,17 @@ from jaxhmm.emissions.family import Emission, EmissionPrior
 from jaxhmm.errors import InputError
 
 
+def _as_outcomes(given: Any) -> tuple[Emission, ...]:
+    outcomes = tuple(given) if isinstance(given, list | tuple) else ()
+    if not outcomes or not all(isinstance(x, Emission) for x in outcomes):
+        raise InputError("Independent takes a list of families, such as [Poisson(rate), ...]")
+    return outcomes
+
+
 class Independent(Emission):
     """An observation is a row. Each outcome takes the next column, or columns if it has several."""
 
-    outcomes: tuple[Emission, ...]
-
-    def __init__(self, outcomes: Iterable[Emission]) -> None:
-        self.outcomes = tuple(outcomes) if isinstance(outcomes, list | tuple) else ()
-        if not self.outcomes or not all(isinstance(x, Emission) for x in self.outcomes):
-            raise InputError("Independent takes a list of families, such as [Poisson(rate), ...]")
+    outcomes: tuple[Emission, ...] = eqx.field(converter=_as_outcomes)
 
     def _widths(self) -> list[int]:
         return [math.prod(outcome.event_shape) for outcome in self.outcomes]

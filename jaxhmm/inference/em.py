@@ -12,7 +12,7 @@ from jaxhmm.compiling import compiled
 from jaxhmm.constraints import Fixed
 from jaxhmm.generators import typed_key
 from jaxhmm.inference.em_steps import Problem, check_problem, expect, maximise, pose
-from jaxhmm.inference.point_fit import SAME_OPTIMUM, PointFit, run_fit
+from jaxhmm.inference.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
 from jaxhmm.inference.starts import varied_start
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data
@@ -50,11 +50,9 @@ def em(
 
 
 class _Climb(NamedTuple):
-    model: HMM
+    here: Visit
     following: HMM
-    objective: Array
     gain: Array
-    converged: Array
 
 
 @compiled("starts", "max_iterations")
@@ -75,10 +73,10 @@ def _em(
     def start(index: Array) -> HMM:
         if starts == 1:
             return model
-        varied = varied_start(jax.random.fold_in(key, index), index, model, problem)
+        varied = varied_start(key, index, model, problem)
         return select(index == 0, model, varied)
 
-    def on_tile(indices: Array) -> tuple[_Climb, Array]:
+    def on_tile(indices: Array) -> tuple[Visit, Array]:
         return _climb(jax.vmap(start)(indices), problem, tolerance, max_iterations)
 
     most = max(_VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total), 1)
@@ -94,14 +92,7 @@ def _em(
         100 * _resolution(ranks.max(), tolerance), SAME_OPTIMUM
     )
     best = jnp.argmax(level * (1 + ends.converged))
-    return PointFit.scored(
-        member(ends.model, best),
-        problem,
-        valid,
-        ends.converged[best],
-        histories[best],
-        ends.objective,
-    )
+    return PointFit.at(member(ends, best), problem, valid, histories[best], ends.objective)
 
 
 def _resolution(objective: Array, tolerance: Array | float) -> Array:
@@ -111,34 +102,34 @@ def _resolution(objective: Array, tolerance: Array | float) -> Array:
 
 def _climb(
     models: HMM, problem: Problem, tolerance: Array, max_iterations: int
-) -> tuple[_Climb, Array]:
+) -> tuple[Visit, Array]:
     """Iterate a batch of starts until each has stopped. Gives their ends and their histories."""
 
     def iterate(state: _Climb) -> _Climb:
         model = state.following
         expected = expect(model, problem.data)
         objective = expected.log_likelihood + problem.log_prior(model)
-        gain = objective - state.objective
+        gain = objective - state.here.objective
         # Gains shrink geometrically near a maximum, so their sum can be foreseen (Aitken).
         to_come = gain / (1 - gain / state.gain)
         converged = (gain < state.gain) & (state.gain < jnp.inf) & (jnp.abs(to_come) < tolerance)
         converged |= jnp.abs(gain) <= _resolution(objective, 0.0)
-        converged &= jnp.isfinite(objective)
-        return _Climb(model, maximise(model, problem, expected), objective, gain, converged)
+        here = Visit(model, objective, expected.occupancy, converged & jnp.isfinite(objective))
+        return _Climb(here, maximise(model, problem, expected), gain)
 
     def turn(carry: tuple[Array, _Climb, Array, Array]) -> tuple[Array, _Climb, Array, Array]:
         iteration, state, running, history = carry
         state = select(running, jax.vmap(iterate)(state), state)
-        history = history.at[iteration].set(jnp.where(running, state.objective, jnp.nan))
-        return iteration + 1, state, ~state.converged & jnp.isfinite(state.objective), history
+        _, objective, _, converged = state.here
+        history = history.at[iteration].set(jnp.where(running, objective, jnp.nan))
+        return iteration + 1, state, ~converged & jnp.isfinite(objective), history
 
-    count, dtype = len(models.transition), models.transition.dtype
-    unknown, everyone = jnp.full(count, jnp.inf, dtype), jnp.ones(count, bool)
-    state = _Climb(models, models, -unknown, unknown, ~everyone)
-    history = jnp.full((max_iterations + 1, count), jnp.nan, dtype)
+    pending = jax.vmap(Visit.pending)(models)
+    state = _Climb(pending, models, -pending.objective)
+    history = jnp.full((max_iterations + 1, len(state.gain)), jnp.nan, state.gain.dtype)
     _, state, _, history = lax.while_loop(
         lambda carry: (carry[0] <= max_iterations) & carry[2].any(),
         turn,
-        (jnp.int32(0), state, everyone, history),
+        (jnp.int32(0), state, ~pending.converged, history),
     )
-    return state, history.T
+    return state.here, history.T

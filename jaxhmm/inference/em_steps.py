@@ -17,7 +17,8 @@ from jaxhmm.numerics import accurate_sum, safe_log, weighted_log
 from jaxhmm.observations import Data, Observations, checked_data, observe, trellis_of, values_of
 from jaxhmm.prior import MatchedPrior, Prior, check_prior, match
 from jaxhmm.recursions import tuned
-from jaxhmm.transitions.updates import ChainCounts, log_first_states, log_moves, maximise_transition
+from jaxhmm.transitions.counts import ChainCounts, log_first_states, log_moves
+from jaxhmm.transitions.maximise import maximise_transition
 
 
 class Expectations(NamedTuple):
@@ -33,6 +34,12 @@ class Expectations(NamedTuple):
     transition: Array
     advances: Array | None
     weights: Array
+
+    @property
+    def occupancy(self) -> Array:
+        """[state]: the expected number of steps."""
+        arrivals = self.initial + self.transition.sum(-2)
+        return arrivals if self.advances is None else arrivals + self.advances
 
 
 class Problem(NamedTuple):

@@ -25,7 +25,8 @@ from jaxhmm.prior import MatchedPrior, Prior, check_prior, match, restricted
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.sequences import Sequences
-from jaxhmm.transitions.updates import ChainCounts, draw_transition
+from jaxhmm.transitions.counts import ChainCounts
+from jaxhmm.transitions.draw import draw_transition
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxhmm.constraints import Coordinates, Fixed, held_entries
 from jaxhmm.errors import InputError
 from jaxhmm.inference.em_steps import Problem, check_problem, pose
 from jaxhmm.inference.exact import log_likelihood
-from jaxhmm.inference.point_fit import PointFit, run_fit
+from jaxhmm.inference.point_fit import PointFit, Visit, run_fit
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data, checked_data, trellis_of
 from jaxhmm.parameters import Constraint, checked, whole_number
@@ -56,14 +56,16 @@ def optimise(
     )
 
 
-def objective_of(model: HMM, problem: Problem) -> Array:
-    return tuned.log_likelihood(trellis_of(model, problem.data)) + problem.log_prior(model)
-
-
-class _Visit(NamedTuple):
-    vector: Array
-    objective: Array
-    converged: Array
+def objective_of(model: HMM, problem: Problem, boost: Array | None = None) -> Array:
+    """Its derivative with respect to a `boost` of zeros is each state's expected number of steps."""
+    trellis = trellis_of(model, problem.data)
+    if boost is not None:
+        boost = model.chain.tied.repeat(boost)
+        evidence = (
+            trellis.evidence + boost if trellis.codes is None else trellis.evidence * (1 + boost)
+        )
+        trellis = trellis._replace(evidence=evidence)
+    return tuned.log_likelihood(trellis) + problem.log_prior(model)
 
 
 @compiled("optimiser", "max_iterations")
@@ -84,37 +86,37 @@ def _optimise(
     precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
     flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
 
-    def loss(vector: Array) -> Array:
-        value = -objective_of(problem.floored(coordinates.to_model(vector)), problem) / steps
+    def model_at(vector: Array) -> HMM:
+        return problem.floored(coordinates.to_model(vector))
+
+    def loss(vector: Array, boost: Array | None = None) -> Array:
+        value = -objective_of(model_at(vector), problem, boost) / steps
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
     def turn(carry: Any) -> Any:
         iteration, vector, state, best, history, _ = carry
-        value, slope = jax.value_and_grad(loss)(vector)
-        here = _Visit(vector, -value * steps, jnp.abs(slope).max() <= flat_enough)
+        value, (slope, shares) = jax.value_and_grad(loss, (0, 1))(vector, 0 * best.occupancy)
+        converged = jnp.abs(slope).max() <= flat_enough
+        here = Visit(model_at(vector), -value * steps, -shares * steps, converged)
         sound = jnp.isfinite(value) & jnp.isfinite(slope).all()
         # An optimiser may overshoot, so the best point is kept, and not the last.
-        as_good = (
-            here.objective >= best.objective - precision * jnp.abs(here.objective) * here.converged
-        )
-        best = select(sound & as_good, here, best)
+        slack = precision * jnp.abs(here.objective) * converged
+        best = select(sound & (here.objective >= best.objective - slack), here, best)
         change, state = optimiser.update(
             slope, state, vector, value=value, grad=slope, value_fn=loss
         )
         history = history.at[iteration].set(here.objective)
-        running = sound & ~here.converged
-        return iteration + 1, optax.apply_updates(vector, change), state, best, history, running
+        vector = optax.apply_updates(vector, change)
+        return iteration + 1, vector, state, best, history, sound & ~converged
 
     first = coordinates.to_vector(model)
-    best = _Visit(first, jnp.array(-jnp.inf, first.dtype), jnp.array(False))
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
     *_, best, history, _ = lax.while_loop(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
         turn,
-        (jnp.int32(0), first, optimiser.init(first), best, history, jnp.array(True)),
+        (jnp.int32(0), first, optimiser.init(first), Visit.pending(model), history, True),
     )
-    fitted = problem.floored(coordinates.to_model(best.vector))
-    return PointFit.scored(fitted, problem, valid, best.converged, history, best.objective[None])
+    return PointFit.at(best, problem, valid, history, best.objective[None])
 
 
 def log_posterior(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.compiling import is_outermost
-from jaxhmm.inference.em_steps import Problem, expect
+from jaxhmm.inference.em_steps import Problem
 from jaxhmm.inference.exact import check_possible, poisoned
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data
@@ -24,6 +24,20 @@ _UNVISITED = 1e-3  # expected steps
 
 class FitWarning(UserWarning):
     """A fit finished, but its result needs care."""
+
+
+class Visit(NamedTuple):
+    """A point that a fit has evaluated."""
+
+    model: HMM
+    objective: Array
+    occupancy: Array  # [state]: expected steps
+    converged: Array
+
+    @classmethod
+    def pending(cls, model: HMM) -> "Visit":
+        nothing = jnp.zeros_like(model.transition[0])
+        return cls(model, nothing[0] - jnp.inf, nothing, jnp.array(False))
 
 
 class PointFit(eqx.Module):
@@ -44,28 +58,15 @@ class PointFit(eqx.Module):
     collapsed: Array  # [state]: a parameter of it sits on its floor
 
     @classmethod
-    def scored(
-        cls,
-        model: HMM,
-        problem: Problem,
-        valid: Array,
-        converged: Array,
-        history: Array,
-        ends: Array,
+    def at(
+        cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Array
     ) -> "PointFit":
-        expected = expect(model, problem.data)
-        objective = expected.log_likelihood + problem.log_prior(model)
-        valid &= objective > -jnp.inf
-        numbers = poisoned(valid, (model, expected.log_likelihood, objective, converged))
+        valid &= end.objective > -jnp.inf
+        likelihood = end.objective - problem.log_prior(end.model)
+        numbers = poisoned(valid, (end.model, likelihood, end.objective, end.converged))
         iterations = (~jnp.isnan(history[1:])).sum()
-        unvisited = expected.weights.sum(0) < _UNVISITED
-        return cls(
-            *numbers,
-            iterations,
-            *poisoned(valid, (history, ends)),
-            unvisited,
-            problem.collapsed(model),
-        )
+        troubles = (end.occupancy < _UNVISITED, problem.collapsed(end.model))
+        return cls(*numbers, iterations, *poisoned(valid, (history, ends)), *troubles)
 
     @property
     def starts_at_best(self) -> Array:
@@ -96,7 +97,7 @@ class PointFit(eqx.Module):
         if np.ndim(self.objective) or not isinstance(self.objective, np.ndarray):
             return super().__repr__()
         lines = [
-            f"PointFit: log-likelihood {self.log_likelihood:.4f} after {self.iterations} iterations; "
+            f"Log-likelihood {self.log_likelihood:.4f} after {self.iterations} iterations. "
             f"{self.starts_at_best} of {len(self.start_objectives)} starts reached it.",
             *self.notices(),
         ]

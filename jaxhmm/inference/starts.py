@@ -4,11 +4,11 @@ Each state's emissions are fitted to one window of the data, mixed with a little
 Windows of one step pick out kinds of observation, and long ones pick out regimes.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.constraints import settle_rows
+from jaxhmm.generators import threefry, to_uniform
 from jaxhmm.inference.em_steps import Problem, maximise_emission
 from jaxhmm.model import HMM
 
@@ -18,21 +18,25 @@ _KINDS = (_STICKY, _REGIMES, _LOOSE, _STICKY, _PERIODIC, _REGIMES, _STICKY, _LOO
 
 def varied_start(key: Array, index: Array, model: HMM, problem: Problem) -> HMM:
     """A start with the held entries of `model`. `index` cycles through the kinds of start."""
-    keys = jax.random.split(key, 5)
+    states, steps = model.states, len(problem.data.values)
+    count = max(steps, 3 + states + states**2)
+    words = threefry(key, index, jnp.arange(count))
+    uniforms, by_step = (to_uniform(x).astype(model.transition.dtype) for x in words)
+    (size, blend, stay), ranked, cells, _ = jnp.split(
+        uniforms, [3, 3 + states, 3 + states + states**2]
+    )
+
     kind = jnp.asarray(_KINDS)[index % len(_KINDS)]
-    size, blend, stay = jax.random.uniform(keys[0], (3,), model.transition.dtype)
-    longest = max(len(problem.data.values) / (2 * model.states), 1)
+    longest = max(steps / (2 * states), 1)
     window = jnp.where(
         kind == _REGIMES, longest ** ((1 + 2 * size) / 3), min(longest, 8) ** size**2
     )
-    fitted = _fit_windows(keys[1], model, problem, window, 0.05 + 0.4 * blend)
+    fitted = _fit_windows(by_step[:steps], model, problem, window, 0.05 + 0.4 * blend)
 
-    states = model.states
-    loose = jax.random.exponential(keys[2], (states, states), window.dtype)
+    loose = -jnp.log(cells.reshape(states, states))
     loose /= loose.sum(1, keepdims=True)
-    order = jax.random.permutation(keys[3], states)
-    cycle = jnp.zeros_like(loose).at[order, jnp.roll(order, 1)].set(1)
-    pattern = jnp.where(kind == _PERIODIC, cycle, jnp.eye(states, dtype=loose.dtype))
+    rank = (ranked[:, None] > ranked).sum(1)
+    pattern = (rank[:, None] + (kind == _PERIODIC)) % states == rank
     leave = jnp.where(kind == _REGIMES, 1 / (1 + window), 0.05 + 0.4 * stay)
     rows = jnp.where(kind == _LOOSE, loose, (1 - leave) * pattern + leave * loose)
 
@@ -43,31 +47,28 @@ def varied_start(key: Array, index: Array, model: HMM, problem: Problem) -> HMM:
     return fitted.replace(transition=transition, initial=initial)
 
 
-def _fit_windows(key: Array, model: HMM, problem: Problem, window: Array, blend: Array) -> HMM:
-    """Each next window goes where the states so far explain the data worst, as in k-means++."""
-    data, state = problem.data, jnp.arange(model.states)
-    step = jnp.arange(len(data.values))
-    everywhere = jnp.ones((len(step), model.states), window.dtype) * blend / len(step)
+def _fit_windows(uniforms: Array, model: HMM, problem: Problem, window: Array, blend: Array) -> HMM:
+    """Each next window tends to go where the states so far explain the data badly (k-means++)."""
+    data, states, steps = problem.data, model.states, len(uniforms)
+    state, step, waits = jnp.arange(states), jnp.arange(steps), -jnp.log(uniforms)
 
-    def fit(centres: Array) -> HMM:
-        near = (jnp.abs(step[:, None] - centres) < (window + 1) / 2).astype(window.dtype)
+    def turn(index: Array, carry: tuple[Array, HMM]) -> tuple[Array, HMM]:
+        centres, _ = carry
+        near = (jnp.abs(step[:, None] - centres) < (window + 1) / 2) & (state < index)
         if data.known is not None:
             known = data.known[:, None] == state
             near = jnp.where(known.any(0), known, near)
-        weights = everywhere + (1 - blend) * near / jnp.maximum(near.sum(0), 1)
+        weights = blend / steps + (1 - blend) * near / jnp.maximum(near.sum(0), 1)
         # Scaled to a state's share of the data, so that a prior weighs as it will in the fit.
-        statistics = data.statistics(model.emission, weights * len(step) / model.states)
-        return maximise_emission(model, problem, statistics)
+        statistics = data.statistics(model.emission, weights * steps / states)
+        fitted = maximise_emission(model, problem, statistics)
 
-    def place(index: Array, centres: Array) -> Array:
-        evidence = data._replace(known=None).log_evidence(fit(centres).emission)
+        # A state without a window yet has the fit to all the data, which sets the bar.
+        evidence = data._replace(known=None).log_evidence(fitted.emission)
         explained = jnp.where(state < index, evidence, -jnp.inf).max(1)
-        unplaced = evidence[:, index]
-        shortfall = jnp.nan_to_num(jnp.clip(unplaced - explained, 0, 5)) + 0.01
-        chosen = jax.random.choice(
-            jax.random.fold_in(key, index), step, p=shortfall / shortfall.sum()
-        )
-        return centres.at[index].set(chosen)
+        shortfall = jnp.nan_to_num(jnp.clip(evidence[:, -1] - explained, 0, 5)) + 0.01
+        taken = (step[:, None] == jnp.where(state < index, centres, -1)).any(1)
+        chosen = jnp.where(taken, 0, shortfall / waits).argmax()
+        return jnp.where(state == index, chosen, centres), fitted
 
-    # A centre before the first step leaves its state with the fit to all the data.
-    return fit(lax.fori_loop(0, model.states, place, jnp.full_like(state, -len(step) - 1)))
+    return lax.fori_loop(0, states + 1, turn, (state, model))[1]

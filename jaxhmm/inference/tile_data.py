@@ -11,7 +11,7 @@ from jaxhmm.model import HMM
 from jaxhmm.observations import Observations
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.sweeps import PathSampler
-from jaxhmm.transitions.updates import ChainCounts
+from jaxhmm.transitions.counts import ChainCounts
 
 
 def _lanes_first(tree: Any) -> Any:

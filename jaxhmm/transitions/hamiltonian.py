@@ -1,4 +1,4 @@
-"""An exact update of the transition matrix when many sequences start in its stationary distribution.
+"""An exact draw of the transition matrix when many sequences have a stationary start.
 
 The state is a set of log gamma variables, whose rows normalise to the Dirichlet posterior. The
 first states multiply their density by prod(share ** count). With many sequences that factor is
@@ -14,14 +14,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.conjugate import log_gamma
+from jaxhmm.transitions.counts import Information, product
 
 # The short steps bring in a chain that starts far out, where the long ones are all rejected.
 _STEP_SIZES = (0.6, 0.3, 0.1, 0.01)
 _LEAPS = 4
-
-
-def _product(x: Array, y: Array) -> Array:
-    return jnp.matmul(x, y, precision="highest")
 
 
 def tilted_gammas(
@@ -43,22 +40,15 @@ def tilted_gammas(
     def potential(offset: Array) -> Array:
         return (shapes * (jnp.expm1(offset) - offset)).sum() - tilt(offset)
 
-    # mass = root @ (I + loading.T @ loading) @ root, applied through the loading's few rows.
-    root = jnp.sqrt(jnp.maximum(shapes, 1))
     jacobian = jax.jacrev(lambda x: log_shares(log_gammas(x)))(jnp.zeros_like(centre))
-    loading = jnp.sqrt(firsts)[:, None] * (jacobian / root).reshape(len(firsts), -1)
-    inner = jnp.linalg.inv(jnp.eye(len(firsts), dtype=dtype) + _product(loading, loading.T))
-
-    def velocity(momentum: Array) -> Array:
-        white = (momentum / root).ravel()
-        white -= _product(_product(inner, _product(loading, white)), loading)
-        return white.reshape(root.shape) / root
+    mass = Information.of(jnp.maximum(shapes, 1), firsts, jacobian)
+    root, loading, velocity = mass.root, mass.loading, mass.solve
 
     def trajectory(offset: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         key, longest = inputs
         noise_key, uniform_key = jax.random.split(key)
         noise = jax.random.normal(noise_key, (root.size + len(firsts),), dtype)
-        momentum = noise[: root.size] + _product(noise[root.size :], loading)
+        momentum = noise[: root.size] + product(noise[root.size :], loading)
         momentum = jnp.where(live, momentum.reshape(root.shape) * root, 0)
         jitter, threshold = jax.random.uniform(uniform_key, (2,), dtype)
         size = longest * (1 + jitter) / 2

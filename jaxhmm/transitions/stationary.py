@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -49,8 +48,8 @@ def is_unique(transition: Array) -> Array:
     reaches = (transition != 0) | jnp.eye(states, dtype=bool)
     for _ in range((states - 1).bit_length()):
         paths = reaches.astype(jnp.float32)
-        reaches = paths @ paths > 0
-    return jax.lax.stop_gradient(reaches.all(0).any())
+        reaches = jnp.matmul(paths, paths, precision="highest") > 0
+    return reaches.all(0).any()
 
 
 def check_unique(transition: Any, remedy: str = "") -> None:
