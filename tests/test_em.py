@@ -89,8 +89,8 @@ def test_many_starts_escape_a_symmetric_model_and_the_cap_is_reported():
     fit = jh.em(KEY, blank, y)
     assert fit.start_objectives[0] < fit.log_likelihood - 100
     assert fit.log_likelihood > jh.log_likelihood(thesis_model(), y)
-    assert 10 < fit.starts_at_best < 64
-    assert f"{fit.starts_at_best} of 64 starts" in repr(fit)
+    assert 20 < fit.starts_at_best < 256
+    assert f"{fit.starts_at_best} of 256 starts" in repr(fit)
 
     with pytest.warns(jh.FitWarning, match="had not converged after 2 iterations"):
         capped = jh.em(KEY, thesis_model([0.4, 0.3, 0.3]), y, starts=1, max_iterations=2)

@@ -1,7 +1,7 @@
 """EM from many starts at once."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,15 @@ from jaxhmm.constraints import Fixed
 from jaxhmm.generators import typed_key
 from jaxhmm.inference.em_steps import Problem, check_problem, expect, maximise, pose
 from jaxhmm.inference.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
-from jaxhmm.inference.starts import varied_start
+from jaxhmm.inference.starts import reseeded, varied_start
 from jaxhmm.model import HMM
-from jaxhmm.observations import Data
+from jaxhmm.observations import Data, values_of
 from jaxhmm.parameters import Constraint, checked, whole_number
 from jaxhmm.prior import Prior
 
+_STARTS, _LONG_DATA, _STARTS_FOR_LONG_DATA = 256, 100_000, 32
+_TRIAL = 40  # iterations that every start gets
+_TILE = 64
 _VALUES_AT_ONCE = 2**24  # steps x states x starts
 
 
@@ -27,7 +30,7 @@ def em(
     model: HMM,
     y: Data,
     *,
-    starts: int = 64,
+    starts: int | None = None,
     prior: Prior | None = None,
     fixed: Fixed = (),
     max_iterations: int = 2000,
@@ -36,13 +39,18 @@ def em(
     """The maximum of the likelihood or, given a `prior`, of the posterior.
 
     The first start is `model`, and the others are varied ones with its zeros and its `fixed`
-    entries. A given `model.initial` is estimated unless it is fixed. A start has converged when
-    the gain still to come, judged from the last two gains, is below `tolerance`.
+    entries. There are 256 by default, and 32 above 100,000 steps. All get 40 iterations, and the
+    most promising go on. The later half are the best so far with one state begun anew. A given `model.initial` is estimated unless it is fixed.
+
+    A start has converged when the gain still to come, judged from its last two gains, is below
+    `tolerance`.
     """
     model, y, held = check_problem(model, y, prior, fixed)
+    if starts is None:
+        starts = _STARTS if len(values_of(y)) <= _LONG_DATA else _STARTS_FOR_LONG_DATA
     run = functools.partial(
         _em,
-        starts=whole_number("starts", starts, 1, 2**16),
+        starts=whole_number("starts", starts, 1, 2**14),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
     tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
@@ -53,6 +61,10 @@ class _Climb(NamedTuple):
     here: Visit
     following: HMM
     gain: Array
+
+    @property
+    def running(self) -> Array:
+        return ~self.here.converged & (self.gain > -jnp.inf)
 
 
 @compiled("starts", "max_iterations")
@@ -69,67 +81,93 @@ def _em(
 ) -> PointFit:
     problem, model, valid = pose(model, y, prior, held)
     model = problem.floored(model)
-
-    def start(index: Array) -> HMM:
-        if starts == 1:
-            return model
-        varied = varied_start(key, index, model, problem)
-        return select(index == 0, model, varied)
-
-    def on_tile(indices: Array) -> tuple[Visit, Array]:
-        return _climb(jax.vmap(start)(indices), problem, tolerance, max_iterations)
-
     most = max(_VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total), 1)
-    width = min(starts, 64, 1 << (most.bit_length() - 1))
-    ends, histories = in_tiles(on_tile, width, jnp.arange(starts))
+    width = min(starts, _TILE, 1 << (most.bit_length() - 1))
+    tiles, trial = -(-starts // width), min(_TRIAL, max_iterations)
 
-    # A collapsed state's likelihood is unbounded, so such a start wins only if all collapse.
-    sound = jnp.isfinite(ends.objective)
-    regular = sound & ~jax.vmap(problem.collapsed)(ends.model).any(1)
-    ranks = jnp.where(jnp.where(regular.any(), regular, sound), ends.objective, -jnp.inf)
+    def start(index: Array) -> _Climb:
+        varied = varied_start(key, index, model, problem) if starts > 1 else model
+        pending = Visit.pending(select(index == 0, model, varied))
+        return _Climb(pending, pending.model, -pending.objective)
+
+    def run_tile(tile: Array, carry: Any) -> Any:
+        """The tiles have their trials in turn. A last tile, of the best starts, runs to the end."""
+        climbs, trials, _, _ = carry
+        is_final, promise = tile == tiles, _ranks(climbs.here, problem)
+        finalists = lax.top_k(promise.at[0].set(jnp.inf) if width > 1 else promise, width)[1]
+        in_turn = jnp.minimum(tile * width + jnp.arange(width), starts - 1)
+        chosen = jnp.where(is_final, finalists, in_turn)
+        tile_climbs = member(climbs, chosen)
+        if tiles > 1:
+            leader = member(climbs.here.model, promise.argmax())
+            crossed = jax.vmap(reseeded, (None, 0, 0))(leader, tile_climbs.following, chosen)
+            crossing = (2 * tile >= tiles) & ~is_final
+            following = select(crossing, crossed, tile_climbs.following)
+            tile_climbs = tile_climbs._replace(following=following)
+
+        padding = [(0, 0), (0, max_iterations - trial)]
+        history = jnp.pad(trials[chosen], padding, constant_values=jnp.nan)
+        span = jnp.where(is_final, jnp.array([trial + 1, max_iterations]), jnp.array([0, trial]))
+        ended, history = _climb(tile_climbs, history, span, problem, tolerance)
+        climbs = jax.tree.map(lambda x, new: x.at[chosen].set(new), climbs, ended)
+        return climbs, trials.at[chosen].set(history[:, : trial + 1]), chosen.astype(int), history
+
+    climbs = in_tiles(jax.vmap(start), width, jnp.arange(starts))
+    trials = jnp.full((starts, trial + 1), jnp.nan, climbs.gain.dtype)
+    histories = jnp.zeros((width, max_iterations + 1), trials.dtype)
+    carry = (climbs, trials, jnp.arange(width), histories)
+    climbs, _, finalists, histories = lax.fori_loop(0, tiles + 1, run_tile, carry)
+
+    ends = member(climbs.here, finalists)
+    ranks = _ranks(ends, problem)
+    margin = jnp.minimum(10 * jnp.maximum(tolerance, _rounding(ranks.max())), SAME_OPTIMUM)
     # Among equals, a converged start wins, and then the first, which has the user's labels.
-    level = ranks >= ranks.max() - jnp.minimum(
-        100 * _resolution(ranks.max(), tolerance), SAME_OPTIMUM
-    )
-    best = jnp.argmax(level * (1 + ends.converged))
-    return PointFit.at(member(ends, best), problem, valid, histories[best], ends.objective)
+    best = jnp.argmax((ranks >= ranks.max() - margin) * (1 + ends.converged))
+    return PointFit.at(member(ends, best), problem, valid, histories[best], climbs.here.objective)
 
 
-def _resolution(objective: Array, tolerance: Array | float) -> Array:
-    """The tolerance, or the rounding error of the objective if that is larger."""
-    return jnp.maximum(tolerance, 2 * jnp.finfo(objective.dtype).eps * jnp.abs(objective))
+def _ranks(visits: Visit, problem: Problem) -> Array:
+    """The objectives. A collapsed state's is unbounded, so it counts only if all have collapsed."""
+    sound = jnp.isfinite(visits.objective)
+    regular = sound & ~jax.vmap(problem.collapsed)(visits.model).any(1)
+    return jnp.where(jnp.where(regular.any(), regular, sound), visits.objective, -jnp.inf)
+
+
+def _rounding(objective: Array) -> Array:
+    return 2 * jnp.finfo(objective.dtype).eps * jnp.abs(objective)
+
+
+def _iterate(climb: _Climb, problem: Problem, tolerance: Array) -> _Climb:
+    model = climb.following
+    expected = expect(model, problem.data)
+    objective = expected.log_likelihood + problem.log_prior(model)
+    gain = objective - climb.here.objective
+    # Gains shrink geometrically near a maximum, so their sum can be foreseen (Aitken).
+    to_come = gain / (1 - gain / climb.gain)
+    converged = (gain < climb.gain) & (climb.gain < jnp.inf) & (jnp.abs(to_come) < tolerance)
+    converged |= jnp.abs(gain) <= _rounding(objective)
+    here = Visit(model, objective, expected.occupancy, converged & jnp.isfinite(objective))
+    return _Climb(here, maximise(model, problem, expected), gain)
 
 
 def _climb(
-    models: HMM, problem: Problem, tolerance: Array, max_iterations: int
-) -> tuple[Visit, Array]:
-    """Iterate a batch of starts until each has stopped. Gives their ends and their histories."""
+    climbs: _Climb, history: Array, span: Array, problem: Problem, tolerance: Array
+) -> tuple[_Climb, Array]:
+    """Run a tile from the first iteration of `span` to the last, or until it has nothing to gain."""
 
-    def iterate(state: _Climb) -> _Climb:
-        model = state.following
-        expected = expect(model, problem.data)
-        objective = expected.log_likelihood + problem.log_prior(model)
-        gain = objective - state.here.objective
-        # Gains shrink geometrically near a maximum, so their sum can be foreseen (Aitken).
-        to_come = gain / (1 - gain / state.gain)
-        converged = (gain < state.gain) & (state.gain < jnp.inf) & (jnp.abs(to_come) < tolerance)
-        converged |= jnp.abs(gain) <= _resolution(objective, 0.0)
-        here = Visit(model, objective, expected.occupancy, converged & jnp.isfinite(objective))
-        return _Climb(here, maximise(model, problem, expected), gain)
+    def turn(carry: tuple[Array, _Climb, Array]) -> tuple[Array, _Climb, Array]:
+        iteration, climbs, history = carry
+        moved = jax.vmap(lambda climb: _iterate(climb, problem, tolerance))(climbs)
+        history = history.at[:, iteration].set(
+            jnp.where(climbs.running, moved.here.objective, jnp.nan)
+        )
+        return iteration + 1, select(climbs.running, moved, climbs), history
 
-    def turn(carry: tuple[Array, _Climb, Array, Array]) -> tuple[Array, _Climb, Array, Array]:
-        iteration, state, running, history = carry
-        state = select(running, jax.vmap(iterate)(state), state)
-        _, objective, _, converged = state.here
-        history = history.at[iteration].set(jnp.where(running, objective, jnp.nan))
-        return iteration + 1, state, ~converged & jnp.isfinite(objective), history
+    def worthwhile(carry: tuple[Array, _Climb, Array]) -> Array:
+        iteration, climbs, _ = carry
+        # After its trial, a start is given up if even its present gains would never catch up.
+        reach = climbs.here.objective + jnp.abs(climbs.gain) * (span[1] - iteration)
+        hopeless = (span[0] > 0) & (reach < _ranks(climbs.here, problem).max() - SAME_OPTIMUM)
+        return (iteration <= span[1]) & (climbs.running & ~hopeless).any()
 
-    pending = jax.vmap(Visit.pending)(models)
-    state = _Climb(pending, models, -pending.objective)
-    history = jnp.full((max_iterations + 1, len(state.gain)), jnp.nan, state.gain.dtype)
-    _, state, _, history = lax.while_loop(
-        lambda carry: (carry[0] <= max_iterations) & carry[2].any(),
-        turn,
-        (jnp.int32(0), state, ~pending.converged, history),
-    )
-    return state.here, history.T
+    return lax.while_loop(worthwhile, turn, (span[0], climbs, history))[1:]

@@ -4,9 +4,11 @@ Each state's emissions are fitted to one window of the data, mixed with a little
 Windows of one step pick out kinds of observation, and long ones pick out regimes.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm.batching import select
 from jaxhmm.constraints import settle_rows
 from jaxhmm.generators import threefry, to_uniform
 from jaxhmm.inference.em_steps import Problem, maximise_emission
@@ -45,6 +47,20 @@ def varied_start(key: Array, index: Array, model: HMM, problem: Problem) -> HMM:
         initial = settle_rows(initial, held.initial, jnp.ones_like(initial))
     transition = settle_rows(model.transition, held.transition, rows)
     return fitted.replace(transition=transition, initial=initial)
+
+
+def reseeded(leader: HMM, fresh: HMM, index: Array) -> HMM:
+    """`leader` with one state taken from `fresh`, and a little of `fresh` to free its near-zeros.
+
+    A local maximum usually has most states right, and one that is wasted.
+    """
+    renewed = jnp.arange(leader.states) == index // len(_KINDS) % leader.states
+
+    def blend(x: Array, other: Array) -> Array:
+        return select(renewed, other, x + 0.05 * (other - x))
+
+    blended = jax.tree.map(blend, leader.replace(initial=None), fresh.replace(initial=None))
+    return blended.replace(initial=fresh.initial)
 
 
 def _fit_windows(uniforms: Array, model: HMM, problem: Problem, window: Array, blend: Array) -> HMM:

@@ -20,6 +20,13 @@ class Derivatives(NamedTuple):
     table: Array | None
 
 
+def _add_by_code(table: Array, code: Array, values: Array) -> Array:
+    if len(code) == 1:
+        row = code[0].astype(jnp.int32)
+        return put(table, row, at(table, row) + values)
+    return table + jnp.where(jnp.arange(len(table))[:, None, None] == code, values, 0)
+
+
 def run_backward(
     lanes: Lanes, filters: Array, future: Array, per_step: str | None
 ) -> tuple[Derivatives, Array | None]:
@@ -33,35 +40,38 @@ def run_backward(
     arithmetic, states = lanes.arithmetic, lanes.states
     times, total, plain = arithmetic.times, arithmetic.total, arithmetic.to_probability
 
+    never = arithmetic.from_probability(jnp.zeros((), future.dtype))
+
+    def normalised(future: Array, step: Array) -> Array:
+        """Scaled so that its product with the filter after `step` sums to 1."""
+        after, _ = lanes.advance(at(filters, step), step)
+        return times(future, arithmetic.inverse(total(list(times(after, future)))))
+
     def one_step(step: Array, carry: Any) -> Any:
         future, sums, kept = carry
         before, evidence = at(filters, step), lanes.row_at(lanes.evidence, step)
         real, restart = lanes.steps.is_real(step), lanes.restart_at(step)
-        predicted = lanes.predict(before, step)
-        joint = times(predicted, times(evidence, future))
-        share = times(future, arithmetic.inverse(total(list(joint))))
-        ahead = times(evidence, share)
+        # The forward pass's own factor keeps that product at 1, with no division.
+        share = jnp.where(real, times(future, arithmetic.rescaling(list(before))[0]), never)
+        derivative = times(lanes.predict(before, step), share)
+        # The barrier keeps XLA from working these out again for every entry that reads them.
+        ahead, derivative = lax.optimization_barrier((times(evidence, share), derivative))
 
-        begun = plain(times(total(list(before)), ahead))
-        moved = plain(times(before[:, None], ahead))
-        derivative = jnp.where(real, plain(times(predicted, share)), 0)
         table = sums.table
         if per_step is None:
             assert lanes.steps.codes is not None
-            codes = jnp.arange(len(table))[:, None, None] == at(lanes.steps.codes, step)
-            table += jnp.where(codes, derivative, 0)
+            table = _add_by_code(table, at(lanes.steps.codes, step), plain(derivative))
         else:
-            smoothed = plain(times(predicted, ahead))
-            kept = put(kept, step, smoothed if per_step == "smoothed" else derivative)
-        sums = Derivatives(
-            sums.initial + jnp.where(real & restart, begun, 0),
-            sums.transition + jnp.where(real & ~restart, moved, 0),
-            table,
-        )
+            wanted = times(derivative, evidence) if per_step == "smoothed" else derivative
+            kept = put(kept, step, plain(wanted))
+        begun = times(jnp.where(restart, total(list(before)), never), ahead)
+        moved = times(jnp.where(restart, never, before)[:, None], ahead)
+        sums = Derivatives(sums.initial + plain(begun), sums.transition + plain(moved), table)
 
         onward = total([times(lanes.transition[:, j], ahead[j]) for j in range(states)])
-        anew = total(list(times(lanes.initial, ahead)))
-        return jnp.where(real, jnp.where(restart, anew, onward), future), sums, kept
+        if lanes.steps.restart is not None:
+            onward = jnp.where(restart, total(list(times(lanes.initial, ahead))), onward)
+        return jnp.where(real, onward, future), sums, kept
 
     def zeros(*shape: int) -> Array:
         return jnp.zeros((*shape, states, lanes.layout.lanes), future.dtype)
@@ -70,7 +80,7 @@ def run_backward(
     nothing = Derivatives(zeros(), zeros(states), table)
     words = (lanes.steps.length + WORD - 1) // WORD
 
-    # Plain sums within a word of steps, and compensated sums across words.
+    # Within a word of steps, sums are plain and rounding may drift. Both are mended between words.
     def one_word(index: Array, carry: Any) -> Any:
         future, running, kept = carry
         last = (words - index) * WORD - 1
@@ -78,7 +88,11 @@ def run_backward(
             0,
             WORD,
             lambda offset, carry: one_step(jnp.int32(last - offset), carry),
-            (future, nothing, kept),
+            (
+                normalised(future, jnp.int32(jnp.minimum(last, lanes.steps.length - 1))),
+                nothing,
+                kept,
+            ),
             unroll=lanes.layout.strategy.unroll,
         )
         return future, jax.tree.map(lambda x, sum_: compensated_add(sum_, x), sums, running), kept
