@@ -17,7 +17,7 @@ EMISSION = [[0.68, 0.24, 0.06, 0.02], [0.02, 0.22, 0.75, 0.01], [0.03, 0.03, 0.0
 
 
 def model_of(states: int = 3, symbols: int = 4) -> jh.HMM:
-    """The thesis' model with 4 symbols, or a random sticky one. No symbols means Gaussian."""
+    """The thesis' model with 4 symbols, or a random sticky one. No symbols means Poisson."""
     if (states, symbols) == (3, 4):
         return jh.HMM(TRANSITION, jh.Categorical(EMISSION), [0.4, 0.3, 0.3])
     rng = np.random.default_rng(0)
@@ -25,7 +25,7 @@ def model_of(states: int = 3, symbols: int = 4) -> jh.HMM:
     if symbols:
         family: jh.Emission = jh.Categorical(rng.dirichlet(np.ones(symbols), states))
     else:
-        family = jh.Gaussian(2.0 * np.arange(states), np.ones(states))
+        family = jh.Poisson(2 + 5.0 * np.arange(states))
     return jh.HMM(transition, family, np.full(states, 1 / states))
 
 

@@ -6,7 +6,9 @@ from jax import Array, lax
 
 from jaxhmm.compiling import as_one_function, on_cpu
 
-Stream = tuple[Array, Array, Array, Array]
+# [4, lane]. With four separate arrays, a loop has so many operations that JAX 0.12 spreads each
+# turn over threads, and runs ten times slower.
+Stream = Array
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
@@ -43,8 +45,7 @@ def threefry(key: Array, high: Array | int, low: Array | int) -> tuple[Array, Ar
 def xoshiro(stream: Stream) -> tuple[Stream, Array]:
     """The next state and word of xoshiro128+ (Blackman and Vigna 2021)."""
     a, b, c, d = stream
-    c, d = c ^ a, d ^ b
-    return (a ^ d, b ^ c, c ^ (b << 9), _rotate(d, 11)), a + stream[3]
+    return jnp.stack([a ^ d ^ b, b ^ c ^ a, c ^ a ^ (b << 9), _rotate(d ^ b, 11)]), a + d
 
 
 def to_uniform(word: Array) -> Array:

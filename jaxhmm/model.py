@@ -15,6 +15,7 @@ from jaxhmm.parameters import (
     Parameterised,
     parameter,
     parameters_of,
+    required,
     unchecked,
     with_values,
 )
@@ -29,7 +30,7 @@ class HMM(Parameterised):
     """
 
     transition: Array = parameter(Constraint.SIMPLEX, axes=2)
-    emission: Emission = eqx.field()
+    emission: Emission = required()
     initial: Array | None = parameter(Constraint.SIMPLEX, default=None)
     copies: tuple[int, ...] | None = eqx.field(static=True, default=None, converter=as_copies)
 

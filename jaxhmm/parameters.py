@@ -35,6 +35,11 @@ def parameter(
     return eqx.field(metadata={"constraint": constraint, "axes": axes, "unit": unit}, **options)
 
 
+def required() -> Any:
+    """A field without a default, after a `parameter`, which type checkers take for a default."""
+    return eqx.field()
+
+
 class Parameterised(eqx.Module):
     """A module whose declared parameters become float arrays, and are checked if concrete."""
 
@@ -62,7 +67,7 @@ def parameters_of(module: Any) -> list[Parameter]:
         for key in path[:-1]:
             owner = owner[key.idx] if isinstance(owner, tuple) else getattr(owner, key.name)
         fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
-        declared = {field.name: field.metadata for field in fields}
+        declared: dict[str, Any] = {field.name: field.metadata for field in fields}
         metadata = declared.get(getattr(path[-1], "name", ""), {})
         if "constraint" not in metadata:
             raise InputError(f"{name} must be declared with jaxhmm.parameter, or be static")

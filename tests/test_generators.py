@@ -22,7 +22,7 @@ def test_threefry_known_answers(key, counter, answer):
 
 
 def test_xoshiro_known_answers():
-    stream, words = tuple(jnp.uint32([1, 2, 3, 4])), []
+    stream, words = jnp.uint32([1, 2, 3, 4]), []
     for _ in range(7):
         stream, word = generators.xoshiro(stream)
         words.append(int(word))

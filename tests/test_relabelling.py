@@ -70,7 +70,7 @@ def test_a_long_cycle_is_restored_by_rotations_only():
 
 def test_states_that_differ_in_one_parameter_only_are_told_apart():
     rng, shape = np.random.default_rng(0), (2, 300, 2)
-    family = jh.Gaussian(1e4 + rng.normal(0, 50, shape), [1, 2] + rng.normal(0, 0.05, shape))
+    family = jh.Gaussian(1e4 + rng.normal(0, 50, shape), rng.normal([1, 2], 0.05, shape))
     draws = jax.device_get(
         jh.HMM(dirichlet_rows(rng, np.ones((2, 2)), 600).reshape(*shape, 2), family)
     )

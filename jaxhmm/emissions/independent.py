@@ -1,7 +1,7 @@
 """Several outcomes at each step, independent given the state."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -24,7 +24,7 @@ def _as_outcomes(given: Any) -> tuple[Emission, ...]:
 class Independent(Emission):
     """An observation is a row. Each outcome takes the next column, or columns if it has several."""
 
-    outcomes: tuple[Emission, ...] = eqx.field(converter=_as_outcomes)
+    outcomes: Sequence[Emission] = eqx.field(converter=_as_outcomes)
 
     def _widths(self) -> list[int]:
         return [math.prod(outcome.event_shape) for outcome in self.outcomes]

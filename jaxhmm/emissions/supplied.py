@@ -32,7 +32,7 @@ class Supplied(Emission):
     def support(self, column: int) -> str:
         return "a log-likelihood: finite, or -inf"
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("this needs an HMM with an emission family, not a bare MarkovChain")
 
     sample = statistics = maximise = default_prior = expectation = _refuse

@@ -39,8 +39,9 @@ def em(
     """The maximum of the likelihood or, given a `prior`, of the posterior.
 
     The first start is `model`, and the others are varied ones with its zeros and its `fixed`
-    entries. There are 256 by default, and 32 above 100,000 steps. All get 40 iterations, and the
-    most promising go on. The later half are the best so far with one state begun anew. A given `model.initial` is estimated unless it is fixed.
+    entries. There are 256 by default, and 32 above 100,000 steps. The later half are the best so
+    far with one state begun anew. All get 40 iterations, and the most promising go on. A given
+    `model.initial` is estimated unless it is fixed.
 
     A start has converged when the gain still to come, judged from its last two gains, is below
     `tolerance`.
@@ -153,7 +154,7 @@ def _iterate(climb: _Climb, problem: Problem, tolerance: Array) -> _Climb:
 def _climb(
     climbs: _Climb, history: Array, span: Array, problem: Problem, tolerance: Array
 ) -> tuple[_Climb, Array]:
-    """Run a tile from the first iteration of `span` to the last, or until it has nothing to gain."""
+    """Run a tile over the iterations of `span`, or until it has nothing to gain."""
 
     def turn(carry: tuple[Array, _Climb, Array]) -> tuple[Array, _Climb, Array]:
         iteration, climbs, history = carry

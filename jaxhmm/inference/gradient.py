@@ -57,7 +57,7 @@ def optimise(
 
 
 def objective_of(model: HMM, problem: Problem, boost: Array | None = None) -> Array:
-    """Its derivative with respect to a `boost` of zeros is each state's expected number of steps."""
+    """Its derivative with respect to a `boost` of zeros is each state's expected steps."""
     trellis = trellis_of(model, problem.data)
     if boost is not None:
         boost = model.chain.tied.repeat(boost)

@@ -19,7 +19,7 @@ from jaxhmm.inference.gradient import objective_of
 from jaxhmm.inference.point_fit import FitWarning, in_float64
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data
-from jaxhmm.parameters import Constraint, parameters_of, with_values
+from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
 from jaxhmm.prior import Prior
 
 # With less information than this, a coordinate's standard error would be 10 or more.
@@ -59,7 +59,7 @@ def standard_errors(
         explain_failure(model, y, np.nan)
         warnings.warn(
             "The model is not at a strict maximum, so it has no standard errors. Fit it first, "
-            "with the same prior and fixed. If it is fitted, it is not identified: try fewer states.",
+            "with the same prior and fixed. A fitted one is not identified: try fewer states.",
             FitWarning,
             stacklevel=2,
         )
@@ -95,30 +95,29 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
 
     loadings = jax.vmap(lambda x: jax.jvp(coordinates.to_model, (vector,), (x,))[1], 1, -1)(root)
     uninformed = coordinates.unflatten((coordinates.active & ~informed).astype(vector.dtype))
+    parameters = parameters_of(model)
+    arrays = map(jax.tree.leaves, (loadings, problem.held, uninformed))
+    rows = list(map(_blanked, parameters, *arrays))
+    errors = [jnp.sqrt((row**2).sum(-1)) for row in rows]
     z = ndtri((1 + level) / 2)
-    rows, results = [], []
-    for parameter, loading, blank in zip(
-        parameters_of(model), jax.tree.leaves(loadings), uninformed, strict=True
-    ):
-        blank = blank > 0
-        if parameter.constraint is Constraint.SIMPLEX:
-            movable = ~jax.tree.leaves(problem.held)[len(rows)]
-            blank |= movable & blank.any(-1, keepdims=True) & (loading == 0).all(-1)
-        loading = jnp.where(blank[..., None], jnp.nan, loading)
-        error = jnp.sqrt((loading**2).sum(-1))
-        rows.append(loading.reshape(-1, len(vector)))
-        ends = [
-            _interval_end(parameter.value, side * z * error, parameter.constraint)
-            for side in (-1, 1)
-        ]
-        results.append((error, *ends))
-    stacked = jnp.vstack(rows)
+    lower = [_interval_end(p, -z * error) for p, error in zip(parameters, errors, strict=True)]
+    upper = [_interval_end(p, z * error) for p, error in zip(parameters, errors, strict=True)]
+    stacked = jnp.vstack([row.reshape(-1, len(vector)) for row in rows])
     covariance = jnp.matmul(stacked, stacked.T, precision="highest")
-    models = [with_values(model, list(arrays)) for arrays in zip(*results, strict=True)]
-    return Uncertainty(*poisoned(at_maximum, (*models, covariance)), at_maximum)
+    models = [with_values(model, values) for values in (errors, lower, upper)]
+    return Uncertainty._make([*poisoned(at_maximum, [*models, covariance]), at_maximum])
 
 
-def _interval_end(value: Array, distance: Array, constraint: Constraint) -> Array:
+def _blanked(parameter: Parameter, loading: Array, held: Array, uninformed: Array) -> Array:
+    """NaN for an entry without information, and for one that its row's sum then pins."""
+    blank = uninformed > 0
+    if parameter.constraint is Constraint.SIMPLEX:
+        blank |= ~held & blank.any(-1, keepdims=True) & (loading == 0).all(-1)
+    return jnp.where(blank[..., None], jnp.nan, loading)
+
+
+def _interval_end(parameter: Parameter, distance: Array) -> Array:
+    value, constraint = parameter.value, parameter.constraint
     if constraint is Constraint.REAL:
         return value + distance
     if constraint is Constraint.SIMPLEX:

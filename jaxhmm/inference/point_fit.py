@@ -63,10 +63,20 @@ class PointFit(eqx.Module):
     ) -> "PointFit":
         valid &= end.objective > -jnp.inf
         likelihood = end.objective - problem.log_prior(end.model)
-        numbers = poisoned(valid, (end.model, likelihood, end.objective, end.converged))
-        iterations = (~jnp.isnan(history[1:])).sum()
-        troubles = (end.occupancy < _UNVISITED, problem.collapsed(end.model))
-        return cls(*numbers, iterations, *poisoned(valid, (history, ends)), *troubles)
+        arrays = {
+            "model": end.model,
+            "log_likelihood": likelihood,
+            "objective": end.objective,
+            "converged": end.converged,
+            "history": history,
+            "start_objectives": ends,
+        }
+        return cls(
+            **poisoned(valid, arrays),
+            iterations=(~jnp.isnan(history[1:])).sum(),
+            unvisited=end.occupancy < _UNVISITED,
+            collapsed=problem.collapsed(end.model),
+        )
 
     @property
     def starts_at_best(self) -> Array:

@@ -39,7 +39,7 @@ def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
         rhat, ess = np.stack([rhat_and_ess(fit) for fit in series], 1)
         rhats.append(rhat.reshape(*fits, *leaf.shape[3:]))
         sizes.append(ess.reshape(*fits, *leaf.shape[3:]))
-    return Diagnostics(structure.unflatten(rhats), structure.unflatten(sizes))
+    return Diagnostics(*(jax.tree.unflatten(structure, x) for x in (rhats, sizes)))
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

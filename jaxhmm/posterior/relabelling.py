@@ -95,7 +95,7 @@ def align(draws: HMM, allowed: Orders) -> np.ndarray:
     """[chain, draw, state] orders for one fit's NumPy draws. Failed chains are left alone."""
     chains, count, states = draws.transition.shape[:3]
     result = np.tile(np.arange(states), (chains, count, 1))
-    x = features(draws).reshape(chains, count, states, -1)
+    x: np.ndarray = features(draws).reshape(chains, count, states, -1)
     sound = np.isfinite(x[:, -1]).all((1, 2))
     if allowed.count == 1 or sound.sum() * count < 2:
         return result

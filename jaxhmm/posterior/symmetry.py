@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,8 @@ MOST_BLOCK_ORDERS = 720
 class Symmetry(NamedTuple):
     """All that tells states apart before the data do. An allowed order changes neither array."""
 
-    states: Array  # [state, mark]
-    pairs: Array  # [state, state]
+    states: Any  # [state, mark]
+    pairs: Any  # [state, state]
 
     @classmethod
     def of(cls, model: HMM, prior: MatchedPrior, known: Array | None) -> "Symmetry":

@@ -73,14 +73,14 @@ class Logarithmic(Scaled):
         return -x
 
     def total(self, terms: Sequence[Array]) -> Array:
-        return jnp.log(functools.reduce(jnp.add, self.weights(terms))) + _largest(terms)
+        return jnp.log(functools.reduce(jnp.add, self.weights(terms))) + largest(terms)
 
     def weights(self, terms: Sequence[Array]) -> Sequence[Array]:
-        top = _largest(terms)
+        top = largest(terms)
         return [jnp.exp(term - top) for term in terms]
 
     def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
-        top = _largest(terms)
+        top = largest(terms)
         return -top, top
 
 
@@ -91,7 +91,7 @@ class BestPath(Logarithmic):
         return functools.reduce(jnp.maximum, terms)
 
 
-def _largest(terms: Sequence[Array]) -> Array:
+def largest(terms: Sequence[Array]) -> Array:
     return finite_or_zero(functools.reduce(jnp.maximum, terms))
 
 

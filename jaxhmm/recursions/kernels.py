@@ -79,6 +79,7 @@ def gradient(lanes: Lanes) -> Gradient:
         assert kept is not None
         evidence = layout.gather_steps(kept)
     else:
+        assert lanes.log_scale is not None
         table = _sum_by_code(codes, kept, alphabet) if sums.table is None else sums.table
         evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
     arrays = (layout.sum_chunks(sums.initial), layout.sum_chunks(sums.transition), evidence)
@@ -105,7 +106,7 @@ def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
         keys = jnp.repeat(broadcast(keys, layout.strategy.width), layout.strategy.chunks)
         chunk = jnp.arange(layout.lanes) % layout.strategy.chunks
         first, second = threefry(keys, chunk, jnp.arange(3)[:, None])
-        stream, uniforms = (first[0], second[0], first[1], second[1]), to_uniform(first[2])
+        stream, uniforms = jnp.vstack([first[:2], second[:2]]), to_uniform(first[2])
     if joints := _joints(lanes):
         before, end = joints.states(uniforms)
         path, _ = trace_path(lanes, lanes.certain(before), end, stream)
@@ -115,5 +116,6 @@ def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
 
 def path(lanes: Lanes, keys: Array | None = None) -> Array:
     words, possible = path_in_lanes(lanes, keys)
-    states = lanes.layout.gather_steps(Packing(lanes.states).unpack(words.at))
+    states = Packing(lanes.states).unpack(words.at.T, axis=1)
+    states = states.reshape(len(possible), -1)[:, : lanes.layout.steps]
     return jnp.where(possible[:, None], states, -1)

@@ -1,8 +1,9 @@
-"""A tile of trellises with one chain in each SIMD lane, and the forward step that all kernels share.
+"""A tile with one chain in each SIMD lane, and the forward step that all kernels share.
 
 The lane axis is last and the states are written out, so every operation is on whole vectors.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.compiling import as_one_function
-from jaxhmm.numerics import finite_or_zero
-from jaxhmm.recursions.arithmetic import Arithmetic
+from jaxhmm.recursions.arithmetic import Arithmetic, largest
 from jaxhmm.recursions.layout import Layout, Steps
 
 Carry = TypeVar("Carry")
@@ -51,8 +51,8 @@ class Lanes(eqx.Module):
 
     initial: Array  # [state, lane]
     transition: Array  # [state, state, lane]
-    evidence: Array  # [code or step, state, lane], each row scaled to a maximum of 1
-    log_scale: Array  # [code or step, lane]: what that scaling took away
+    evidence: Array  # [step, state, lane] log-likelihoods, or a scaled [code, state, lane] table
+    log_scale: Array | None  # [code, lane]: what scaling each row to a maximum of 1 took away
     steps: Steps
     arithmetic: Arithmetic = eqx.field(static=True)
     layout: Layout = eqx.field(static=True)
@@ -67,15 +67,25 @@ class Lanes(eqx.Module):
     ) -> "Lanes":
         """From the initial distribution, transition matrix and evidence, already in lanes."""
         initial, transition, evidence = parameters
-        top = evidence.max(1, keepdims=True)
-        if steps.codes is None:
-            log_scale = finite_or_zero(top)
-            evidence = arithmetic.from_log(evidence - log_scale)
-        else:
+        log_scale = None
+        if steps.codes is not None:
+            top = evidence.max(1)
             top = jnp.where(top == 0, 1, top)
-            log_scale, evidence = jnp.log(top), arithmetic.from_probability(evidence / top)
+            log_scale, evidence = jnp.log(top), arithmetic.from_probability(evidence / top[:, None])
         initial, transition = map(arithmetic.from_probability, (initial, transition))
-        return cls(initial, transition, evidence, log_scale[:, 0], steps, arithmetic, layout)
+        return cls(initial, transition, evidence, log_scale, steps, arithmetic, layout)
+
+    def window(self, first: Array, count: int) -> "Lanes":
+        """The `count` steps from `first` on, in small arrays, and numbered from 0."""
+
+        def cut(x: Array | None) -> Any:
+            return None if x is None else lax.dynamic_slice_in_dim(x, first, count)
+
+        codes, restart, opens, length, lane_lengths = self.steps
+        lane_lengths = None if lane_lengths is None else lane_lengths - first
+        steps = Steps(cut(codes), cut(restart), opens & (first == 0), length - first, lane_lengths)
+        evidence = cut(self.evidence) if codes is None else self.evidence
+        return dataclasses.replace(self, evidence=evidence, steps=steps)
 
     @property
     def states(self) -> int:
@@ -96,10 +106,14 @@ class Lanes(eqx.Module):
         full_shape = (self.layout.chunk_steps, *shape, self.layout.lanes)
         return jnp.zeros(full_shape, dtype or self.transition.dtype)
 
-    def row_at(self, rows: Array, step: Array) -> Array:
-        """The row of `evidence` or `log_scale` that applies at a step."""
-        codes = self.steps.codes
-        return at(rows, step) if codes is None else look_up(rows, at(codes, step))
+    def evidence_at(self, step: Array) -> tuple[Array, Array]:
+        """A step's evidence, scaled to a maximum of 1, and the log of what that took away."""
+        if self.steps.codes is not None and self.log_scale is not None:
+            code = at(self.steps.codes, step)
+            return look_up(self.evidence, code), look_up(self.log_scale, code)
+        row = at(self.evidence, step)
+        top = largest(list(row))
+        return self.arithmetic.from_log(row - top), top
 
     def restart_at(self, step: Array) -> Array:
         restart = self.steps.restart
@@ -124,10 +138,10 @@ class Lanes(eqx.Module):
         times = self.arithmetic.times
         terms: Sequence[Array] = list(before.reshape(-1, before.shape[-1]))
         factor, log_factor = self.arithmetic.rescaling(terms)
-        evidence = times(self.row_at(self.evidence, step), factor)
-        evidence = jnp.expand_dims(evidence, range(1, before.ndim - 1))
+        evidence, log_scale = self.evidence_at(step)
+        evidence = jnp.expand_dims(times(evidence, factor), range(1, before.ndim - 1))
         after = times(self.predict(before, step), evidence)
-        log_scale = log_factor + self.row_at(self.log_scale, step)
+        log_scale += log_factor
         return self.unless_padding(step, after, before), self.unless_padding(step, log_scale, 0)
 
     def loop(self, body: Callable[[Array, Carry], Carry], start: Callable[[], Carry]) -> Carry:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm.recursions.strategy import WORD, Strategy
 
@@ -51,7 +51,14 @@ class Layout:
         x = jnp.pad(x, padding, "edge")
         if chunks > 1:
             x = jnp.broadcast_to(x, (self.strategy.width, *x.shape[1:]))
-        return jnp.moveaxis(x.reshape(-1, self.chunk_steps, *rest), 0, -1)
+        x = x.reshape(-1, self.chunk_steps, *rest)
+        if x.dtype == jnp.uint8 and not rest:
+            # Moving four steps at a time is several times faster.
+            words = lax.bitcast_convert_type(x.reshape(len(x), -1, 4), jnp.uint32)
+            words = lax.optimization_barrier(words).T[:, None]
+            x = lax.optimization_barrier(words) >> jnp.arange(0, 32, 8, dtype=jnp.uint32)[:, None]
+            return lax.optimization_barrier(x.astype(jnp.uint8).reshape(self.chunk_steps, -1))
+        return jnp.moveaxis(x, 0, -1)
 
     def gather_steps(self, x: Array) -> Array:
         """[step, ..., lane] to [member, step, ...]."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 
 class PackedPath(NamedTuple):
@@ -53,7 +53,8 @@ class Packing:
         fields = values.reshape(-1, self.fields, *values.shape[1:]).astype(jnp.uint32)
         return jnp.asarray(sum(fields[:, i] << self.bits * i for i in range(self.fields)))
 
-    def unpack(self, words: Array) -> Array:
-        """[word, lane] to [step, lane]."""
-        shifts = self.bits * jnp.arange(self.fields, dtype=jnp.uint32)[:, None]
-        return self.newest(words[:, None] >> shifts).astype(jnp.int32).reshape(-1, words.shape[1])
+    def unpack(self, words: Array, axis: int = 0) -> Array:
+        """Words along an axis of a matrix to steps along it."""
+        shifts = self.bits * jnp.arange(self.fields, dtype=jnp.uint32)
+        shifted = words[..., None] >> shifts if axis else words[:, None] >> shifts[:, None]
+        return lax.collapse(self.newest(shifted).astype(jnp.int32), axis, axis + 2)

@@ -40,6 +40,7 @@ def run_backward(
     arithmetic, states = lanes.arithmetic, lanes.states
     times, total, plain = arithmetic.times, arithmetic.total, arithmetic.to_probability
 
+    columns = lanes.transition.swapaxes(0, 1)
     never = arithmetic.from_probability(jnp.zeros((), future.dtype))
 
     def normalised(future: Array, step: Array) -> Array:
@@ -47,9 +48,9 @@ def run_backward(
         after, _ = lanes.advance(at(filters, step), step)
         return times(future, arithmetic.inverse(total(list(times(after, future)))))
 
-    def one_step(step: Array, carry: Any) -> Any:
+    def one_step(lanes: Lanes, filters: Array, step: Array, carry: Any) -> Any:
         future, sums, kept = carry
-        before, evidence = at(filters, step), lanes.row_at(lanes.evidence, step)
+        before, (evidence, _) = at(filters, step), lanes.evidence_at(step)
         real, restart = lanes.steps.is_real(step), lanes.restart_at(step)
         # The forward pass's own factor keeps that product at 1, with no division.
         share = jnp.where(real, times(future, arithmetic.rescaling(list(before))[0]), never)
@@ -68,7 +69,7 @@ def run_backward(
         moved = times(jnp.where(restart, never, before)[:, None], ahead)
         sums = Derivatives(sums.initial + plain(begun), sums.transition + plain(moved), table)
 
-        onward = total([times(lanes.transition[:, j], ahead[j]) for j in range(states)])
+        onward = total([times(*pair) for pair in zip(columns, ahead, strict=True)])
         if lanes.steps.restart is not None:
             onward = jnp.where(restart, total(list(times(lanes.initial, ahead))), onward)
         return jnp.where(real, onward, future), sums, kept
@@ -83,18 +84,19 @@ def run_backward(
     # Within a word of steps, sums are plain and rounding may drift. Both are mended between words.
     def one_word(index: Array, carry: Any) -> Any:
         future, running, kept = carry
-        last = (words - index) * WORD - 1
-        future, sums, kept = lax.fori_loop(
+        first = jnp.int32((words - 1 - index) * WORD)
+        future = normalised(future, jnp.minimum(first + WORD, lanes.steps.length) - 1)
+        # Small arrays only, or JAX 0.12 spreads each step over threads, at three times the cost.
+        window = lanes.window(first, WORD), lax.dynamic_slice_in_dim(filters, first, WORD)
+        future, sums, word = lax.fori_loop(
             0,
             WORD,
-            lambda offset, carry: one_step(jnp.int32(last - offset), carry),
-            (
-                normalised(future, jnp.int32(jnp.minimum(last, lanes.steps.length - 1))),
-                nothing,
-                kept,
-            ),
+            lambda turn, carry: one_step(*window, jnp.int32(WORD - 1 - turn), carry),
+            (future, nothing, zeros(WORD) if per_step else None),
             unroll=lanes.layout.strategy.unroll,
         )
+        if per_step:
+            kept = lax.dynamic_update_slice_in_dim(kept, word, first, 0)
         return future, jax.tree.map(lambda x, sum_: compensated_add(sum_, x), sums, running), kept
 
     def all_words() -> Any:

@@ -73,7 +73,7 @@ def _differentiated_as(kernel: Callable[..., Any], plain: Callable[[Trellis], An
 
 def _plain_gradient(trellis: Trellis) -> Gradient:
     def total(*arrays: Array) -> Array:
-        return reference.log_likelihood(Trellis(*arrays, *trellis[3:]))
+        return reference.log_likelihood(Trellis._make(arrays + trellis[3:]))
 
     value, derivatives = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
     return Gradient(value, *derivatives)

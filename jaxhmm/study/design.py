@@ -25,8 +25,8 @@ class _Header(Strict):
     name: str = ""
     replicates: Annotated[int, Field(ge=1, le=MOST_REPLICATES)] = 500
     seed: Annotated[int, Field(ge=0)] = 0
-    factors: dict[str, Any] = {}
-    levels: dict[str, Any] = {}
+    factors: dict[str, Any] = Field(default_factory=dict)
+    levels: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _read(path: Path) -> str:
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= (
             _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
@@ -142,8 +142,8 @@ def _factors(header: _Header) -> dict[str, list[Level]]:
             or not all(isinstance(x, Level) for x in levels)
         ):
             raise InputError(
-                f"factors.{factor} must be a list of numbers or names{suggestion(factor, set(KEYS) - {factor})}. "
-                f"Matrices go in [levels.FACTOR.LEVEL] tables, and settings above the first [table]"
+                f"factors.{factor} must be a list of numbers or names. Matrices go in "
+                "[levels.FACTOR.LEVEL] tables, and settings above the first [table]"
             )
         if min(len(set(levels)), len(set(map(level_text, levels)))) < len(levels):
             raise InputError(f"factors.{factor} lists a level twice")

@@ -70,7 +70,8 @@ class Scenario:
         """
         identity = [seed, self.settings.length, self.settings.truth.model_dump(exclude_none=True)]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
-        return jax.random.wrap_key_data(np.frombuffer(digest[:8], "<u4"), impl="threefry2x32")
+        words = jax.device_put(np.frombuffer(digest[:8], "<u4"))
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _rows(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Array:

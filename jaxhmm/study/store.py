@@ -122,7 +122,7 @@ class Store:
             return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
         texts = table.select_dtypes(exclude=["number", "bool"])
-        table = table.assign(**{name: texts[name].map(as_text) for name in texts})
+        table = table.assign(**{str(name): texts[name].map(as_text) for name in texts})
         with _replacing(self.folder / name) as scratch:
             table.rename(columns=as_text).to_csv(scratch, index=False, float_format="%.8g")
 
