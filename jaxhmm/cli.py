@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 from rich import progress as bars
 from rich.console import Console
@@ -55,6 +56,7 @@ def run(
 ) -> None:
     """Simulate and fit every replicate, and write summary.csv and parameters.csv."""
     started, levels = time.monotonic(), _levels(only or [])
+    _keep_compiled_programs()
     from jaxhmm.study.display import notes, summary_table
     from jaxhmm.study.runner import run_study
 
@@ -82,6 +84,14 @@ def run(
         console.print(note)
     seconds = time.monotonic() - started
     print(f"Wrote {out / 'summary.csv'} and {out / 'parameters.csv'} in {seconds:.0f} s.")
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's compilation cache, unless the user's environment says otherwise."""
+    folder = platformdirs.user_cache_path("jaxhmm") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
 def _levels(only: list[str]) -> dict[str, list[str]]:

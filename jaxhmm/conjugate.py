@@ -34,22 +34,26 @@ def _marsaglia_tsang(keys: Array, shape: Array) -> Array:
     entry = jnp.arange(len(shape))[:, None]
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
-    def propose(state: tuple[Any, Array]) -> tuple[Any, Array]:
-        attempt, accepted = state
+    def propose(attempt: Array) -> Array:
         first, second = (to_uniform(x).astype(d.dtype) for x in threefry(keys, attempt, entry))
         w = math.sqrt(2) / 3 * lax.erf_inv(2 * first - 1) / jnp.sqrt(d)
         # The usual bound, rearranged so that its large terms do not cancel in float32.
         bound = 3 * d * (jnp.log1p(w) - w * (1 - w * (1 / 2 - w / 3)))
-        accept = (accepted == -1) & (w > -1) & (jnp.log(second) < bound)
-        return attempt + 1, jnp.where(accept, w, accepted)
+        return jnp.where((w > -1) & (jnp.log(second) < bound), w, -1)
 
-    state: tuple[Any, Array] = (jnp.int32(1), jnp.where((d > 0) & (d < 1e37), -jnp.ones_like(d), 0))
+    def try_again(state: tuple[Any, Array]) -> tuple[Any, Array]:
+        attempt, w = state
+        return attempt + 1, jnp.where(w == -1, propose(attempt), w)
+
     if on_cpu():
-        _, w = lax.while_loop(lambda state: (state[1] == -1).any(), propose, state)
+        pending = jnp.where((d > 0) & (d < 1e37), -jnp.ones_like(d), 0)
+        _, w = lax.while_loop(
+            lambda state: (state[1] == -1).any(), try_again, (jnp.int32(1), pending)
+        )
     else:
-        for _ in range(_PROPOSALS_WITHOUT_A_LOOP):
-            state = propose(state)
-        w = jnp.where(state[1] == -1, 0, state[1])
+        w = jnp.zeros_like(d)
+        for proposal in propose(jnp.arange(_PROPOSALS_WITHOUT_A_LOOP, 0, -1)[:, None, None]):
+            w = jnp.where(proposal == -1, w, proposal)
     boost = jnp.log(to_uniform(threefry(keys, 0, entry)[0])) / shape
     return jnp.log(d) + 3 * jnp.log1p(w) + jnp.where(shape < 1, boost, 0)
 

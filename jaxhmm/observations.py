@@ -117,7 +117,8 @@ class Observations(NamedTuple):
         if table is None or self.known is not None:
             return None
         codes = self.values.astype(jnp.int32)
-        return codes if self.present is None else jnp.where(self.present, codes, len(table))
+        codes = codes if self.present is None else jnp.where(self.present, codes, len(table))
+        return codes.astype(jnp.uint8) if len(table) < 256 else codes
 
     def table(self, emission: Emission) -> Array:
         """[code, state] likelihoods, with a last row of ones for a missing value."""

@@ -26,7 +26,7 @@ def test_the_thesis_design():
         assert (scenario.schedule.draws, scenario.schedule.sweeps) == (3000, 4000)
         assert scenario.start.emission.probs.shape == (3, scenario.levels["symbols"])
         assert scenario.start.initial is None
-    assert len(set(make_plans(design.scenarios))) == 1  # so the lengths share a program
+    assert len(set(make_plans(design.scenarios))) == 5  # so the lengths share a program
 
 
 def test_only_selects_levels_within_a_factor_and_across_factors():

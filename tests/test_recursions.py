@@ -14,7 +14,7 @@ from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
 from tests.support import enumerate_paths, keys, marginals, path_p_value, random_rows
 
-SERIAL, CHUNKED, UNROLLED = Strategy(16), Strategy(4, 4), Strategy(8, 3, 2)
+SERIAL, CHUNKED, UNROLLED = Strategy(16), Strategy(4, 4), Strategy(8, 3, 4)
 
 
 def random_trellises(seed, count, steps, states, codes, restarts):
@@ -166,7 +166,7 @@ def test_counts_are_those_of_the_path(strategy, states, alphabet):
         wanted[0][lane, state] += restart[lane, t]
         wanted[1][lane, path[lane, t - 1], state] += not restart[lane, t]
         wanted[2][lane, codes[lane, t], state] += 1
-    for found, exact in zip(count(length), wanted, strict=True):
+    for found, exact in zip(count(np.array([length])), wanted, strict=True):
         np.testing.assert_array_equal(found, exact)
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,11 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm import cli
-from jaxhmm.study import replicates
+from jaxhmm.study import sampling
 from jaxhmm.study.design import load_design
 from jaxhmm.study.measures import MEASURES, measure
 from jaxhmm.study.plan import make_plans
+from jaxhmm.study.scores import Scores
 from tests.support import OUTSIDE_DATA, needs_outside_data
 
 # The start has the truth's labels reversed. All scenarios share one compiled program.
@@ -65,6 +67,7 @@ def contents(folder):
 
 
 def command(monkeypatch, *arguments):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # the command sets JAX's cache folder
     monkeypatch.setattr(sys, "argv", ["jaxhmm", *map(str, arguments)])
     with pytest.raises(SystemExit) as stop:
         cli.main()
@@ -105,7 +108,7 @@ def test_a_replicate_has_its_data_and_keys_wherever_it_stands_in_a_batch(design)
 
     def replicate_seven(batch, capacity, chains):
         arguments = (scenario.key(0), np.uint32(batch), scenario.truth, scenario.start)
-        keys, starts, y = replicates.set_up(
+        keys, starts, y = sampling.set_up(
             *arguments, capacity=capacity, chains=chains, random=("emission",)
         )
         row = batch.index(7) * chains
@@ -131,10 +134,8 @@ def test_measures_follow_their_definitions(design):
     def summarise(rows):
         no = np.zeros(len(rows), bool)
         arrays = [x[rows] for x in (estimate, estimate - half, estimate + half, half, half)]
-        scores = replicates.Scores(*arrays, *[no] * 5)
-        parts = [
-            replicates.Scores(*(x[part] for x in scores)) for part in (slice(150), slice(150, None))
-        ]
+        scores = Scores(*arrays, *[no] * 5)
+        parts = [Scores(*(x[part] for x in scores)) for part in (slice(150), slice(150, None))]
         return measure(scenario, lambda: iter(parts))
 
     (block, _), parameters = summarise(np.arange(400))

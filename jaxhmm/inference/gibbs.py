@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm import conjugate
-from jaxhmm.batching import batch_size, broadcast, each, folding, in_tiles, member
+from jaxhmm.batching import batch_size, broadcast, each, folding, in_tiles, member, select
 from jaxhmm.compiling import compiled, is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.generators import subkeys, typed_key
@@ -22,11 +22,14 @@ from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Symmetry
 from jaxhmm.prior import MatchedPrior, Prior, check_prior, match, restricted
+from jaxhmm.recursions.arithmetic import LOGARITHMIC, SCALED, Arithmetic
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.sequences import Sequences
 from jaxhmm.transitions.counts import ChainCounts
 from jaxhmm.transitions.draw import draw_transition
+
+_BLOCK = 50  # sweeps
 
 
 @dataclass(frozen=True)
@@ -89,13 +92,15 @@ def run_chains(
     schedule: Schedule,
     strategy: Strategy | None = None,
 ) -> Posterior:
-    """`gibbs` on a flat batch, unchecked. Steps from `length` on are ignored."""
+    """`gibbs` on a flat batch, unchecked. Steps from `length[member]` on are ignored."""
     models = in_one_precision(models)
     size, steps = batch_size(keys, models, y, priors), jax.tree.leaves(y)[0].shape[1]
     strategy = strategy or choose(size, steps, models.chain.tied.total)
     sequences = len(y) if isinstance(y, Sequences) else 1
 
-    def on_tile(keys: Array, models: HMM, y: Data, priors: Prior) -> Posterior:
+    def on_tile(
+        keys: Array, models: HMM, y: Data, priors: Prior, length: Array | None
+    ) -> Posterior:
         matched, starts = each(match, priors, models, y)
         # Which data are missing or invalid depends on the shapes of a model, not on its values.
         observations, valid = each(functools.partial(_observe, member(models, 0)), y)
@@ -106,7 +111,7 @@ def run_chains(
         draws, acceptance = jax.vmap(poisoned)(valid & possible, (draws, acceptance))
         return Posterior(draws, acceptance, each(Symmetry.of, starts, matched, observations.known))
 
-    return in_tiles(on_tile, strategy.width, keys, models, y, priors)
+    return in_tiles(on_tile, strategy.width, keys, models, y, priors, length)
 
 
 def _observe(model: HMM, y: Data) -> Any:
@@ -118,23 +123,52 @@ def _run(
 ) -> tuple[HMM, Array, Array]:
     """The draws, the acceptance rate after warm-up, and whether every sweep found a path."""
     update = jax.vmap(functools.partial(_draw_parameters, sequences=sequences))
+    blocks = -(-schedule.sweeps // _BLOCK)
+    size = -(-schedule.sweeps // blocks)
 
-    def sweep(index: Array, state: Any) -> Any:
-        model, kept, accepted, possible = state
+    def sweep(model: HMM, index: Array, arithmetic: Arithmetic | None) -> Any:
         path_keys, *parameter_keys = subkeys(keys, 4, index)
-        counts, statistics, found = data.draw_path(path_keys, model)
+        counts, statistics, found = data.draw_path(path_keys, model, arithmetic)
         model, moved = update(parameter_keys, model, prior, counts, statistics)
-        # Warm-up and thinned sweeps write to the next draw's slot too, and are overwritten.
-        slot = jnp.maximum(index - schedule.warmup, 0) // schedule.thin
-        kept = jax.tree.map(
-            lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, slot, 1), kept, model
-        )
-        return model, kept, accepted + (moved & (index >= schedule.warmup)), possible & found
+        return model, (model, moved, found)
 
-    kept = jax.tree.map(lambda x: jnp.zeros((len(x), schedule.draws, *x.shape[1:]), x.dtype), start)
+    def run_block(model: HMM, indices: Array, possible: Array) -> Any:
+        if data.layout.strategy.for_cpu:
+            return lax.scan(functools.partial(sweep, arithmetic=None), model, indices)[1]
+
+        # A branch makes a GPU wait for the host, so there is one a block and not one a sweep.
+        hoped = lax.scan(functools.partial(sweep, arithmetic=SCALED), model, indices)[1]
+        stands = (jnp.cumsum(~hoped[2], 0) == 0) | ~possible
+
+        # A member goes over to log space where it first needed it. Starting it afresh would
+        # discard just the draws that came near zero, and so bias the chain.
+        def mend(model: HMM, inputs: Any) -> Any:
+            index, stands, hoped = inputs
+            result = select(stands, hoped, sweep(model, index, LOGARITHMIC)[1])
+            return result[0], result
+
+        inputs = (indices, stands, hoped)
+        return lax.cond(stands.all(), lambda: hoped, lambda: lax.scan(mend, model, inputs)[1])
+
+    def add_block(block: Array, state: Any) -> Any:
+        model, kept, accepted, possible = state
+        indices = block * size + jnp.arange(size)
+        models, moved, found = run_block(model, indices, possible)
+        model = member(models, -1)
+
+        done = indices + 1 - schedule.warmup
+        counted = (done > 0) & (indices < schedule.sweeps)
+        is_kept = counted & (done % schedule.thin == 0)
+        slots = jnp.where(is_kept, done // schedule.thin - 1, schedule.draws)
+        kept = jax.tree.map(lambda rows, x: rows.at[slots].set(x, mode="drop"), kept, models)
+        accepted += (moved & counted[:, None]).sum(0, dtype=accepted.dtype)
+        return model, kept, accepted, possible & found.all(0)
+
+    kept = jax.tree.map(lambda x: jnp.zeros((schedule.draws, *x.shape), x.dtype), start)
     state = (start, kept, jnp.zeros(len(keys), jnp.int32), jnp.ones(len(keys), bool))
-    _, kept, accepted, possible = lax.fori_loop(0, schedule.sweeps, sweep, state)
-    return kept, accepted / (schedule.draws * schedule.thin), possible
+    _, kept, accepted, possible = lax.fori_loop(0, blocks, add_block, state)
+    draws = jax.tree.map(lambda x: x.swapaxes(0, 1), kept)
+    return draws, accepted / (schedule.draws * schedule.thin), possible
 
 
 def _draw_parameters(

@@ -9,6 +9,7 @@ from jax import Array
 from jaxhmm.batching import each, member
 from jaxhmm.model import HMM
 from jaxhmm.observations import Observations
+from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.sweeps import PathSampler
 from jaxhmm.transitions.counts import ChainCounts
@@ -27,7 +28,9 @@ class TileData:
         self.sampler = PathSampler(layout, self.steps, self.copies.total, alphabet)
         self.dense = jax.tree.map(layout.spread_steps, data) if codes is None else None
 
-    def draw_path(self, keys: Array, models: HMM) -> tuple[ChainCounts, Any, Array]:
+    def draw_path(
+        self, keys: Array, models: HMM, arithmetic: Arithmetic | None
+    ) -> tuple[ChainCounts, Any, Array]:
         """A path's counts and emission statistics for each member, and whether it has a path."""
         layout, copies, dtype = self.layout, self.copies, models.transition.dtype
         first, moves = jax.vmap(lambda model: model.chain.over_copies())(models)
@@ -38,7 +41,7 @@ class TileData:
             evidence = copies.repeat(each(Observations.log_evidence, *lanes))
             evidence = jnp.moveaxis(evidence.astype(dtype), 0, -1)
 
-        path, counts, possible = self.sampler(keys, first, moves, evidence)
+        path, counts, possible = self.sampler(keys, first, moves, evidence, arithmetic)
 
         initial, transition, codes = jax.tree.map(lambda x: x.astype(dtype), counts)
         if self.dense is None:

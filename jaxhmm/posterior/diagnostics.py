@@ -4,10 +4,13 @@ These are the rank-normalised R-hat and the bulk ESS that ArviZ and Stan report.
 """
 
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 from scipy import fft
 from scipy.special import ndtri
 
@@ -42,21 +45,23 @@ def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
     return Diagnostics(*(jax.tree.unflatten(structure, x) for x in (rhats, sizes)))
 
 
-def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From [parameter, chain, draw]."""
+def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
+    """From [parameter, chain, draw]. A NumPy array is worked on the host, and a JAX one is not."""
+    xp = draws.__array_namespace__()
+    normal_scores = _normal_scores if xp is np else _normal_scores_on_device
     parameters, chains, count = draws.shape
     if count < FEWEST_DRAWS:
         raise InputError(f"R-hat and ESS need at least {FEWEST_DRAWS} draws, but got {count}")
     half = count // 2
-    flat = np.concatenate([draws[..., :half], draws[..., -half:]], 1).reshape(parameters, -1)
-    bulk, ordered = _normal_scores(flat)
+    flat = xp.concatenate([draws[..., :half], draws[..., -half:]], 1).reshape(parameters, -1)
+    bulk, ordered = normal_scores(flat)
     median = ordered[:, chains * half - 1 : chains * half + 1].mean(1, keepdims=True)
-    tails, _ = _normal_scores(np.abs(flat - median))
+    tails, _ = normal_scores(abs(flat - median))
     bulk, tails = (x.reshape(parameters, 2 * chains, half) for x in (bulk, tails))
-    varies = (ordered[:, 0] < ordered[:, -1]) & ~np.isnan(flat).any(1)
+    varies = (ordered[:, 0] < ordered[:, -1]) & ~xp.isnan(flat).any(1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        rhat, ess = np.fmax(_rhat(bulk), _rhat(tails)), _ess(bulk)
-    return np.where(varies, rhat, np.nan), np.where(varies, ess, np.nan)
+        rhat, ess = xp.fmax(_rhat(bulk), _rhat(tails)), _ess(bulk)
+    return xp.where(varies, rhat, np.nan), xp.where(varies, ess, np.nan)
 
 
 @functools.lru_cache(8)
@@ -85,6 +90,16 @@ def _normal_scores(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return scores.reshape(x.shape), ordered
 
 
+def _normal_scores_on_device(x: Array) -> tuple[Array, Array]:
+    count = x.shape[1]
+    place = jnp.broadcast_to(jnp.arange(count), x.shape)
+    ordered, order = lax.sort_key_val(x, place)
+    first = lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1, 1), place, 0), 1)
+    last = lax.cummin(jnp.where(ordered != jnp.roll(ordered, -1, 1), place, count - 1), 1, True)
+    by_rank = jnp.asarray(_score_of_doubled_rank(count))[first + last]
+    return jnp.put_along_axis(by_rank, order, by_rank, 1, inplace=False), ordered
+
+
 def _argsort(x: np.ndarray) -> np.ndarray:
     """NumPy sorts values much faster than indices, so an index rides in each value's spare bits."""
     if x.dtype != np.float32 or x.shape[1] > 2**28:
@@ -96,32 +111,33 @@ def _argsort(x: np.ndarray) -> np.ndarray:
     return bits & (2**28 - 1)
 
 
-def _rhat(x: np.ndarray) -> np.ndarray:
+def _rhat(x: Any) -> Any:
     count = x.shape[-1]
-    mean = x.mean(-1)
-    within = ((np.einsum("pcd,pcd->pc", x, x) - count * mean**2) / (count - 1)).mean(-1)
-    return np.asarray(np.sqrt((count - 1) / count + mean.var(-1, ddof=1) / np.maximum(within, 0)))
+    within, between = x.var(-1, ddof=1).mean(-1), x.mean(-1).var(-1, ddof=1)
+    return ((count - 1) / count + between / within) ** 0.5
 
 
-def _ess(x: np.ndarray) -> np.ndarray:
+def _ess(x: Any) -> Any:
     """By Geyer's initial monotone sequence, from [parameter, chain, draw]."""
-    parameters, chains, count = x.shape
+    xp, (parameters, chains, count) = x.__array_namespace__(), x.shape
+    transforms, running_minimum = (
+        (fft, np.minimum.accumulate) if xp is np else (jnp.fft, lax.cummin)
+    )
     mean = x.mean(-1, keepdims=True)
     padded = fft.next_fast_len(2 * count, real=True)
-    spectrum = fft.rfft(x - mean, padded)
+    spectrum = transforms.rfft(x - mean, padded)
     power = (spectrum.real**2 + spectrum.imag**2).mean(1)
-    covariance = fft.irfft(power, padded)[:, :count] / count
+    covariance = transforms.irfft(power, padded)[:, :count] / count
     within = covariance[:, :1] * count / (count - 1)
     correlation = 1 - (within - covariance) / (covariance[:, :1] + mean.var(1, ddof=1))
-    correlation[:, 0] = 1
+    correlation = xp.where(xp.arange(count) == 0, 1, correlation)
 
     last = max((count - 3) // 2, 0)
     pairs = correlation[:, 0 : 2 * last + 1 : 2] + correlation[:, 1 : 2 * last + 2 : 2]
-    ended = pairs <= 0
-    ended[:, -1] = True
-    end = ended.argmax(1)
-    counted = np.where(np.arange(last + 1) < end[:, None], np.minimum.accumulate(pairs, 1), 0)
-    following = correlation[np.arange(parameters), 2 * end]
-    following = np.where(pairs[np.arange(parameters), end] >= 0, following, following.clip(0))
+    row, pair = xp.arange(parameters), xp.arange(last + 1)
+    end = ((pairs <= 0) | (pair == last)).argmax(1)
+    counted = xp.where(pair < end[:, None], running_minimum(pairs, 1), 0)
+    following = correlation[row, 2 * end]
+    following = xp.where(pairs[row, end] >= 0, following, xp.maximum(following, 0))
     time = 2 * counted.sum(1) - 1 + following
-    return np.asarray(chains * count / np.maximum(time, 1 / np.log10(chains * count)))
+    return chains * count / xp.maximum(time, 1 / math.log10(chains * count))

@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.optimize import linear_sum_assignment
 
 from jaxhmm.compiling import is_concrete
@@ -19,7 +20,7 @@ from jaxhmm.model import HMM
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 
-_MOST_LISTED_ORDERS = 120
+MOST_LISTED_ORDERS = 120
 _MOST_ROUNDS = 30
 
 
@@ -73,22 +74,37 @@ def features(models: HMM) -> np.ndarray:
     return np.concatenate([x.reshape(count, models.states, -1) for x in arrays], -1, dtype=float)
 
 
-def _reorder_features(x: np.ndarray, orders: np.ndarray) -> np.ndarray:
+def reorder_features(x: np.ndarray, orders: np.ndarray) -> np.ndarray:
     states = orders.shape[-1]
     x = x[np.arange(len(x))[:, None], orders]
     x[..., :states] = np.take_along_axis(x[..., :states], orders[:, None], -1)
     return x
 
 
-def _pooled(by_entry: np.ndarray) -> np.ndarray:
+def _pooled(by_entry: Any) -> Any:
     """[state, feature] values, averaged over the entries that a change of order can swap."""
-    states = len(by_entry)
-    diagonal = np.eye(states, dtype=bool)
-    moves = by_entry[:, :states]
-    off_diagonal = moves[~diagonal].sum() / max(states * (states - 1), 1)
-    pooled = np.tile(by_entry.mean(0), (states, 1))
-    pooled[:, :states] = np.where(diagonal, moves[diagonal].mean(), off_diagonal)
-    return pooled
+    xp, states = by_entry.__array_namespace__(), len(by_entry)
+    diagonal, moves = np.eye(*by_entry.shape, dtype=bool), np.arange(by_entry.shape[1]) < states
+    leaving = (by_entry * (moves & ~diagonal)).sum() / max(states * (states - 1), 1)
+    return xp.where(
+        diagonal, by_entry.diagonal().mean(), xp.where(moves, leaving, by_entry.mean(0))
+    )
+
+
+def is_aligned(x: Array, orders: Array) -> Array:
+    """On the device: whether [draw, state, feature] draws are a fixed point of `align` already."""
+    states = orders.shape[1]
+    x -= _pooled(x[0])
+    centre, variance = x.mean(0), _pooled(x.var(0))
+    target = jnp.where(variance > 0, centre / variance, 0)
+
+    def score(order: Array) -> Array:
+        moved = jnp.concatenate([x[:, order][..., order], x[:, order, states:]], -1)
+        return (moved * target).sum((1, 2))
+
+    return (jax.vmap(score)(orders) <= score(jnp.arange(states))).all(
+        where=(orders != jnp.arange(states)).any(1)[:, None]
+    )
 
 
 def align(draws: HMM, allowed: Orders) -> np.ndarray:
@@ -117,7 +133,7 @@ def align(draws: HMM, allowed: Orders) -> np.ndarray:
         if np.array_equal(previous, orders):
             break
         unmoved = (orders == np.arange(states)).all()
-        aligned = x if unmoved else _reorder_features(x, orders)
+        aligned = x if unmoved else reorder_features(x, orders)
         centre = aligned.mean(0)
         variance = mean_square(aligned - centre)
 
@@ -140,9 +156,9 @@ def best_orders(x: np.ndarray, target: np.ndarray, allowed: Orders) -> np.ndarra
     Hungarian method matches the states by their emissions and their diagonal entries.
     """
     states = len(target)
-    if allowed.count <= _MOST_LISTED_ORDERS:
+    if allowed.count <= MOST_LISTED_ORDERS:
         orders, inverses = _listed(allowed)
-        targets = _reorder_features(np.broadcast_to(target, (len(orders), *target.shape)), inverses)
+        targets = reorder_features(np.broadcast_to(target, (len(orders), *target.shape)), inverses)
         scores = x.reshape(len(x), -1) @ targets.reshape(len(orders), -1).T
         return np.asarray(orders[scores.argmax(1)])
 
@@ -154,7 +170,7 @@ def best_orders(x: np.ndarray, target: np.ndarray, allowed: Orders) -> np.ndarra
         for members in map(list, allowed.classes):
             sources = orders[0, members]
             orders[:, members] = sources[_assignments(gain[:, sources][:, :, members])]
-        score = np.einsum("nkf,kf->n", _reorder_features(x, orders), target)
+        score = np.einsum("nkf,kf->n", reorder_features(x, orders), target)
         best[score > best_score] = orders[score > best_score]
         best_score = np.maximum(score, best_score)
     return best

@@ -12,18 +12,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm.batching import member, select
 from jaxhmm.compiling import as_one_function
 from jaxhmm.numerics import accurate_sum
+from jaxhmm.recursions import unrolled
 from jaxhmm.recursions.arithmetic import Arithmetic
+from jaxhmm.recursions.choosing import choose
 from jaxhmm.recursions.filtering import run_forward
 from jaxhmm.recursions.lanes import Lanes, look_up
-from jaxhmm.recursions.paths import choose
 
 
 def _rescaled(arithmetic: Arithmetic, x: Array) -> tuple[Array, Array]:
     """[chunk, row, column, member] near 1, and the log of the scale taken out of it."""
-    entries = [x[:, i, j] for i in range(x.shape[1]) for j in range(x.shape[2])]
-    factor, log_factor = arithmetic.rescaling(entries)
+    by_column = arithmetic.total(list(x.swapaxes(0, 1)))
+    factor, log_factor = arithmetic.rescaling(list(by_column.swapaxes(0, 1)))
     return arithmetic.times(x, factor[:, None, None]), log_factor
 
 
@@ -35,15 +37,19 @@ def _multiply(arithmetic: Arithmetic, left: Any, right: Any) -> tuple[Array, Arr
     return product, log_a + log_b + log_scale
 
 
+def _transfer(lanes: Lanes) -> tuple[Array, Array]:
+    basis = jnp.stack([lanes.certain(state) for state in range(lanes.states)], axis=1)
+    last, log_scale = run_forward(lanes, basis)
+    return last.swapaxes(0, 1), log_scale
+
+
 class Joints:
     """The chain of a tile's transfer matrices, [chunk, state before, last state, member]."""
 
     def __init__(self, lanes: Lanes) -> None:
         self.lanes, self.layout, self.arithmetic = lanes, lanes.layout, lanes.arithmetic
-        basis = jnp.stack([lanes.certain(state) for state in range(lanes.states)], axis=1)
-        last, log_scale = run_forward(lanes, basis)
-        matrices = self.layout.by_chunk(last.swapaxes(0, 1))
-        self.matrices, extra = _rescaled(self.arithmetic, matrices)
+        matrices, log_scale = (unrolled.transfer if unrolled.suits(lanes) else _transfer)(lanes)
+        self.matrices, extra = _rescaled(self.arithmetic, self.layout.by_chunk(matrices))
         self.log_scale = accurate_sum(self.layout.by_chunk(log_scale) + extra)
         # The first chunk forgets the state before it, so any start will do.
         self.start = self.layout.by_chunk(lanes.certain(0))[:1]
@@ -59,7 +65,17 @@ class Joints:
                 return total, jax.tree.map(lambda x: x[0], total)
 
             return as_one_function(lambda: lax.scan(step, first, items)[1])
-        return combine(first, lax.associative_scan(combine, items))
+        chunk = jnp.arange(strategy.chunks)
+
+        # By doubling, which is more work than a tree but takes half its kernels.
+        def double(level: Array, totals: Any) -> Any:
+            earlier = member(totals, jnp.maximum(chunk - (1 << level), 0))
+            return select(chunk >= 1 << level, combine(earlier, totals), totals)
+
+        levels = (strategy.chunks - 1).bit_length()
+        return combine(
+            first, lax.fori_loop(0, levels, double, items, unroll=unrolled.suits(self.lanes))
+        )
 
     def _messages(self, start: Array, matrices: Array) -> tuple[Array, Array]:
         """The row vector `start` after each matrix, and the log scale of the last."""

@@ -49,24 +49,28 @@ class PathCounter:
         return Counts(zeros(), zeros(self.packing.states), codes)
 
     def _popcount(self, words: PackedPath) -> Counts:
-        packing, strategy = self.packing, self.layout.strategy
+        packing = self.packing
 
-        def add_word(index: Array, counts: Counts) -> Counts:
-            left, here = (packing.marks(at(x, index), packing.states) for x in words)
-            begins, continues, meets = jax.tree.map(lambda x: at(x, index), self.masks)
+        def in_word(words: PackedPath, masks: Any) -> Counts:
+            left, here = (packing.marks(word, packing.states) for word in words)
+            begins, continues, meets = masks
             found = Counts(
                 here & begins,
                 (left & continues)[:, None] & here,
                 None if meets is None else meets[:, None] & here,
             )
-            ones = jax.tree.map(lambda x: lax.population_count(x).astype(jnp.int32), found)
-            return Counts(*jax.tree.map(jnp.add, counts, ones))
+            return jax.tree.map(lambda x: lax.population_count(x).astype(jnp.int32), found)
+
+        if not self.layout.strategy.for_cpu:
+            by_word = jax.vmap(in_word)(words, self.masks)
+            return jax.tree.map(lambda x: x.sum(0, dtype=x.dtype), by_word)
+
+        def add_word(index: Array, counts: Counts) -> Counts:
+            found = in_word(*jax.tree.map(lambda x: at(x, index), (words, self.masks)))
+            return jax.tree.map(jnp.add, counts, found)
 
         used = (self.steps.length + packing.fields - 1) // packing.fields
-        unroll = None if strategy.for_cpu else strategy.unroll
-        return as_one_function(
-            lambda: lax.fori_loop(0, used, add_word, self._zeros(), unroll=unroll)
-        )
+        return as_one_function(lambda: lax.fori_loop(0, used, add_word, self._zeros()))
 
     def _scatter(self, words: PackedPath) -> Counts:
         zeros, lane = self._zeros(), jnp.arange(self.layout.lanes)

@@ -114,8 +114,9 @@ def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
     return trace_path(lanes, lanes.certain(0), None, stream)
 
 
-def path(lanes: Lanes, keys: Array | None = None) -> Array:
+def packed_path(lanes: Lanes, keys: Array | None = None) -> tuple[Array, Array]:
+    """[member, word], which is far less to move than the steps; and which members are possible."""
     words, possible = path_in_lanes(lanes, keys)
-    states = Packing(lanes.states).unpack(words.at.T, axis=1)
-    states = states.reshape(len(possible), -1)[:, : lanes.layout.steps]
-    return jnp.where(possible[:, None], states, -1)
+    return words.at.T.reshape(len(possible), -1)[
+        :, : -(-lanes.layout.steps // Packing(lanes.states).fields)
+    ], possible

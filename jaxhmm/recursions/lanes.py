@@ -4,7 +4,7 @@ The lane axis is last and the states are written out, so every operation is on w
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -136,7 +136,7 @@ class Lanes(eqx.Module):
     def advance(self, before: Array, step: Array) -> tuple[Array, Array]:
         """The unnormalised filter after a step, and the log of the scale taken out of it."""
         times = self.arithmetic.times
-        terms: Sequence[Array] = list(before.reshape(-1, before.shape[-1]))
+        terms = list(before) if before.ndim == 2 else list(self.arithmetic.total(list(before)))
         factor, log_factor = self.arithmetic.rescaling(terms)
         evidence, log_scale = self.evidence_at(step)
         evidence = jnp.expand_dims(times(evidence, factor), range(1, before.ndim - 1))
@@ -146,6 +146,4 @@ class Lanes(eqx.Module):
 
     def loop(self, body: Callable[[Array, Carry], Carry], start: Callable[[], Carry]) -> Carry:
         """Run `body(step, carry)` over the steps, from the carry that `start` makes."""
-        length, strategy = self.steps.length, self.layout.strategy
-        unroll = None if strategy.for_cpu else strategy.unroll
-        return as_one_function(lambda: lax.fori_loop(0, length, body, start(), unroll=unroll))
+        return as_one_function(lambda: lax.fori_loop(0, self.steps.length, body, start()))

@@ -81,14 +81,20 @@ class Layout:
     def prepare(
         self, codes: Array | None, alphabet: int, restart: Array | None, length: Array | None = None
     ) -> Steps:
-        """Lay out a tile's codes and restarts. Steps from `length` on are padding."""
+        """Lay out a tile's codes and restarts. Steps from `length[member]` on are padding."""
         if codes is not None:
             codes = self.spread_steps(codes.astype(jnp.uint8 if alphabet <= 256 else jnp.uint32))
         if restart is not None:
             restart = self.spread_steps(restart)
-        used = self.steps if length is None else length
-        if self.strategy.chunks == 1 and self.strategy.for_cpu:
-            return Steps(codes, restart, jnp.ones(1, bool), used, None)
+        if (
+            self.strategy.chunks == 1
+            and self.strategy.for_cpu
+            and (length is None or len(length) == 1)
+        ):
+            return Steps(
+                codes, restart, jnp.ones(1, bool), self.steps if length is None else length[0], None
+            )
+        used = self.steps if length is None else self.spread(length)
         first = jnp.arange(self.lanes, dtype=jnp.int32) % self.strategy.chunks * self.chunk_steps
         lane_lengths = jnp.clip(used - first, 0, self.chunk_steps)
         return Steps(codes, restart, first == 0, self.chunk_steps, lane_lengths)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+MOST_PACKED_STATES = 4  # that fit two bits
+
 
 class PackedPath(NamedTuple):
     """[word, lane]: the states before each step, and at it."""
@@ -20,7 +22,7 @@ class Packing:
 
     @property
     def fields(self) -> int:
-        return 16 if self.states <= 4 else 8 if self.states <= 16 else 1
+        return 16 if self.states <= MOST_PACKED_STATES else 8 if self.states <= 16 else 1
 
     @property
     def bits(self) -> int:
@@ -53,8 +55,9 @@ class Packing:
         fields = values.reshape(-1, self.fields, *values.shape[1:]).astype(jnp.uint32)
         return jnp.asarray(sum(fields[:, i] << self.bits * i for i in range(self.fields)))
 
-    def unpack(self, words: Array, axis: int = 0) -> Array:
-        """Words along an axis of a matrix to steps along it."""
-        shifts = self.bits * jnp.arange(self.fields, dtype=jnp.uint32)
-        shifted = words[..., None] >> shifts if axis else words[:, None] >> shifts[:, None]
-        return lax.collapse(self.newest(shifted).astype(jnp.int32), axis, axis + 2)
+    def unpack(self, words: Array) -> Array:
+        """[word, ...] to [step, ...]."""
+        shifts = jnp.expand_dims(
+            jnp.arange(0, 32, self.bits, dtype=jnp.uint32), range(1, words.ndim)
+        )
+        return lax.collapse(self.newest(words[:, None] >> shifts).astype(jnp.int32), 0, 2)

@@ -1,46 +1,23 @@
 """Paths in lanes: a posterior draw, or the best path. They differ only in how a state is chosen."""
 
 import functools
-import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.compiling import as_one_function
-from jaxhmm.generators import Stream, to_uniform, xoshiro
-from jaxhmm.recursions.arithmetic import SCALED, Arithmetic
+from jaxhmm.generators import Stream
+from jaxhmm.recursions import unrolled
+from jaxhmm.recursions.arithmetic import SCALED
+from jaxhmm.recursions.choosing import choose, next_uniform
 from jaxhmm.recursions.filtering import store_forward
 from jaxhmm.recursions.lanes import Lanes, at, look_up, put
-from jaxhmm.recursions.packing import PackedPath, Packing
-
-_MOST_PACKED_STATES = 4
+from jaxhmm.recursions.packing import MOST_PACKED_STATES, PackedPath, Packing
 
 _OriginOf = Callable[[Array, Array, Array | None], Array]
-
-
-def choose(arithmetic: Arithmetic, terms: Sequence[Array], uniform: Array | None) -> Array:
-    """The index of a term, drawn in proportion to it; without `uniform`, of the largest."""
-    index = jnp.zeros(jnp.broadcast_shapes(*(term.shape for term in terms)), jnp.int32)
-    if uniform is None:
-        best = terms[0]
-        for i, term in enumerate(terms[1:], 1):
-            index, best = jnp.where(term > best, i, index), jnp.maximum(term, best)
-        return index
-    *bounds, total = itertools.accumulate(arithmetic.weights(terms))
-    target = uniform * total
-    for i, bound in enumerate(bounds, 1):
-        index = jnp.where(target >= bound, i, index)
-    return index
-
-
-def next_uniform(stream: Stream | None) -> tuple[Stream | None, Array | None]:
-    if stream is None:
-        return None, None
-    stream, word = xoshiro(stream)
-    return stream, to_uniform(word)
 
 
 def trace_path(
@@ -51,7 +28,7 @@ def trace_path(
     `end` fixes each lane's last state. Without a random `stream` the path is the best one.
     """
     cheap_choices = stream is None or lanes.arithmetic is SCALED
-    packed = cheap_choices and lanes.states <= _MOST_PACKED_STATES
+    packed = cheap_choices and lanes.states <= MOST_PACKED_STATES
     return (_by_packed_origins if packed else _by_stored_filters)(lanes, entry, end, stream)
 
 
@@ -75,8 +52,9 @@ def _walk_back(
     lanes: Lanes, last: Array, origin_of: _OriginOf, stream: Stream | None
 ) -> PackedPath:
     packing = Packing(lanes.states)
-    strategy, count = lanes.layout.strategy, lanes.steps.length // packing.fields + 1
-    unroll = not strategy.for_cpu
+    count = lanes.steps.length // packing.fields + 1
+    # Only reading packed origins is light enough for a GPU to fuse a word of steps.
+    unroll = unrolled.suits(lanes)
 
     def one_step(step: Array, word: Array, stream: Stream | None) -> tuple[Array, Stream | None]:
         stream, uniform = next_uniform(stream)
@@ -95,7 +73,7 @@ def _walk_back(
     def all_words() -> Any:
         shape = (lanes.layout.chunk_steps // packing.fields + 1, len(last))
         start = (jnp.zeros(shape, jnp.uint32), last.astype(jnp.uint32), stream)
-        return lax.fori_loop(0, count, one_word, start)[0]
+        return lax.fori_loop(0, count, one_word, start, unroll=8 if unroll else None)[0]
 
     return packing.path(as_one_function(all_words))
 
@@ -121,9 +99,12 @@ def _by_packed_origins(
     def origin_of(step: Array, state: Array, _: Array | None) -> Array:
         return (at(origins, step).astype(jnp.uint32) >> 2 * state) & 3
 
-    origins, last, stream = lanes.loop(
-        forward, lambda: (lanes.buffer(dtype=jnp.uint8), entry, stream)
-    )
+    if unrolled.suits(lanes):
+        origins, last, stream = unrolled.origins(lanes, entry, stream)
+    else:
+        origins, last, stream = lanes.loop(
+            forward, lambda: (lanes.buffer(dtype=jnp.uint8), entry, stream)
+        )
     state, possible = _last_state(lanes, last, end, next_uniform(stream)[1])
     return _walk_back(lanes, state, origin_of, None), possible
 

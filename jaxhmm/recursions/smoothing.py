@@ -93,7 +93,6 @@ def run_backward(
             WORD,
             lambda turn, carry: one_step(*window, jnp.int32(WORD - 1 - turn), carry),
             (future, nothing, zeros(WORD) if per_step else None),
-            unroll=lanes.layout.strategy.unroll,
         )
         if per_step:
             kept = lax.dynamic_update_slice_in_dim(kept, word, first, 0)

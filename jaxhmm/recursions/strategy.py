@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import jax
+
 from jaxhmm.compiling import on_cpu
 
 WORD = 32  # steps that fit one word of a bit plane; a chunk is a whole number of words
@@ -9,7 +11,7 @@ WORD = 32  # steps that fit one word of a bit plane; a chunk is a whole number o
 _CPU_LANES = 64
 _CPU_VECTOR = 16
 _CPU_TILE_VALUES = 2**26
-_GPU_LANES = 2**17
+_GPU_LANES = 2**18
 _GPU_UNROLL = 8
 
 
@@ -18,7 +20,7 @@ class Strategy:
     """A tile runs `width` members side by side, each cut into `chunks` along time.
 
     `unroll` is the number of steps in one turn of a loop. It is 1 on a CPU, where the whole
-    loop becomes one function, and more on a GPU, where each turn launches kernels.
+    loop becomes one function, and a multiple of 4 on a GPU, where each turn launches kernels.
     """
 
     width: int
@@ -34,7 +36,29 @@ def choose(size: int, steps: int, states: int) -> Strategy:
     """The strategy for a batch of `size` trellises on JAX's default platform."""
     if on_cpu():
         return _for_cpu(size, steps, states)
-    return Strategy(size, 1, _GPU_UNROLL)
+    return for_gpu(size, steps, states, device_bytes())
+
+
+def device_bytes() -> int:
+    """The memory that one batch may use on an accelerator. Two may be in flight."""
+    limits = [
+        (device.memory_stats() or {}).get("bytes_limit", 2**33) for device in jax.local_devices()
+    ]
+    return int(min(limits)) // 4
+
+
+def for_gpu(size: int, steps: int, states: int, memory: int) -> Strategy:
+    """Cut time into chunks until the lanes fill the device. A large model's states help to."""
+    tiles = -(-size // max(memory // bytes_for(steps, states), 1))
+    width = -(-size // tiles)
+    lanes = _GPU_LANES * 16 // max(states, 4) ** 2
+    most = min(lanes // width, steps // WORD)
+    return Strategy(width, -(-steps // (WORD * -(-steps // (WORD * max(most, 1))))), _GPU_UNROLL)
+
+
+def bytes_for(steps: int, states: int) -> int:
+    """An upper bound for one member: its evidence, filters and results, and their copies."""
+    return steps * (states + 1) * 32
 
 
 def _for_cpu(size: int, steps: int, states: int) -> Strategy:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.recursions import kernels
-from jaxhmm.recursions.arithmetic import Arithmetic, can_scale
+from jaxhmm.recursions.arithmetic import SCALED, Arithmetic, can_scale
 from jaxhmm.recursions.counting import PathCounter
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout, Steps
@@ -23,11 +23,18 @@ class PathSampler:
         self.count = PathCounter(layout, steps, states, alphabet)
 
     def __call__(
-        self, keys: Array, initial: Array, transition: Array, evidence: Array
+        self,
+        keys: Array,
+        initial: Array,
+        transition: Array,
+        evidence: Array,
+        arithmetic: Arithmetic | None,
     ) -> tuple[Array, Counts, Array]:
         """The [step, lane] path, its counts, and which members' data are possible.
 
         `evidence` is in lanes already. The other arguments have the members first.
+        With no `arithmetic`, each member gets the one that it needs. With the scaled one, a member
+        that needs log space is reported as not possible.
         """
         layout = self.layout
         parameters = (layout.spread(initial), layout.spread(transition), evidence)
@@ -41,5 +48,10 @@ class PathSampler:
             path = jax.tree.map(lambda x, y: jnp.where(by_lane, x, y), fast[0], safe[0])
             return path, jnp.where(scalable, fast[1], safe[1])
 
-        path, possible = kernels.safely(run, can_scale(initial, transition), choose)
+        scalable = can_scale(initial, transition)
+        if arithmetic is None:
+            path, possible = kernels.safely(run, scalable, choose)
+        else:
+            path, possible = run(arithmetic)
+            possible &= scalable | (arithmetic is not SCALED)
         return self.count.packing.unpack(path.at), self.count(path), possible

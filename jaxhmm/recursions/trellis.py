@@ -25,7 +25,11 @@ class Trellis(NamedTuple):
         return self.evidence.shape[-2] if self.codes is None else self.codes.shape[-1]
 
     def log_evidence(self) -> Array:
-        return self.evidence if self.codes is None else safe_log(self.evidence)[self.codes]
+        return (
+            self.evidence
+            if self.codes is None
+            else safe_log(self.evidence)[self.codes.astype("int32")]
+        )
 
 
 class Gradient(NamedTuple):

@@ -17,6 +17,7 @@ from jaxhmm.recursions import kernels, reference
 from jaxhmm.recursions.arithmetic import BEST_PATH, Arithmetic, can_scale
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout
+from jaxhmm.recursions.packing import Packing
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.recursions.trellis import Gradient, Trellis
 
@@ -114,10 +115,15 @@ def smoothed(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     return jnp.asarray(_smoothed(trellis, strategy))
 
 
+def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:
+    return jnp.where(possible, Packing(len(trellis.transition)).unpack(words)[: trellis.steps], -1)
+
+
 def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) -> Array:
-    return jnp.asarray(_run(kernels.path, strategy, lax.stop_gradient(trellis), key))
+    trellis = lax.stop_gradient(trellis)
+    return _unpacked(trellis, *_run(kernels.packed_path, strategy, trellis, key))
 
 
 def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
-    return jnp.asarray(_run(kernels.path, strategy, trellis, arithmetic=BEST_PATH))
+    return _unpacked(trellis, *_run(kernels.packed_path, strategy, trellis, arithmetic=BEST_PATH))

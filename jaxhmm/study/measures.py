@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxhmm.study.replicates import Scores, free_parameters
 from jaxhmm.study.scenario import Scenario
+from jaxhmm.study.scores import Scores, free_parameters
 
 MEASURES = ("bias", "relative_bias", "rmse", "relative_rmse", "coverage", "interval_width")
 COUNTS = ("switched", "switched_midway", "mislabelled", "not_converged", "failed")

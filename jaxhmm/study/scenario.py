@@ -63,6 +63,10 @@ class Scenario:
         schedule = _schedule(settings, truth)
         return cls(index, levels, settings, truth, start, random_start, prior, schedule)
 
+    @property
+    def symbols(self) -> int:
+        return len(self.settings.truth.emission[0])
+
     def key(self, seed: int) -> Array:
         """Depends on what generates the data, and not on the scenario's place in the design.
 

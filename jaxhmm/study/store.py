@@ -19,8 +19,8 @@ import pandas as pd
 from jaxhmm.errors import InputError
 from jaxhmm.study.design import Design
 from jaxhmm.study.plan import Plan, make_plans
-from jaxhmm.study.replicates import Scores
 from jaxhmm.study.scenario import Scenario, describe
+from jaxhmm.study.scores import Scores
 
 FORMAT_VERSION = 1
 

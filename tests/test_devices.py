@@ -1,0 +1,180 @@
+"""What a GPU would run, run on CPU devices."""
+
+import os
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxhmm as jh
+from jaxhmm import conjugate
+from jaxhmm.batching import as_batch
+from jaxhmm.inference.gibbs import Schedule, run_chains
+from jaxhmm.posterior.relabelling import reordered
+from jaxhmm.posterior.symmetry import Symmetry
+from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
+from jaxhmm.study import plan, scores
+from jaxhmm.study.design import load_design
+from tests.calibration import dirichlet_rows
+from tests.support import keys, thesis_model
+
+DESIGN = """
+replicates = 12
+sweeps = 200
+truth.transition = [[0.9, 0.1], [0.2, 0.8]]
+[factors]
+symbols = [2, 3]
+length = [100, 250]
+[levels.symbols.2]
+truth.emission = [[0.9, 0.1], [0.1, 0.9]]
+[levels.symbols.3]
+truth.emission = [[0.8, 0.1, 0.1], [0.1, 0.1, 0.8]]
+prior.emission = 2
+"""
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(plan, "on_cpu", lambda: False)
+    monkeypatch.setattr(plan, "device_bytes", lambda: 2**34)
+
+
+@pytest.mark.parametrize("size", [1, 2048, 100_000])
+@pytest.mark.parametrize("steps", [1, 250, 8000, 10**7])
+@pytest.mark.parametrize("states", [2, 64])
+def test_a_gpu_strategy_fits_its_memory_and_wastes_no_chunk(size, steps, states):
+    width, chunks, _ = vars(for_gpu(size, steps, states, 2**34)).values()
+    assert 1 <= width <= size
+    assert width == 1 or width * bytes_for(steps, states) <= 2**34
+    assert 1 <= chunks <= max(steps // 32, 1)
+    assert chunks > 1 or steps < 64 or width * states**2 > 2**19
+
+
+def test_the_thesis_is_one_program_and_batches_shrink_with_memory(as_on_a_gpu, monkeypatch):
+    scenarios = load_design("thesis").scenarios
+    (large,) = set(plan.make_plans(scenarios))
+    assert (large.symbols, large.capacity, large.replicates, large.pieces) == (10, 8000, 512, 5)
+    monkeypatch.setattr(plan, "device_bytes", lambda: 2**29)
+    (small,) = set(plan.make_plans(scenarios))
+    assert small.replicates * small.pieces < 200
+
+
+def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkeypatch, tmp_path):
+    (tmp_path / "design.toml").write_text(DESIGN)
+    monkeypatch.setattr(plan, "_GPU_CHAINS", 8)
+    monkeypatch.setattr(plan, "_GPU_PIECES", 3)
+    shared = jh.run_study(tmp_path / "design.toml", tmp_path / "gpu").parameters
+    monkeypatch.undo()
+    only = {"symbols": [2]}  # the one whose symbols were padded
+    apart = jh.run_study(tmp_path / "design.toml", tmp_path / "cpu", only=only).parameters
+    assert len(shared) == 2 * (8 + 10)
+    # The data sets are the same, so only the chains' own noise differs.
+    for name in ("estimate", "interval_width"):
+        np.testing.assert_allclose(shared[name][:16], apart[name], atol=0.04)
+    assert shared["bias"][16:].abs().max() < 0.15
+
+
+def test_scores_on_the_device_are_those_on_the_host(monkeypatch):
+    scenario, rng = load_design("thesis").scenarios[5], np.random.default_rng(0)
+    truth = jax.device_get(scenario.truth.replace(initial=None))
+    draws = jax.tree.map(
+        lambda x: dirichlet_rows(rng, 300 * x, 2400).astype("f").reshape(12, 2, 100, *x.shape),
+        truth,
+    )
+    draws.transition[:, :, 1::7] = draws.transition[:, :, 0:99:7]  # rejected proposals
+    orders = np.tile([0, 1, 2], (12, 2, 100, 1))
+    orders[1], orders[2, 1, 70:] = [2, 0, 1], [1, 0, 2]
+    symmetry = Symmetry(np.ones((12, 2, 3, 1)), np.ones((12, 2, 3, 3)))
+    posterior = jh.Posterior(jax.device_put(reordered(draws, orders)), np.ones((12, 2)), symmetry)
+
+    on_host, fetched, align = scores.score(posterior, scenario, 12, False), [], scores.align
+    monkeypatch.setattr(scores, "align", lambda *x: fetched.append(x) or align(*x))
+    for found, wanted in zip(scores.score(posterior, scenario, 12, True), on_host, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=2e-3)
+    assert len(fetched) == 1
+    assert np.flatnonzero(on_host.switched).tolist() == [1, 2]
+    assert np.flatnonzero(on_host.switched_midway).tolist() == [2]
+    assert np.abs(on_host.estimate - on_host.estimate[0]).max() < 0.015
+
+
+def test_a_block_that_needs_log_space_is_run_again():
+    model = jh.HMM(np.eye(2), jh.Categorical([[0.9, 0.1], [0.1, 0.9]]), [0.5, 0.5])
+    y, prior = np.repeat([0, 1], [200, 400]), jh.Prior(emission=1e6 * model.emission.probs)
+    prior = jh.Prior(emission=prior.emission, initial=1)
+    batch = as_batch((model, y, prior))
+    posterior = run_chains(
+        keys(2), *batch, schedule=Schedule(300, 0, 1), strategy=Strategy(2, 2, 4)
+    )
+    # The path is in state 1 throughout, so the initial distribution is Dirichlet(1, 2).
+    assert posterior.draws.initial[..., 1].mean() == pytest.approx(2 / 3, abs=0.04)
+
+
+def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
+    monkeypatch.setattr(conjugate, "on_cpu", lambda: False)
+    batch = as_batch((thesis_model(), np.zeros(500, int), jh.Prior()))
+    options = {"schedule": Schedule(120, 30, 1), "strategy": Strategy(7, 4, 8)}
+
+    def control_flow(jaxpr, depth):
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            if name in ("cond", "while"):
+                yield name, depth
+                continue
+            for inner in equation.params.values():
+                if hasattr(inner, "eqns"):
+                    yield from control_flow(inner, depth + (name == "scan"))
+
+    jaxpr = jax.make_jaxpr(lambda key: run_chains(key, *batch, **options))(keys(7))
+    assert list(control_flow(jaxpr, 0)) == [("cond", 1)]  # in the loop over blocks of sweeps
+
+
+def test_the_command_uses_every_device_and_keeps_its_programs(tmp_path):
+    (tmp_path / "design.toml").write_text(DESIGN)
+    script = """
+from jaxhmm import cli
+cli._keep_compiled_programs()
+from jaxhmm.study import runner
+def sample(*arguments, sample=runner.sample):
+    drawn = sample(*arguments)
+    print("device", drawn[0].acceptance.device.id, flush=True)
+    return drawn
+runner.sample = sample
+cli.main()
+"""
+
+    def run(out, devices):
+        variables = {
+            "JAX_NUM_CPU_DEVICES": devices,
+            "XDG_CACHE_HOME": str(tmp_path),
+            "JAX_LOG_COMPILES": "1",
+        }
+        options = [
+            "study",
+            "run",
+            "design.toml",
+            "--out",
+            out,
+            "--only",
+            "symbols=2",
+            "--replicates",
+            "100",
+        ]
+        environment = {k: x for k, x in os.environ.items() if "CACHE" not in k} | variables
+        done = subprocess.run(
+            [sys.executable, "-c", script, *options],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        return done, pd.read_csv(tmp_path / out / "parameters.csv")
+
+    (several, spread), (again, same) = run("first", "2"), run("second", "2")
+    assert set(re.findall(r"device (\d)", several.stdout)) == {"0", "1"}
+    assert "cache hit for 'jit_run_chains'" in again.stderr
+    pd.testing.assert_frame_equal(spread, same)
