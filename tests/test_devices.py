@@ -75,7 +75,7 @@ def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkey
     # The data sets are the same, so only the chains' own noise differs.
     for name in ("estimate", "interval_width"):
         np.testing.assert_allclose(shared[name][:16], apart[name], atol=0.04)
-    assert shared["bias"][16:].abs().max() < 0.15
+    assert shared.query("length == 250")["bias"].abs().max() < 0.1
 
 
 def test_scores_on_the_device_are_those_on_the_host(monkeypatch):
