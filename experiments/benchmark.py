@@ -2,15 +2,12 @@
 
 import argparse
 import logging
-import os
 import statistics
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-# Before JAX starts its threads. It takes a GPU if there is one.
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 import jax
 import pandas as pd
@@ -29,6 +26,7 @@ OTHERS = [Cell(512, 8000), Cell(4, 8000), Cell(64, 1000, 3, 0), Cell(64, 1000, 8
 CELLS = list(dict.fromkeys([*OTHERS, *(cell for cells in AXES.values() for cell in cells)]))
 
 _SECONDS_OF_TIMING = 0.3
+_LONG_CALL = 3.0  # seconds, beside which warming up is nothing
 _LONGEST_CHECKED = 10**5  # beyond this, dynamax's float32 sums drift, which the table then shows
 
 
@@ -36,14 +34,16 @@ def measure(job: str, cell: Cell) -> Iterator[dict[str, Any]]:
     ours = None
     for library, prepare in contenders(job, cell).items():
         prepared = prepare()
-        answer = prepared.answer(prepared.call())
+        started = time.perf_counter()
+        result = jax.block_until_ready(prepared.call())
+        first, answer = time.perf_counter() - started, prepared.answer(result)
         ours = answer if ours is None else ours
         difference = disagreement(job, ours, answer)
         noise = 0.002 + 3 / (cell.chains * cell.steps) ** 0.5
         allowed = {"gibbs": noise, "viterbi": 0.01}.get(job, 1e-3)
         if not difference <= allowed and (cell.steps <= _LONGEST_CHECKED or library == "hmmlearn"):
             sys.exit(f"{library} disagrees with jaxhmm by {difference:.2g} on {job}, {cell}")
-        times = [seconds(prepared.call)]
+        times = [first if first > _LONG_CALL else seconds(prepared.call)]
         while sum(times) < _SECONDS_OF_TIMING:
             times.append(seconds(prepared.call))
         yield {"job": job, **cell._asdict(), "library": library} | {

@@ -90,7 +90,8 @@ def contenders(job: str, cell: Cell) -> dict[str, Callable[[], Prepared]]:
         modules["dynamax parallel"] = parallel
 
     if job == "gibbs":
-        sweeps = int(np.clip(6e6 / (ys.size * cell.states), 1, 200))
+        work = cell.states * cell.chains * (cell.steps + 20 * (cell.states + cell.symbols))
+        sweeps = int(np.clip(6e6 / work, 1, 200))
 
         def sampler(run: Any, count: int) -> Callable[[], Prepared]:
             def stickiness(draws: jh.HMM) -> np.ndarray:

@@ -1,11 +1,9 @@
 """Whole Gibbs sweeps beside dynamax: 3 states, 4 symbols, 8000 steps, 512 replicates.
 
-With `--cores 1` it times `jax.vmap(jh.gibbs)`, and with more the study runner, from simulation
+On one core it times `jax.vmap(jh.gibbs)`, and on more the study runner, from simulation
 to summary. jaxhmm does more than the peer: it keeps the stationary start exact.
 """
 
-import argparse
-import functools
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -21,11 +19,11 @@ from experiments import dynamax_peer
 from experiments.workloads import (
     EMISSION,
     TRANSITION,
+    cores,
     data_from,
     hardware,
     model_of,
     seconds,
-    use_cores,
 )
 
 REPLICATES, STEPS, ROUNDS = 512, 8000, 3
@@ -53,7 +51,7 @@ def checked(draws: jh.HMM) -> None:
     np.testing.assert_allclose(np.asarray(draws.transition[:, -1]).mean(0), TRANSITION, atol=0.004)
 
 
-def contenders(cores: int) -> dict[str, tuple[int, Callable[[], Any]]]:
+def contenders(threads: int) -> dict[str, tuple[int, Callable[[], Any]]]:
     """The sweeps and the call of each. The first is the peer."""
     model = model_of()
     keys, ys = data_from(model, REPLICATES, STEPS)
@@ -63,12 +61,12 @@ def contenders(cores: int) -> dict[str, tuple[int, Callable[[], Any]]]:
     inside_jit = jax.jit(ours)
 
     def peer_in_threads() -> None:
-        with ThreadPoolExecutor(cores) as pool:
-            parts = [functools.partial(peer, keys[i::cores], ys[i::cores]) for i in range(cores)]
-            list(pool.map(seconds, parts))
+        parts = [(keys[i::threads], ys[i::threads]) for i in range(threads)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda part: checked(peer(*part)), parts))
 
     calls = {"dynamax": (PEER_SWEEPS, lambda: checked(peer(keys, ys)))}
-    if cores > 1:
+    if threads > 1:
         calls["dynamax, a thread for each core"] = (PEER_SWEEPS, peer_in_threads)
         return calls | {"study runner": (STUDY_SWEEPS, study)}
     calls["jax.vmap(jh.gibbs)"] = (SWEEPS, lambda: checked(ours(keys, ys)))
@@ -76,11 +74,7 @@ def contenders(cores: int) -> dict[str, tuple[int, Callable[[], Any]]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cores", type=int, default=1)
-    cores = parser.parse_args().cores
-    use_cores(cores)
-    calls = contenders(cores)
+    calls = contenders(cores())
     # The contenders take turns, so that a busy spell on a shared machine hits them all.
     first, *rounds = [[seconds(call) for _, call in calls.values()] for _ in range(1 + ROUNDS)]
     print(hardware())

@@ -41,9 +41,9 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def use_cores(count: int) -> None:
-    """Linux only. Call it before JAX starts its threads."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-count:])
+def cores() -> int:
+    """Linux only. Use `taskset` to choose them."""
+    return len(os.sched_getaffinity(0))
 
 
 def hardware() -> str:
@@ -51,4 +51,4 @@ def hardware() -> str:
     if jax.default_backend() == "cpu":
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next((x.split(": ")[1] for x in lines if "model name" in x), platform.machine())
-    return f"{name}, {len(os.sched_getaffinity(0))} core(s), JAX {jax.__version__}"
+    return f"{name}, {cores()} core(s), JAX {jax.__version__}"

@@ -25,7 +25,7 @@ def as_batch(tree: Tree) -> Tree:
     return batch
 
 
-def member(tree: Tree, index: Array | int) -> Tree:
+def member(tree: Tree, index: Any) -> Tree:
     chosen: Tree = jax.tree.map(lambda x: x[index], tree)
     return chosen
 

@@ -154,16 +154,21 @@ class Observations(NamedTuple):
 
 def observe(model: HMM, y: Data) -> tuple[Observations, Array]:
     """The data for the kernels, and whether they and the model are valid."""
+    data, valid = observe_like(model, y)
+    return data, valid & model.chain.is_defined()
+
+
+def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
+    """The data, and whether they are valid. Only the model's shapes matter, not its values."""
     emission, values = model.emission, jnp.asarray(values_of(y))
     if jnp.issubdtype(values.dtype, jnp.floating):
         values = values.astype(model.transition.dtype)
     usable = emission.accepts(values)
-    valid = model.chain.is_defined()
     if not isinstance(y, Sequences):
-        return Observations(jnp.where(usable, values, 0), None, None, None), valid & usable.all()
+        return Observations(jnp.where(usable, values, 0), None, None, None), usable.all()
 
     present = ~jnp.isnan(values)
-    valid &= (usable | ~present).all() & ~emission.partly_missing(present).any()
+    valid = (usable | ~present).all() & ~emission.partly_missing(present).any()
     # A value that occurs in the data is harmless to any family, and to its derivatives.
     seen = jnp.take_along_axis(values, usable.argmax(0, keepdims=True), 0)
     values = jnp.where(usable, values, jnp.where(usable.any(0), seen, 1))

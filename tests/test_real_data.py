@@ -86,7 +86,17 @@ def blank_model(name, case):
     return jh.HMM(even(states, states), family, initial), y
 
 
-@pytest.mark.parametrize(("name", "case"), CASES)
+USUAL = {"K3_stationary", "binary_K2_estimated", "waiting_K3_estimated", "K2_three_blocks"}
+USUAL |= {"K5_best", "pooled_K3"}
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        pytest.param(name, case, marks=() if case in USUAL or "phage" in name else pytest.mark.slow)
+        for name, case in CASES
+    ],
+)
 def test_default_starts_reach_the_best_known_value(name, case):
     started = time.perf_counter()
     fit = jh.em(jax.random.key(0), *blank_model(name, case))

@@ -17,7 +17,7 @@ from jaxhmm.generators import subkeys, typed_key
 from jaxhmm.inference.exact import check_possible, explain_failure, poisoned
 from jaxhmm.inference.tile_data import TileData
 from jaxhmm.model import HMM, in_one_precision
-from jaxhmm.observations import Data, checked_data, observe
+from jaxhmm.observations import Data, checked_data, observe_like
 from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Symmetry
@@ -102,8 +102,7 @@ def run_chains(
         keys: Array, models: HMM, y: Data, priors: Prior, length: Array | None
     ) -> Posterior:
         matched, starts = each(match, priors, models, y)
-        # Which data are missing or invalid depends on the shapes of a model, not on its values.
-        observations, valid = each(functools.partial(_observe, member(models, 0)), y)
+        observations, valid = each(functools.partial(observe_like, member(models, 0)), y)
         data = TileData(Layout(strategy, steps), member(starts, 0), observations, length)
         valid &= each(lambda model: model.chain.is_defined(), starts)
         keys, starts, matched, valid = broadcast((keys, starts, matched, valid), strategy.width)
@@ -112,10 +111,6 @@ def run_chains(
         return Posterior(draws, acceptance, each(Symmetry.of, starts, matched, observations.known))
 
     return in_tiles(on_tile, strategy.width, keys, models, y, priors, length)
-
-
-def _observe(model: HMM, y: Data) -> Any:
-    return observe(model.replace(initial=model.transition[0]), y)
 
 
 def _run(

@@ -84,7 +84,7 @@ def reorder_features(x: np.ndarray, orders: np.ndarray) -> np.ndarray:
 def _pooled(by_entry: Any) -> Any:
     """[state, feature] values, averaged over the entries that a change of order can swap."""
     xp, states = by_entry.__array_namespace__(), len(by_entry)
-    diagonal, moves = np.eye(*by_entry.shape, dtype=bool), np.arange(by_entry.shape[1]) < states
+    diagonal, moves = np.eye(*by_entry.shape) == 1, np.arange(by_entry.shape[1]) < states
     leaving = (by_entry * (moves & ~diagonal)).sum() / max(states * (states - 1), 1)
     return xp.where(
         diagonal, by_entry.diagonal().mean(), xp.where(moves, leaving, by_entry.mean(0))

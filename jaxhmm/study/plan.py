@@ -34,7 +34,7 @@ class Plan:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
-        return cls(**stored | {"strategy": Strategy(**stored["strategy"])})
+        return dataclasses.replace(cls(**stored), strategy=Strategy(**stored["strategy"]))
 
 
 def kind(scenario: Scenario) -> Hashable:
@@ -54,7 +54,7 @@ def make_plans(scenarios: list[Scenario]) -> list[Plan]:
     for scenario in scenarios:
         alphabet = scenario.symbols if on_cpu() else max(scenario.symbols, _MOST_SHARED_SYMBOLS)
         groups[kind(scenario), capacities[scenario.settings.length], alphabet].append(scenario)
-    plans = {}
+    plans: dict[Scenario, Plan] = {}
     for (_, capacity, _), group in groups.items():
         plans |= dict.fromkeys(group, _plan(group, capacity))
     return [plans[scenario] for scenario in scenarios]

@@ -90,7 +90,7 @@ def _inputs(piece: Piece, plan: Plan, seed: int) -> tuple[Any, ...]:
         chains=scenario.settings.chains,
         random=scenario.random_start,
     )
-    return keys, starts, y, as_batch(widened(prior)), np.int32([scenario.settings.length])
+    return keys, starts, y, as_batch(widened(prior)), np.array([scenario.settings.length], "i")
 
 
 @jax.jit
