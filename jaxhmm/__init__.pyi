@@ -1,3 +1,7 @@
+from .analysis.comparison import Comparison as Comparison
+from .analysis.request import fit as fit
+from .analysis.result import Fit as Fit
+from .analysis.result import load as load
 from .constraints import Coordinates as Coordinates
 from .emissions.categorical import Categorical as Categorical
 from .emissions.family import Emission as Emission

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +14,8 @@ Tree = TypeVar("Tree")
 
 # The lower level compiles about a third faster, and these loops run no slower.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # a quarter faster again
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -40,6 +43,20 @@ def compiled(*static: str) -> Callable[[Callable[..., Tree]], Callable[..., Tree
         return call
 
     return decorate
+
+
+def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
+    """The results of calls that run in threads, so that XLA compiles them at the same time."""
+    float64 = jnp.result_type(float) == "float64"  # that setting belongs to one thread
+
+    def run(call: Callable[[], Any]) -> Any:
+        with jax.enable_x64(float64):
+            return call()
+
+    pool = ThreadPoolExecutor(len(others))
+    futures = [pool.submit(run, call) for call in others]
+    pool.shutdown(wait=False)
+    return [first(), *(future.result() for future in futures)]
 
 
 def on_cpu() -> bool:

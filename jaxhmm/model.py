@@ -21,6 +21,8 @@ from jaxhmm.parameters import (
 )
 from jaxhmm.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 
+MOST_STATES = 64  # in a study, or a fit to a table
+
 
 class HMM(Parameterised):
     """`transition[from, to]`, an emission family, and optionally `initial[state]`.

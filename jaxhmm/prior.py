@@ -93,6 +93,17 @@ def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
     return match(prior, in_one_precision(model), y)[1]
 
 
+def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:
+    """Whether, in float64, no fit from this concrete model will need log space.
+
+    A free probability stops at 1e-30, which is well within what can be scaled there.
+    """
+    rows = [model.transition, model.initial] + ([prior.transition, prior.initial] if prior else [])
+    return model.chain.tied.trivial and all(
+        np.min(np.asarray(x)) > 1e-60 for x in jax.tree.leaves(rows)
+    )
+
+
 def check_prior(prior: Any, model: HMM, *, for_mode: bool = False) -> None:
     """Refuse a concrete prior that does not suit the model."""
     if not isinstance(prior, Prior):

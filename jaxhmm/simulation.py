@@ -30,13 +30,13 @@ def simulate(
     """
     check_model(model)
     if not isinstance(length, Sequence) and np.ndim(length) == 0:
-        states, y = _simulate(typed_key(key), model, None, whole_number("length", length, 1))
+        states, y = simulate_steps(typed_key(key), model, None, whole_number("length", length, 1))
         return states, y
     lengths = [
         whole_number(f"length[{i}]", n, 1) for i, n in enumerate(np.asarray(length).tolist())
     ]
     blank = Sequences([np.empty((n, 0)) for n in lengths])
-    states, y = _simulate(typed_key(key), model, blank.lengths, sum(lengths))
+    states, y = simulate_steps(typed_key(key), model, blank.lengths, sum(lengths))
     return states, eqx.tree_at(lambda sequences: sequences.values, blank, y)
 
 
@@ -53,11 +53,17 @@ def walk(key: Array, first: Array, moves: Array, restart: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _simulate(key: Array, model: HMM, lengths: Array | None, steps: int) -> tuple[Array, Array]:
+def simulate_steps(
+    key: Array, model: HMM, lengths: Array | None, steps: int, like: Array | None = None
+) -> tuple[Array, Array]:
+    """Unchecked, and end to end. `like` is data that the result stands in for."""
     state_key, emission_key = subkeys(key, 2)
     chain = lax.stop_gradient(model.chain)
     restart = jnp.arange(steps) == 0 if lengths is None else restarts(lengths, steps)
     states = chain.tied.states_of(walk(state_key, *chain.over_copies(), restart))
-    y = model.emission.sample(emission_key, states)
+    if like is None:
+        y = model.emission.sample(emission_key, states)
+    else:
+        y = model.emission.sample_like(emission_key, states, like)
     invalid = jnp.nan if jnp.issubdtype(y.dtype, jnp.floating) else -1
     return jnp.where(chain.is_defined(), states, -1), jnp.where(chain.is_defined(), y, invalid)

@@ -1,4 +1,8 @@
 import os
+from importlib.metadata import version
 
-# The level that jaxhmm asks for itself. Here it also covers the tests' own jit, for a shorter run.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# What jaxhmm asks for itself. Here it also covers the tests' own jit, for a shorter run.
+_FLAGS = "--xla_backend_optimization_level=1"
+if version("jax").startswith("0.10."):
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)

@@ -4,8 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxhmm.emissions.family import Reads
 from jaxhmm.emissions.simplex import SimplexFamily
 from jaxhmm.generators import cumulative, pick, uniforms
 from jaxhmm.numerics import safe_log
@@ -15,6 +17,8 @@ _MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scat
 
 class Categorical(SimplexFamily):
     """`probs[state, symbol]`, for symbols numbered from 0."""
+
+    reads = Reads.LABEL
 
     def log_density(self, y: Array) -> Array:
         return safe_log(self.probs).T[y.astype(jnp.int32)]
@@ -37,6 +41,10 @@ class Categorical(SimplexFamily):
     def expectation(self) -> Array:
         """The mean of the symbols' indicators, which is their probability."""
         return self.probs
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        probs, symbol = np.asarray(self.probs).T, y.astype(int)
+        return (probs.cumsum(0) - probs)[symbol], probs.cumsum(0)[symbol]
 
     def table(self) -> Array:
         return self.probs.T

@@ -1,15 +1,26 @@
 """What an emission family and its prior owe to the rest of the library."""
 
 import abc
+import dataclasses
+import enum
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxhmm.errors import InputError
-from jaxhmm.parameters import Parameterised, fitted_to, parameters_of, with_values
+from jaxhmm.parameters import Constraint, Parameterised, fitted_to, parameters_of, with_values
+
+
+class Reads(enum.Enum):
+    """What an observation is, in a table."""
+
+    NUMBER = enum.auto()
+    LABEL = enum.auto()
+    COLUMNS = enum.auto()  # a number for each category
 
 
 class EmissionPrior(Parameterised):
@@ -49,6 +60,8 @@ class Emission(Parameterised):
     `y` always has time as the first axis, and only `default_prior` and `floors` see NaN in it.
     """
 
+    reads: ClassVar[Reads] = Reads.NUMBER
+
     @abc.abstractmethod
     def log_density(self, y: Array) -> Array:
         """[time, state]."""
@@ -72,6 +85,17 @@ class Emission(Parameterised):
     @abc.abstractmethod
     def default_prior(self, y: Array) -> EmissionPrior:
         """A weak prior on the scale of the data."""
+
+    @classmethod
+    def blank(cls, states: int, categories: int) -> Self:
+        """Valid parameters that say nothing, from which a fit takes the shapes."""
+        values = {}
+        for field in dataclasses.fields(cls):
+            if "constraint" in field.metadata:
+                ones = np.ones((states, max(categories, 1))[: field.metadata["axes"]])
+                is_row = field.metadata["constraint"] is Constraint.SIMPLEX
+                values[field.name] = ones / ones.shape[-1] if is_row else ones
+        return cls(**values)
 
     @property
     def states(self) -> int:
@@ -97,6 +121,14 @@ class Emission(Parameterised):
     def expectation(self) -> Any:
         """[state, ...]: the mean observation. Only forecasts need it."""
         raise InputError(f"{type(self).__name__} does not define expectation()")
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """[time, state] P(Y < y) and P(Y <= y), in NumPy. Only pseudo-residuals need them."""
+        return None
+
+    def sample_like(self, key: Array, states: Array, y: Array) -> Array:
+        """As `sample`, keeping whatever the likelihood takes as given in `y`."""
+        return self.sample(key, states)
 
     def floors(self, y: Array) -> Self:
         """The lowest value of each parameter in a point fit, where the likelihood is unbounded."""

@@ -5,8 +5,10 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from scipy.special import ndtr
 
 from jaxhmm.conjugate import log_gamma
 from jaxhmm.emissions.family import Emission, EmissionPrior
@@ -80,6 +82,10 @@ class Gaussian(Emission):
 
     def expectation(self) -> Array:
         return self.mean
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        below = ndtr((y[:, None] - np.asarray(self.mean)) / np.asarray(self.sd))
+        return below, below
 
 
 class NormalInverseGamma(EmissionPrior):

@@ -51,6 +51,12 @@ class Independent(Emission):
         keys = jax.random.split(key, len(self.outcomes))
         return _columns([x.sample(k, states) for x, k in zip(self.outcomes, keys, strict=True)])
 
+    def sample_like(self, key: Array, states: Array, y: Array) -> Array:
+        parts = zip(
+            self.outcomes, jax.random.split(key, len(self.outcomes)), self._parts(y), strict=True
+        )
+        return _columns([outcome.sample_like(k, states, part) for outcome, k, part in parts])
+
     def statistics(self, y: Array, weights: Array) -> tuple[Any, ...]:
         return self.present_statistics(y, jnp.ones(y.shape, bool), weights)
 

@@ -4,8 +4,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 from jax import Array
+from scipy.special import bdtr
 
+from jaxhmm.emissions.family import Reads
 from jaxhmm.emissions.poisson import is_count, log_below_peak, log_peak
 from jaxhmm.emissions.simplex import SimplexFamily
 from jaxhmm.parameters import whole_number
@@ -17,6 +20,8 @@ class Multinomial(SimplexFamily):
     The number of trials is the row's sum, and may change from step to step. `trials` is used
     only to simulate and to forecast.
     """
+
+    reads = Reads.COLUMNS
 
     trials: int = eqx.field(
         static=True, default=1, converter=lambda n: whole_number("Multinomial trials", n, 1, 2**24)
@@ -31,6 +36,9 @@ class Multinomial(SimplexFamily):
 
     def sample(self, key: Array, states: Array) -> Array:
         return jax.random.multinomial(key, self.trials, self.probs[states]).astype("int32")
+
+    def sample_like(self, key: Array, states: Array, y: Array) -> Array:
+        return jax.random.multinomial(key, y.sum(1), self.probs[states])
 
     def statistics(self, y: Array, weights: Array) -> Array:
         return (weights[:, :, None] * y[:, None]).sum(0)
@@ -47,3 +55,9 @@ class Multinomial(SimplexFamily):
 
     def expectation(self) -> Array:
         return self.trials * self.probs
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[time, state, symbol], for each count on its own."""
+        count = y.astype(int)[:, None]
+        rest = (count.sum(-1, keepdims=True), np.asarray(self.probs))
+        return np.where(count > 0, bdtr(np.maximum(count - 1, 0), *rest), 0), bdtr(count, *rest)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from scipy.special import pdtr
 
 from jaxhmm.conjugate import log_gamma, mode_counts, posterior_concentration
 from jaxhmm.emissions.family import Emission, EmissionPrior
@@ -76,6 +77,10 @@ class Poisson(Emission):
 
     def expectation(self) -> Array:
         return self.rate
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        count, rate = y[:, None], np.asarray(self.rate)
+        return np.where(count > 0, pdtr(np.maximum(count - 1, 0), rate), 0), pdtr(count, rate)
 
 
 class Gamma(EmissionPrior):

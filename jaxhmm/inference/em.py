@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.batching import in_tiles, member, select
-from jaxhmm.compiling import compiled
+from jaxhmm.compiling import compiled, is_outermost
 from jaxhmm.constraints import Fixed
 from jaxhmm.generators import typed_key
 from jaxhmm.inference.em_steps import Problem, check_problem, expect, maximise, pose
@@ -17,7 +17,8 @@ from jaxhmm.inference.starts import reseeded, varied_start
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data, values_of
 from jaxhmm.parameters import Constraint, checked, whole_number
-from jaxhmm.prior import Prior
+from jaxhmm.prior import Prior, stays_scalable
+from jaxhmm.recursions.arithmetic import surely_scalable
 
 _STARTS, _LONG_DATA, _STARTS_FOR_LONG_DATA = 256, 100_000, 32
 _TRIAL = 40  # iterations that every start gets
@@ -55,7 +56,9 @@ def em(
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
     tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
-    return run_fit(run, model, y, prior, held, typed_key(key), tolerance_array)
+    arguments = (model, y, prior, held, typed_key(key), tolerance_array)
+    with surely_scalable(is_outermost(arguments) and stays_scalable(model, prior)):
+        return run_fit(run, *arguments)
 
 
 class _Climb(NamedTuple):
@@ -124,7 +127,7 @@ def _em(
     margin = jnp.minimum(10 * jnp.maximum(tolerance, _rounding(ranks.max())), SAME_OPTIMUM)
     # Among equals, a converged start wins, and then the first, which has the user's labels.
     best = jnp.argmax((ranks >= ranks.max() - margin) * (1 + ends.converged))
-    return PointFit.at(member(ends, best), problem, valid, histories[best], climbs.here.objective)
+    return PointFit.at(member(ends, best), problem, valid, histories[best], climbs.here)
 
 
 def _ranks(visits: Visit, problem: Problem) -> Array:

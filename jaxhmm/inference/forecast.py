@@ -48,11 +48,11 @@ class Forecast(eqx.Module):
 def forecast(model: HMM | MarkovChain, y: Data, steps: int) -> Forecast:
     """The states and observations of the next `steps` steps, given `y`."""
     model, steps = as_hmm(model), whole_number("steps", steps, 1)
-    return Forecast(_states_ahead(model, last_filters(model, y), steps), model.emission)
+    return Forecast(states_ahead(model, last_filters(model, y), steps), model.emission)
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _states_ahead(model: HMM, last: Array, steps: int) -> Array:
+def states_ahead(model: HMM, last: Array, steps: int) -> Array:
     copies = model.chain.tied
     moves = copies.expand(in_one_precision(model).transition)
 

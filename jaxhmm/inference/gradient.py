@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxhmm.batching import select
+from jaxhmm.batching import as_batch, select
 from jaxhmm.compiling import compiled
 from jaxhmm.constraints import Coordinates, Fixed, held_entries
 from jaxhmm.errors import InputError
@@ -116,7 +116,7 @@ def _optimise(
         turn,
         (jnp.int32(0), first, optimiser.init(first), Visit.pending(model), history, True),
     )
-    return PointFit.at(best, problem, valid, history, best.objective[None])
+    return PointFit.at(best, problem, valid, history, as_batch(best))
 
 
 def log_posterior(

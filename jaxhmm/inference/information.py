@@ -100,8 +100,8 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
     rows = list(map(_blanked, parameters, *arrays))
     errors = [jnp.sqrt((row**2).sum(-1)) for row in rows]
     z = ndtri((1 + level) / 2)
-    lower = [_interval_end(p, -z * error) for p, error in zip(parameters, errors, strict=True)]
-    upper = [_interval_end(p, z * error) for p, error in zip(parameters, errors, strict=True)]
+    lower = [interval_end(p, -z * error) for p, error in zip(parameters, errors, strict=True)]
+    upper = [interval_end(p, z * error) for p, error in zip(parameters, errors, strict=True)]
     stacked = jnp.vstack([row.reshape(-1, len(vector)) for row in rows])
     covariance = jnp.matmul(stacked, stacked.T, precision="highest")
     models = [with_values(model, values) for values in (errors, lower, upper)]
@@ -116,7 +116,7 @@ def _blanked(parameter: Parameter, loading: Array, held: Array, uninformed: Arra
     return jnp.where(blank[..., None], jnp.nan, loading)
 
 
-def _interval_end(parameter: Parameter, distance: Array) -> Array:
+def interval_end(parameter: Parameter, distance: Array) -> Array:
     value, constraint = parameter.value, parameter.constraint
     if constraint is Constraint.REAL:
         return value + distance

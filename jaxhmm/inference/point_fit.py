@@ -53,13 +53,14 @@ class PointFit(eqx.Module):
     converged: Array
     iterations: Array
     history: Array
-    start_objectives: Array  # where each start ended
+    start_models: HMM  # where each start ended
+    start_objectives: Array
     unvisited: Array  # [state]: the data give it no weight, so its parameters are not estimates
     collapsed: Array  # [state]: a parameter of it sits on its floor
 
     @classmethod
     def at(
-        cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Array
+        cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Visit
     ) -> "PointFit":
         valid &= end.objective > -jnp.inf
         likelihood = end.objective - problem.log_prior(end.model)
@@ -69,7 +70,8 @@ class PointFit(eqx.Module):
             "objective": end.objective,
             "converged": end.converged,
             "history": history,
-            "start_objectives": ends,
+            "start_models": ends.model,
+            "start_objectives": ends.objective,
         }
         return cls(
             **poisoned(valid, arrays),

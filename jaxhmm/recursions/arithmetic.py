@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -97,6 +98,9 @@ def largest(terms: Sequence[Array]) -> Array:
 
 Arithmetic = Scaled
 SCALED, LOGARITHMIC, BEST_PATH = Scaled(), Logarithmic(), BestPath()
+
+# A caller's promise that `can_scale` holds, which spares compiling the log-space kernels.
+surely_scalable = jax.make_user_context(False)
 
 
 def can_scale(initial: Array, transition: Array) -> Array:

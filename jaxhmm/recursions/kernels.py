@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxhmm.batching import broadcast, select
 from jaxhmm.generators import threefry, to_uniform
 from jaxhmm.numerics import sum_in_blocks
-from jaxhmm.recursions.arithmetic import LOGARITHMIC, SCALED, Arithmetic
+from jaxhmm.recursions.arithmetic import LOGARITHMIC, SCALED, Arithmetic, surely_scalable
 from jaxhmm.recursions.chunks import Joints
 from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward
 from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
@@ -31,6 +31,8 @@ def safely(
 
     The choice is by member, so that no result depends on its neighbours in the tile.
     """
+    if surely_scalable.value:
+        return run(SCALED)
     run_scaled = jax.jit(lambda: run(SCALED))
     nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run_scaled.eval_shape())
     fast = lax.cond(scalable.any(), run_scaled, lambda: nothing)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +9,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from jaxhmm.errors import InputError
+from jaxhmm.errors import InputError, suggestion
 from jaxhmm.study.builtin import builtin_names, builtin_text
 from jaxhmm.study.measures import COLUMNS
 from jaxhmm.study.scenario import Level, Scenario, describe, level_text
-from jaxhmm.study.settings import KEYS, Settings, Strict, suggestion, validated
+from jaxhmm.study.settings import KEYS, Settings, Strict, validated
+from jaxhmm.toml_files import parse_toml, read_toml_text
 
 MOST_SCENARIOS = 2000
 MOST_REPLICATES = 10_000_000
-MOST_BYTES = 20_000_000
 
 
 class _Header(Strict):
@@ -57,7 +56,7 @@ def load_design(source: str | Path, **overrides: int | None) -> Design:
         text = builtin_text(str(source)) if source in builtin_names() else _read(Path(source))
         given = {key: value for key, value in overrides.items() if value is not None}
         return _parse(text, Path(source).stem, given)
-    except (InputError, tomllib.TOMLDecodeError) as error:
+    except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
 
@@ -68,12 +67,7 @@ def _read(path: Path) -> str:
             f"no such file or built-in design{suggestion(str(path), names)}. "
             f"The built-in designs are: {', '.join(names)}"
         )
-    if not path.is_file() or path.stat().st_size > MOST_BYTES:
-        raise InputError(f"a design must be a TOML file of at most {MOST_BYTES:,} bytes")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError("a design must be saved as UTF-8 text") from None
+    return read_toml_text(path)
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -185,7 +179,7 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
 
 
 def _parse(text: str, default_name: str, overrides: dict[str, int]) -> Design:
-    table = tomllib.loads(text) | overrides
+    table = parse_toml(text) | overrides
     base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
     header = validated(_Header, {key: x for key, x in table.items() if key in _Header.model_fields})
     factors = _factors(header)

@@ -12,14 +12,13 @@ from jax import Array
 from jaxhmm.emissions.categorical import Categorical
 from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule
-from jaxhmm.model import HMM
+from jaxhmm.model import HMM, MOST_STATES
 from jaxhmm.parameters import Constraint, checked
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 from jaxhmm.prior import Prior, check_prior
 from jaxhmm.study.settings import Settings, Start
 from jaxhmm.transitions.stationary import check_unique
 
-MOST_STATES = 64
 MOST_SYMBOLS = 1000
 MOST_KEPT_VALUES = 2**26  # chains x draws x parameters of one replicate
 

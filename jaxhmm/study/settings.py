@@ -1,7 +1,5 @@
 """One scenario's settings, as a design file spells them."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -58,11 +56,6 @@ KEYS = [
     *Settings.model_fields,
     *(f"{table}.{key}" for table, fields in _TABLES.items() for key in fields.model_fields),
 ]
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(choices), 1)
-    return f" (did you mean {close[0]}?)" if close else ""
 
 
 def validated(model: type[Checked], values: dict[str, Any]) -> Checked:

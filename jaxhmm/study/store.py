@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import platform
 import re
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.errors import InputError
+from jaxhmm.output.files import replacing, write_csv, write_whole
 from jaxhmm.study.design import Design
 from jaxhmm.study.plan import Plan, make_plans
 from jaxhmm.study.scenario import Scenario, describe
@@ -27,19 +27,6 @@ FORMAT_VERSION = 1
 _MANIFEST = "study.json"
 _OUR_NAMES = ("summary.csv", "parameters.csv", "replicates")
 _ADVICE = "Nothing was changed. Choose another folder"
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` only once it is whole."""
-    scratch = path.with_name(f".{path.name}.partial")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def _environment() -> dict[str, str]:
@@ -93,7 +80,7 @@ class Store:
         path = self.folder / "replicates" / f"{scenario.index:04d}" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         axes = ("replicate", "parameter")
-        with _replacing(path) as scratch, h5netcdf.File(scratch, "w") as file:
+        with replacing(path) as scratch, h5netcdf.File(scratch, "w") as file:
             file.dimensions = dict(zip(axes, scores.estimate.shape, strict=True))
             file.attrs.update(self._environment, format_version=FORMAT_VERSION)
             for name, values in {"replicate": np.array(replicates), **scores._asdict()}.items():
@@ -117,14 +104,7 @@ class Store:
             yield Scores._make(x.astype(bool) if x.dtype == np.int8 else x for x in arrays)
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
-        def as_text(cell: Any) -> Any:
-            """A spreadsheet would run a name that begins like a formula."""
-            return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
-
-        texts = table.select_dtypes(exclude=["number", "bool"])
-        table = table.assign(**{str(name): texts[name].map(as_text) for name in texts})
-        with _replacing(self.folder / name) as scratch:
-            table.rename(columns=as_text).to_csv(scratch, index=False, float_format="%.8g")
+        write_csv(self.folder / name, table, 8)
 
 
 def _begin(folder: Path, design: Design) -> list[Plan]:
@@ -140,8 +120,7 @@ def _begin(folder: Path, design: Design) -> list[Plan]:
             for scenario, plan in zip(design.scenarios, plans, strict=True)
         ],
     }
-    with _replacing(folder / _MANIFEST) as scratch:
-        scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    write_whole(folder / _MANIFEST, json.dumps(manifest, indent=1))
     return plans
 
 

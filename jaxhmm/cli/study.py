@@ -1,13 +1,10 @@
-"""The `jaxhmm` command. JAX is imported only by the commands that need it."""
+"""The commands for simulation studies."""
 
-import os
 import sys
 import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-import platformdirs
 import typer
 from rich import progress as bars
 from rich.console import Console
@@ -15,24 +12,7 @@ from rich.console import Console
 from jaxhmm.errors import InputError
 from jaxhmm.study.builtin import builtin_text
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 study = typer.Typer(no_args_is_help=True, help="Simulation studies: bias, RMSE and coverage.")
-app.add_typer(study, name="study")
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"jaxhmm {version('jaxhmm')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Hidden Markov models in JAX."""
 
 
 @study.command()
@@ -56,7 +36,6 @@ def run(
 ) -> None:
     """Simulate and fit every replicate, and write summary.csv and parameters.csv."""
     started, levels = time.monotonic(), _levels(only or [])
-    _keep_compiled_programs()
     from jaxhmm.study.display import notes, summary_table
     from jaxhmm.study.runner import run_study
 
@@ -74,9 +53,8 @@ def run(
                 progress=bar.update,
             )
     except KeyboardInterrupt:
-        print("Stopped. The same command resumes from the finished batches.", file=sys.stderr)
-        # A running batch cannot be interrupted, and a normal exit would wait for it.
-        os._exit(130)
+        print("The same command resumes from the finished batches.", file=sys.stderr)
+        raise
 
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(summary_table(result.summary, list(result.design.factors)), "")
@@ -84,14 +62,6 @@ def run(
         console.print(note)
     seconds = time.monotonic() - started
     print(f"Wrote {out / 'summary.csv'} and {out / 'parameters.csv'} in {seconds:.0f} s.")
-
-
-def _keep_compiled_programs() -> None:
-    """Turn on JAX's compilation cache, unless the user's environment says otherwise."""
-    folder = platformdirs.user_cache_path("jaxhmm") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
 def _levels(only: list[str]) -> dict[str, list[str]]:
@@ -130,11 +100,3 @@ class _ProgressBar:
         if self.display.disable and remaining and 10 * done // total > self.tenths:
             self.tenths = 10 * done // total
             print(f"{done / total:.0%} done, about {remaining:.0f} s remaining", file=sys.stderr)
-
-
-def main() -> None:
-    try:
-        app()
-    except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)

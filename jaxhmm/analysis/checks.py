@@ -1,0 +1,117 @@
+"""Predictive checks: do data simulated from the fit look like the real ones?"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxhmm.analysis.fitted import LEVEL, Fitted, in_batches, spaced
+from jaxhmm.batching import member
+from jaxhmm.compiling import compiled
+from jaxhmm.emissions.family import Reads
+from jaxhmm.generators import subkeys
+from jaxhmm.model import HMM
+from jaxhmm.sequences import Sequences
+from jaxhmm.simulation import simulate_steps
+from jaxhmm.tables.dataset import Dataset
+from jaxhmm.tables.outcomes import Outcome
+
+_MOST_REPLICATES, _FEWEST_REPLICATES, _STEPS_IN_ALL = 400, 48, 10_000_000
+_FAR = 3.5  # sds; with dozens of checks, a few always fall outside a 95% interval
+
+Key = tuple[str, str, int | str]  # outcome, check, category
+
+
+class Checks(NamedTuple):
+    table: pd.DataFrame
+    simulated: np.ndarray  # [replicate, row of the table]
+
+
+def runs(values: np.ndarray, sequence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the length of each run. A missing value or a new sequence ends one."""
+    begins = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]) | (np.diff(sequence) != 0)])
+    seen = ~np.isnan(values[begins])
+    return values[begins][seen], np.diff(begins, append=len(values))[seen]
+
+
+def _statistics(
+    outcome: Outcome, name: str, values: np.ndarray, median: float, sequence: np.ndarray
+) -> Iterator[tuple[Key, float]]:
+    seen = ~np.isnan(values)
+    pairs = seen[1:] & seen[:-1] & (np.diff(sequence) == 0)
+    labelled = outcome.kind.reads is Reads.LABEL
+    level = values if labelled else np.where(seen, values > median, np.nan)
+    kinds, lengths = runs(level, sequence)
+    suffix = "" if labelled else " about the median"
+    yield (name, f"switches{suffix}", ""), (level[1:] != level[:-1])[pairs].sum()
+    yield (name, f"longest run{suffix}", ""), lengths.max()
+    if labelled:
+        size = len(outcome.categories)
+        counts, run_counts = (
+            np.bincount(x.astype(int), minlength=size) for x in (values[seen], kinds)
+        )
+        for check, numbers in (
+            ("frequency", counts),
+            ("mean run", counts / np.maximum(run_counts, 1)),
+        ):
+            for category, number in zip(outcome.categories, numbers, strict=True):
+                yield (name, check, category), number
+        return
+    centred = values - values[seen].mean()
+    variance = (centred[seen] ** 2).mean()
+    lagged = (centred[1:] * centred[:-1])[pairs].sum() / max(pairs.sum(), 1)
+    yield (name, "mean", ""), values[seen].mean()
+    yield (name, "sd", ""), np.sqrt(variance)
+    yield (name, "smallest", ""), values[seen].min()
+    yield (name, "largest", ""), values[seen].max()
+    yield (name, "lag-1 correlation", ""), lagged / variance if variance else 0
+
+
+@compiled()
+def _replicates(index: Array, models: HMM, key: Array, like: Sequences) -> Array:
+    def one(key: Array, model: HMM) -> Array:
+        steps = len(like.values)
+        drawn = simulate_steps(key, model, like.lengths, steps, jnp.nan_to_num(like.values))[1]
+        return drawn.reshape(steps, -1)
+
+    return jax.vmap(one)(subkeys(key, len(index), index[0]), models)
+
+
+def _columns(data: Dataset) -> list[tuple[Outcome, str]]:
+    return [(outcome, name) for outcome in data.outcomes for name in outcome.columns]
+
+
+def predictive_checks(fit: Fitted) -> Checks:
+    """The replicates have the data's lengths and missing values."""
+    data = fit.data
+    sequence, medians = data.sequence_of_step, np.nanmedian(data.values, 0)
+
+    def statistics(values: np.ndarray) -> dict[Key, float]:
+        columns = np.where(np.isnan(data.values), np.nan, values).T.copy()
+        parts = zip(_columns(data), columns, medians, strict=True)
+        return dict(x for names, *rest in parts for x in _statistics(*names, *rest, sequence))  # type: ignore[call-arg]
+
+    count = int(np.clip(_STEPS_IN_ALL // data.values.size, _FEWEST_REPLICATES, _MOST_REPLICATES))
+    models = spaced(fit.draws, count)
+    models = member(models, np.arange(count) % len(models.transition))
+    key = jax.random.key(fit.settings.seed, impl="threefry2x32")
+    batches = in_batches(_replicates, models, data.values.size, key, data.sequences())
+    simulated = [list(statistics(values).values()) for batch in batches for values in batch]
+
+    real = statistics(data.values)
+    observed, x = np.array(list(real.values()), float), np.array(simulated, float)
+    lower, upper = np.quantile(x, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 0)
+    rarer = np.minimum((x >= observed).sum(0), (x <= observed).sum(0))
+    table = pd.DataFrame(list(real), columns=["outcome", "check", "category"]).assign(
+        observed=observed,
+        predicted=x.mean(0),
+        lower=lower,
+        upper=upper,
+        p=np.minimum(2 * (rarer + 1) / (count + 1), 1),
+        fails=(rarer == 0) & (np.abs(observed - x.mean(0)) > _FAR * x.std(0)),
+    )
+    return Checks(table, x)

@@ -1,0 +1,84 @@
+"""Fits with different numbers of states, side by side."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxhmm.analysis.holding_out import FOLDS, holds_out_sequences
+from jaxhmm.analysis.result import Fit
+from jaxhmm.analysis.summary import trouble
+from jaxhmm.constraints import Coordinates
+from jaxhmm.output.pages import Section, fragment, plain_text
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """`table` has a row for each number of states, and `fits` has the fits by that number."""
+
+    table: pd.DataFrame
+    fits: dict[int, Fit]
+
+    @property
+    def chosen(self) -> Fit:
+        """The fewest states whose held-out score is within one standard error of the best."""
+        close = self.table["held_out_loss"] <= self.table["held_out_loss_se"]
+        return self.fits[int(self.table["states"][close].min())]
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return tuple(f"With {k} states: {x}" for k, fit in self.fits.items() for x in fit.notices)
+
+    def sections(self) -> list[Section]:
+        if holds_out_sequences(self.chosen.data):
+            how = f"the sequences that each of {FOLDS} fits left out"
+        else:
+            how = f"each of the last {FOLDS} tenths of the data, fitted to all before it"
+        shown = pd.DataFrame(
+            {
+                name: [
+                    format(x, "d" if name in ("states", "parameters") else ".2f") for x in column
+                ]
+                for name, column in self.table.items()
+            }
+        )
+        paragraphs = [
+            f"held_out is the log probability of one-step forecasts of {how}; higher is better. "
+            "held_out_loss is its distance from the best."
+            + (" For AIC and BIC, lower is better." if "aic" in self.table else ""),
+            f"The fewest states within one standard error of the best: {self.chosen.states}.",
+        ]
+        return [*trouble(self.notices), Section("Number of states", paragraphs, shown)]
+
+    def as_json(self) -> dict[str, Any]:
+        return self.chosen.as_json() | {"comparison": self.table.to_dict("records")}
+
+    def write(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """As `Fit.write` for the chosen fit, with `comparison.csv` and every fit's file."""
+        from jaxhmm.analysis.folder import write_folder
+
+        write_folder(Path(folder), self.chosen, overwrite, self)
+
+    def __repr__(self) -> str:
+        return plain_text(self.sections())
+
+    def _repr_html_(self) -> str:
+        return fragment(self.sections())
+
+
+def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
+    """From [fit, unit] held-out log scores."""
+    free = [Coordinates(jax.tree.map(np.asarray, fit.model)).size for fit in fits]
+    table = pd.DataFrame({"states": [fit.states for fit in fits], "parameters": free})
+    if not fits[0].is_bayesian:
+        observed = (~np.isnan(fits[0].data.values)).any(1).sum()
+        table["log_likelihood"] = [fit.log_likelihood for fit in fits]
+        table["aic"] = 2 * table["parameters"] - 2 * table["log_likelihood"]
+        table["bic"] = np.log(observed) * table["parameters"] - 2 * table["log_likelihood"]
+    losses = scores[scores.sum(1).argmax()] - scores
+    table["held_out"], table["held_out_loss"] = scores.sum(1), losses.sum(1)
+    table["held_out_loss_se"] = losses.std(1, ddof=1) * np.sqrt(scores.shape[1])
+    return Comparison(table, {fit.states: fit for fit in fits})

@@ -1,0 +1,105 @@
+"""A model with names for its outcomes: read from a TOML file, and simulated as a table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxhmm.emissions.family import Reads
+from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.errors import InputError
+from jaxhmm.model import HMM, check_model
+from jaxhmm.parameters import parameters_of, whole_number
+from jaxhmm.simulation import simulate_steps
+from jaxhmm.tables.dataset import MOST_STEPS
+from jaxhmm.tables.labels import as_label
+from jaxhmm.tables.outcomes import Outcome
+from jaxhmm.toml_files import parse_toml, read_toml_text
+
+
+class LabelledModel(NamedTuple):
+    model: HMM
+    outcomes: tuple[Outcome, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        """With the keys of a model file."""
+        tables = [
+            {"name": outcome.name, "family": outcome.family}
+            | ({"categories": list(outcome.categories)} if outcome.categories else {})
+            | {p.name: np.asarray(p.value).tolist() for p in parameters_of(family)}
+            for outcome, family in zip(self.outcomes, outcomes_of(self.model.emission), strict=True)
+        ]
+        arrays = {name: getattr(self.model, name) for name in ("transition", "initial", "copies")}
+        given = {name: np.asarray(x).tolist() for name, x in arrays.items() if x is not None}
+        return given | {"emission": tables}
+
+    def simulate(
+        self,
+        length: int | Sequence[int],
+        sequences: int,
+        seed: int,
+        sequence_name: str | None = None,
+        time_name: str | None = None,
+    ) -> pd.DataFrame:
+        each = [whole_number("length", x, 1) for x in np.atleast_1d(np.array(length, object))]
+        steps = sum(each) * whole_number("sequences", sequences, 1)
+        if not 0 < steps <= MOST_STEPS:
+            raise InputError(f"that is {steps:,} steps, but the limit is {MOST_STEPS:,}")
+        lengths = np.tile(each, sequences)
+        with jax.enable_x64(True):
+            key = jax.random.key(whole_number("seed", seed, 0, 2**63 - 1))
+            states, values = jax.device_get(simulate_steps(key, self.model, lengths, steps))
+        table: dict[str, Any] = {}
+        columns = iter(values.reshape(steps, -1).T)
+        for outcome in self.outcomes:
+            for name, x in zip(outcome.columns, columns, strict=False):
+                x = x.astype(int) if (x % 1 == 0).all() else x
+                is_label = outcome.kind.reads is Reads.LABEL
+                table[name] = np.array(outcome.categories, object)[x] if is_label else x
+        sequence = np.repeat(np.arange(len(lengths)), lengths)
+        time = np.arange(steps) - (np.cumsum(lengths) - lengths)[sequence]
+        frame = pd.DataFrame(table).infer_objects()
+        added = (
+            (sequence_name or "sequence", sequence),
+            (time_name or "time", time),
+            ("true_state", states),
+        )
+        for place, (name, x) in zip((0, 1, len(table) + 2), added, strict=True):
+            frame.insert(place, f"hmm_{name}" if name in frame else name, x + 1)
+        return frame
+
+
+def read_model(path: Path) -> LabelledModel:
+    try:
+        with jax.enable_x64(True):
+            return _parsed(parse_toml(read_toml_text(path)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parsed(given: dict[str, Any]) -> LabelledModel:
+    tables = outcome_tables(given["emission"]) if "emission" in given else []
+    several = len(tables) > 1
+    names = [str(x.pop("name", f"y{i}" if several else "y")) for i, x in enumerate(tables, 1)]
+    declared = [table.pop("categories", None) for table in tables]
+    emission = {"emission": emission_from(tables, "emission")} if tables else {}
+    model = built(HMM, given | emission)
+    check_model(model)
+    outcomes = []
+    for name, labels, family in zip(names, declared, outcomes_of(model.emission), strict=True):
+        size = 0 if family.reads is Reads.NUMBER else jax.tree.leaves(family)[0].shape[-1]
+        usual = [f"{name}_{i + 1}" if family.reads is Reads.COLUMNS else i + 1 for i in range(size)]
+        categories = tuple(
+            map(as_label, usual if labels is None else np.atleast_1d(np.array(labels, object)))
+        )
+        if not len(categories) == len(set(categories)) == size:
+            raise InputError(
+                f"{name} needs {size} different categories, but has {list(categories)}"
+            )
+        outcomes.append(Outcome(name, type(family).__name__.lower(), categories))
+    if len(set(columns := [x for outcome in outcomes for x in outcome.columns])) < len(columns):
+        raise InputError(f"two outcomes are named {max(columns, key=columns.count)}")
+    return LabelledModel(model, tuple(outcomes))

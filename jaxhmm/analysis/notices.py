@@ -1,0 +1,92 @@
+"""What is wrong with a fit, in plain words, and what to do next."""
+
+import numpy as np
+import pandas as pd
+
+from jaxhmm.analysis.estimates import name_of, series
+from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.sampling import MAX_RHAT, MIN_ESS
+from jaxhmm.errors import counted, listed
+from jaxhmm.inference.point_fit import PointFit
+from jaxhmm.model import HMM
+from jaxhmm.posterior.diagnostics import rhat_and_ess
+
+
+def _numbered(mask: np.ndarray) -> str:
+    states = (np.flatnonzero(mask) + 1).tolist()
+    return f"State {states[0]} has" if len(states) == 1 else f"States {listed(states)} have"
+
+
+def of_draws(draws: HMM, table: pd.DataFrame, settings: Settings) -> list[str]:
+    rhat, ess = table["rhat"].fillna(1), table["ess"].fillna(np.inf)
+    if not ((rhat > MAX_RHAT) | (ess < MIN_ESS)).any():
+        return []
+    worst, slowest = int(np.argmax(rhat)), int(np.argmin(ess))
+    factor = int(np.clip(2 * MIN_ESS / ess.min(), 4, 20))
+    longer = f"--thin {factor * (settings.thin or 1)}"
+    if settings.chains > 1 and rhat.max() > 1.2:
+        chains = series(draws)[worst]
+        if np.nan_to_num(rhat_and_ess(chains[:, None])[0], nan=1).max() < 1.1:
+            means = listed([f"{x:.3g}" for x in chains.mean(1)])
+            return [
+                f"The chains settled in different modes: they put the {name_of(table.iloc[worst])} "
+                f"at {means} (R-hat {rhat.max():.2f}). The data support more than one solution, "
+                "and the tables mix them, so do not report these. Try fewer states. Otherwise see the "
+                "traces, and use --method em for the best single solution."
+            ]
+    found = []
+    if rhat.max() > MAX_RHAT:
+        found.append(
+            f"R-hat is {rhat.max():.3f} for the {name_of(table.iloc[worst])}, "
+            f"and should be at most {MAX_RHAT}."
+        )
+    if ess.min() < MIN_ESS:
+        found.append(
+            f"The draws are worth {ess.min():.0f} independent ones (ESS) for the "
+            f"{name_of(table.iloc[slowest])}, and should be worth {MIN_ESS}."
+        )
+    verdict = (
+        "The chains have not converged, so do not report these numbers yet."
+        if rhat.max() > 1.05 or ess.min() < MIN_ESS / 4
+        else "The chains are too short for the ends of the intervals to be precise."
+    )
+    return [
+        f"{verdict} {' '.join(found)} Run them for longer with {longer}. If that does not help, "
+        "the data cannot tell this many states apart: try fewer."
+    ]
+
+
+def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: bool) -> list[str]:
+    """`order` has the fit's own state in the place of each reported one."""
+    found = []
+    if not fit.converged:
+        found.append(
+            f"The fit had not converged after {fit.iterations:,} iterations. The likelihood is "
+            "nearly flat, which usually means too many states. Try fewer, or --method gibbs."
+        )
+    if fit.unvisited.any():
+        found.append(
+            f"{_numbered(np.asarray(fit.unvisited)[order])} no steps, and so no estimates. "
+            "Try fewer states."
+        )
+    if fit.collapsed.any():
+        found.append(
+            f"{_numbered(np.asarray(fit.collapsed)[order])} collapsed onto identical values, "
+            "where the likelihood has no maximum. Try fewer states, or --method gibbs."
+        )
+    if fit.starts_at_best == 1 and len(order) > 1:
+        found.append(
+            f"Only 1 of {len(fit.start_objectives)} starts reached this maximum, so there may be a "
+            "higher one. Compare a fit with another --seed."
+        )
+    if not at_maximum:
+        found.append(
+            "The data do not pin down every parameter, so there are no intervals. Try fewer "
+            "states, or --method gibbs."
+        )
+    elif blank := int(table.query("block in ('transition', 'emission')")["sd"].isna().sum()):
+        found.append(
+            f"There is no interval for {counted(blank, 'estimate')} on the boundary, such as a "
+            "probability of 0. --method gibbs gives intervals there too."
+        )
+    return found

@@ -1,0 +1,125 @@
+"""`fit`: the one call from a table to a result."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxhmm.analysis.comparison import Comparison, compare
+from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.fitting import Fitter
+from jaxhmm.analysis.holding_out import check_enough, held_out_scores
+from jaxhmm.analysis.result import Fit
+from jaxhmm.errors import InputError, one_of
+from jaxhmm.inference.point_fit import FitWarning
+from jaxhmm.model import MOST_STATES
+from jaxhmm.parameters import whole_number
+from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
+from jaxhmm.prior import Prior
+from jaxhmm.tables.columns import Columns
+from jaxhmm.tables.dataset import Dataset, read
+from jaxhmm.tables.frames import sole_column
+
+
+@overload
+def fit(table: Any, states: int, **options: Any) -> Fit: ...
+@overload
+def fit(table: Any, states: Sequence[int], **options: Any) -> Comparison: ...
+def fit(  # type: ignore[misc]
+    table: Any,
+    states: int | Sequence[int],
+    *,
+    outcome: Any = None,
+    family: Any = None,
+    sequence: str | None = None,
+    time: str | None = None,
+    wide: str | tuple[Any, Any] | None = None,
+    categories: Any = None,
+    missing: Any = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    empty_rows: str | None = None,
+    method: str = "gibbs",
+    initial: str | None = None,
+    copies: int | Sequence[int] | None = None,
+    prior: Prior | None = None,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int = 500,
+    thin: int | None = None,
+    seed: int = 0,
+    on_read: Callable[[Dataset], None] = lambda data: None,
+    progress: Callable[[str], None] = lambda stage: None,
+) -> Fit | Comparison:
+    """Fit a hidden Markov model to a data frame, an array, or a CSV, TSV or xlsx file.
+
+    `outcome` names the columns, as "gaze" or ["gaze", "rt:gaussian"]; `family` is that of those
+    without a suffix, and categorical by default. `sequence` and `time` name the columns that group
+    and order the rows. `wide` is "FIRST:LAST" for a table with one sequence in each row.
+
+    `method` is "gibbs", "em" or "gradient". `initial` is "stationary" (the default for one
+    sequence) or "estimated" (for several). Without `thin`, chains that have not converged are
+    extended. A list of `states` gives a `Comparison`. Trouble is issued as a `FitWarning`.
+    """
+    counts = [
+        whole_number("states", x, 1, MOST_STATES) for x in np.atleast_1d(np.array(states, object))
+    ]
+    if not counts:
+        raise InputError("states is empty")
+    settings = Settings(
+        one_of("method", method, ("gibbs", "em", "gradient")),
+        one_of("initial", initial, (None, "stationary", "estimated")) or "",
+        whole_number("seed", seed, 0, 2**63 - 1),
+        whole_number("chains", chains, 1, 256),
+        whole_number("draws", draws, FEWEST_DRAWS),
+        whole_number("warmup", warmup, 0),
+        None if thin is None else whole_number("thin", thin, 1, 10**6),
+    )
+    if outcome is None and wide is None:
+        outcome = sole_column(table, [sequence, time])
+    reading = {"missing": missing, "decimal": decimal, "sheet": sheet, "empty_rows": empty_rows}
+    layout = {"sequence": sequence, "time": time, "wide": wide}
+    data = read(
+        table, Columns.parse(outcome, family=family, categories=categories, **layout, **reading)
+    )
+    _check_data(data, max(counts))
+    on_read(data)
+    usual = "stationary" if len(data.lengths) == 1 else "estimated"
+    settings = settings._replace(initial=initial or usual)
+
+    with jax.enable_x64(True):
+        fitters = [
+            Fitter(data, count, _copies(copies, count), prior, settings, progress)
+            for count in sorted(set(counts))
+        ]
+        result = (
+            fitters[0].fit() if np.ndim(states) == 0 else _compared(fitters, data, settings.seed)
+        )
+    for notice in result.notices:
+        warnings.warn(notice, FitWarning, stacklevel=2)
+    return result
+
+
+def _copies(copies: Any, states: int) -> Any:
+    return (copies,) * states if copies is not None and np.ndim(copies) == 0 else copies
+
+
+def _check_data(data: Dataset, states: int) -> None:
+    for outcome, values in zip(data.outcomes, data.by_outcome(), strict=True):
+        if pd.isna(values).all():
+            raise InputError(f"{outcome.name} has no values")
+    if (seen := int((~np.isnan(data.values)).any(1).sum())) < states:
+        raise InputError(f"{states} states are more than the {seen} steps with data")
+
+
+def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
+    check_enough(data)
+    fits, scores = [], []
+    for fitter in fitters:
+        fits.append(fitter.fit())
+        scores.append(held_out_scores(data, seed, functools.partial(fitter.refit, fits[-1])))
+    return compare(fits, np.array(scores))

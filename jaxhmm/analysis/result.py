@@ -1,0 +1,143 @@
+"""A fit to a table, and all that can be asked of it."""
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxhmm.analysis import decoding, storage, summary
+from jaxhmm.analysis.checks import Checks, predictive_checks
+from jaxhmm.analysis.estimates import block_table
+from jaxhmm.analysis.fitted import Fitted
+from jaxhmm.analysis.model_file import LabelledModel
+from jaxhmm.output.pages import fragment, plain_text
+from jaxhmm.tables.dataset import Dataset, read
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.figure import Figure
+
+
+class Fit(Fitted):
+    """What `fit` returns. Its tables number the states from 1; `model` and `draws` from 0.
+
+    A method that takes a `table` reads it as the fitted one was read, and uses the fitted data
+    without one. `sequence`, `time`, `wide` and the other reading options can be given anew.
+    """
+
+    @property
+    def transition(self) -> pd.DataFrame:
+        return block_table(self.estimates, "transition")
+
+    @property
+    def emission(self) -> pd.DataFrame:
+        return block_table(self.estimates, "emission")
+
+    @property
+    def stationary(self) -> pd.DataFrame:
+        """The long-run share of time in each state."""
+        return block_table(self.estimates, "stationary")
+
+    @property
+    def stay(self) -> pd.DataFrame:
+        """The mean number of steps in one stay."""
+        return block_table(self.estimates, "stay")
+
+    @property
+    def initial(self) -> pd.DataFrame:
+        return block_table(
+            self.estimates, "stationary" if self.draws.initial is None else "initial"
+        )
+
+    def _read(self, table: Any, options: dict[str, Any]) -> Dataset:
+        return self.data if table is None else read(table, self.data.columns.anew(**options))
+
+    @functools.cached_property
+    def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:
+        return decoding.by_step(self, self.data)
+
+    @functools.cached_property
+    def residuals_by_step(self) -> dict[str, np.ndarray]:
+        return decoding.residuals(self, self.data)
+
+    @functools.cached_property
+    def replicated(self) -> Checks:
+        return predictive_checks(self)
+
+    def decode(self, table: Any = None, **options: Any) -> pd.DataFrame:
+        """The rows, with `state` (the likeliest), `viterbi` (the best path) and `p_state_N`."""
+        data = self._read(table, options)
+        found = self.states_by_step if table is None else decoding.by_step(self, data)
+        return data.joined(decoding.state_columns(*found))
+
+    def score(self, table: Any = None, **options: Any) -> pd.DataFrame:
+        """The log-likelihood of each sequence, with the likelihood averaged over the posterior."""
+        return decoding.scores(self, self._read(table, options))
+
+    def forecast(self, steps: int, table: Any = None, **options: Any) -> pd.DataFrame:
+        """The states and outcomes of the `steps` steps after each sequence."""
+        return decoding.forecasts(self, self._read(table, options), steps)
+
+    def residuals(self, table: Any = None, **options: Any) -> pd.DataFrame:
+        """The rows, with pseudo-residuals that are independent and standard normal if it fits."""
+        data = self._read(table, options)
+        found = self.residuals_by_step if table is None else decoding.residuals(self, data)
+        return data.joined({f"{name}_residual": x for name, x in found.items()})
+
+    def check(self) -> pd.DataFrame:
+        """Frequencies, runs and switches of the data, and of data simulated from the fit."""
+        return self.replicated.table.copy()
+
+    def simulate(
+        self, length: int | Sequence[int] | None = None, sequences: int = 1, *, seed: int = 0
+    ) -> pd.DataFrame:
+        """A long table from `model`. By default it has the fitted data's lengths."""
+        length = self.data.lengths.tolist() if length is None else length
+        labelled = LabelledModel(self.model, self.data.outcomes)
+        return labelled.simulate(
+            length, sequences, seed, self.data.columns.sequence, self.data.columns.time
+        )
+
+    def plot(self, kind: str = "states", **options: Any) -> "Figure":
+        """traces, posteriors, transitions, emissions, states, stays, checks or residuals."""
+        from jaxhmm.analysis.plots import plot
+
+        return plot(self, kind, **options)
+
+    def to_datatree(self) -> "xarray.DataTree":
+        """The draws and the data, in the layout that ArviZ reads."""
+        return storage.as_datatree(self)
+
+    def save(self, path: str | Path) -> None:
+        """One netCDF file with the draws, the tables and the input rows. See `jaxhmm.load`."""
+        storage.save(self, Path(path))
+
+    def write(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """The tables as CSV files, the saved fit, and report.html."""
+        from jaxhmm.analysis.folder import write_folder
+
+        write_folder(Path(folder), self, overwrite)
+
+    def as_json(self) -> dict[str, Any]:
+        found = {"states": self.states, "method": self.settings.method}
+        found |= LabelledModel(self.model, self.data.outcomes).as_json()
+        found |= {} if self.is_bayesian else {"log_likelihood": self.log_likelihood}
+        # Each row has only the labels that apply to it, and null for a number that is not finite.
+        rows = json.loads(self.estimates.to_json(orient="records", double_precision=15))
+        rows = [{k: x for k, x in row.items() if x != "" and (k, x) != ("to", 0)} for row in rows]
+        return found | {"notices": list(self.notices), "estimates": rows}
+
+    def __repr__(self) -> str:
+        return plain_text(summary.sections(self))
+
+    def _repr_html_(self) -> str:
+        return fragment(summary.sections(self))
+
+
+def load(path: str | Path) -> Fit:
+    """A fit from `Fit.save`, or from the folder of `Fit.write` or `jaxhmm fit --out`."""
+    return Fit(**vars(storage.load(Path(path))))

@@ -1,0 +1,93 @@
+"""Finding the main mode: for a point fit, and for the chains to start around."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.steps import state_probabilities
+from jaxhmm.batching import member
+from jaxhmm.compiling import compiled
+from jaxhmm.constraints import held_entries
+from jaxhmm.errors import InputError
+from jaxhmm.inference.em import em
+from jaxhmm.inference.em_steps import maximise_emission, pose
+from jaxhmm.inference.gradient import optimise
+from jaxhmm.inference.point_fit import FitWarning, PointFit
+from jaxhmm.model import HMM
+from jaxhmm.parameters import unchecked
+from jaxhmm.prior import Prior, check_prior
+from jaxhmm.sequences import Sequences
+
+_RIVAL = 3.0  # a mode whose log density is within this of the best holds much of the posterior
+_SPREAD = 8.0  # the starts' variance, over that of the posterior given the path
+
+
+def _quietly(function: Any, *arguments: Any, **options: Any) -> PointFit:
+    """The fit's troubles are reported later, in the table's own terms."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        fit: PointFit = function(*arguments, **options)
+    return fit
+
+
+def point_fit(blank: HMM, y: Sequences, prior: Prior | None, settings: Settings) -> PointFit:
+    key = jax.random.key(settings.seed)
+    if settings.method == "em":
+        return _quietly(em, key, blank, y, prior=prior, max_iterations=5000)
+    rough = _quietly(em, key, blank, y, prior=prior, max_iterations=200, tolerance=0.01)
+    fit = _quietly(optimise, rough.model, y, prior=prior)
+    # Its starts are those of the search, moved by what the last climb added.
+    ends = rough.start_objectives + fit.objective - rough.objective
+    return dataclasses.replace(fit, start_models=rough.start_models, start_objectives=ends)
+
+
+def modes(blank: HMM, y: Sequences, prior: Prior, settings: Settings) -> HMM:
+    """A mode for each chain: the best, and any that rival it, so that R-hat can show them."""
+    free = Prior(initial=1.0).with_initial(blank)  # a stationary start would slow each M step
+    try:
+        check_prior(prior, free, for_mode=True)
+    except InputError:
+        prior = Prior(transition=np.sign(prior.transition))
+    key = jax.random.key(settings.seed)
+    fit = _quietly(em, key, free, y, prior=prior, max_iterations=200, tolerance=0.01)
+    gaps = fit.objective - fit.start_objectives
+    near = np.flatnonzero(np.abs(gaps) < _RIVAL)
+    distinct = near[np.unique(np.round(gaps[near] * 5), return_index=True)[1]]
+    if len(distinct) > settings.chains:
+        distinct = distinct[np.arange(settings.chains) * len(distinct) // settings.chains]
+    return member(fit.start_models, np.resize(distinct, settings.chains))
+
+
+@compiled()
+def _refitted(models: HMM, y: Sequences, prior: Prior, weights: Array) -> HMM:
+    def one(model: HMM, weights: Array) -> HMM:
+        problem, model, _ = pose(model, y, prior, held_entries(model))
+        return maximise_emission(model, problem, problem.data.statistics(model.emission, weights))
+
+    return jax.vmap(one)(models, weights)
+
+
+def dispersed(centres: HMM, blank: HMM, y: Sequences, seed: int) -> HMM:
+    """Starts a few posterior sds from their modes, by a bootstrap with heavy weights."""
+    rng = np.random.default_rng(seed)
+    # In the form of the fit's own draws, so that decoding can use the same compiled program.
+    like_draws = (
+        unchecked(HMM, **vars(centres) | {"initial": None}) if blank.initial is None else centres
+    )
+    weights = np.concatenate(list(state_probabilities(like_draws, y)))
+    counts = weights.sum(1)[..., None] * centres.transition
+    weights *= rng.gamma(1 / _SPREAD, _SPREAD, (*weights.shape[:2], 1))
+    emission = jax.device_get(_refitted(centres, y, Prior(), weights).emission)
+
+    def rows(counts: np.ndarray) -> np.ndarray:
+        gammas = rng.gamma(1 + counts / _SPREAD)
+        return np.asarray(gammas / gammas.sum(-1, keepdims=True))
+
+    initial = None if blank.initial is None else rows(len(y) * np.asarray(centres.initial))
+    return jax.device_get(
+        centres.replace(transition=rows(counts), emission=emission, initial=initial)
+    )

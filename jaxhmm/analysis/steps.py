@@ -1,0 +1,57 @@
+"""What each of many models says about each step of the data."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.analysis.fitted import in_batches
+from jaxhmm.compiling import compiled
+from jaxhmm.inference.exact import prepared, smoothed
+from jaxhmm.model import HMM
+from jaxhmm.numerics import log_sum_exp, safe_log
+from jaxhmm.recursions import tuned
+from jaxhmm.sequences import Sequences
+
+
+class OneStepAhead(NamedTuple):
+    """Each has the model as its first axis."""
+
+    states: Array  # [step, state]: given the sequence's earlier steps
+    log_score: Array  # [step]: log P(observation | the sequence's earlier steps)
+    last: Array  # [sequence, copy]: the filter at the end
+
+
+@compiled()
+def _one_step_ahead(_: Array, models: HMM, y: Sequences) -> OneStepAhead:
+    def one(model: HMM) -> OneStepAhead:
+        trellis, ends = prepared(model, y)[0], jnp.cumsum(y.lengths)
+        filters = tuned.log_filtered(trellis)
+        moved = log_sum_exp(jnp.roll(filters, 1, 0)[:, :, None] + safe_log(trellis.transition), 1)
+        predicted = moved.at[ends - y.lengths].set(safe_log(trellis.initial))
+        return OneStepAhead(
+            model.chain.tied.merge(jnp.exp(predicted)),
+            log_sum_exp(predicted + trellis.log_evidence()),
+            jnp.exp(filters[ends - 1]),
+        )
+
+    return jax.vmap(one)(models)
+
+
+def one_step_ahead(models: HMM, y: Sequences) -> Iterator[OneStepAhead]:
+    values = len(y.values) * models.chain.tied.total**2
+    return in_batches(_one_step_ahead, models, values, y)
+
+
+@compiled()
+def _smoothed(_: Array, models: HMM, y: Sequences) -> Array:
+    return jax.vmap(smoothed, (0, None))(models, y)
+
+
+def state_probabilities(models: HMM, y: Sequences) -> Iterator[np.ndarray]:
+    """[model, step, state], for a few models at a time."""
+    values = len(y.values) * models.chain.tied.total
+    return in_batches(_smoothed, models, values, y)

@@ -1,0 +1,63 @@
+"""The `jaxhmm` command. JAX is imported only by the commands that need it."""
+
+import gc
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import platformdirs
+import typer
+
+from jaxhmm.cli import fitting, saved
+from jaxhmm.cli.options import SeveralValues
+from jaxhmm.cli.study import study
+from jaxhmm.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command(cls=SeveralValues, no_args_is_help=True)(fitting.fit)
+for _command in (saved.decode, saved.score, saved.forecast, saved.simulate):
+    app.command(no_args_is_help=True)(_command)
+app.add_typer(study, name="study")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"jaxhmm {version('jaxhmm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Hidden Markov models in JAX."""
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's compilation cache, unless the user's environment says otherwise."""
+    folder = platformdirs.user_cache_path("jaxhmm") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+
+
+def main() -> None:
+    _keep_compiled_programs()
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        sys.exit("Error: there is not enough memory for this. Use less data, or fewer draws")
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:
+            # A compiled call cannot be interrupted, and a normal exit would wait for its thread.
+            os._exit(stop.code)
+        gc.freeze()  # or the exit spends a second collecting
+        raise

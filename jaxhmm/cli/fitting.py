@@ -1,0 +1,142 @@
+"""The `fit` command."""
+
+import csv
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from jaxhmm.cli import options
+from jaxhmm.errors import InputError
+
+
+def _sampling(text: str, least: int = 1) -> Any:
+    return typer.Option(min=least, metavar="N", help=text, rich_help_panel="Gibbs sampling")
+
+
+def fit(
+    file: Annotated[Path, typer.Argument(help="A CSV, TSV or xlsx file.")],
+    states: Annotated[
+        list[str], typer.Option(metavar="K", help="Several, as 2,3,4, are compared.")
+    ],
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN[:FAMILY]",
+            help="Repeat for several. The family is categorical (the default), poisson, gaussian, "
+            "or multinomial, whose columns are joined as in a+b:multinomial.",
+        ),
+    ] = None,
+    method: Annotated[str, typer.Option(metavar="gibbs|em|gradient")] = "gibbs",
+    initial: Annotated[
+        str | None,
+        typer.Option(
+            metavar="stationary|estimated",
+            help="Default: stationary for one sequence, and estimated for several.",
+        ),
+    ] = None,
+    copies: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="Negative-binomial stays of at least N steps; or 3,1,1."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the tables, the draws and a report.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    seed: options.Seed = 0,
+    sequence: options.Sequence = None,
+    time: options.Time = None,
+    wide: options.Wide = None,
+    categories: Annotated[
+        list[str] | None, options.reading("[COLUMN=]A,B,...", "All the categories, in order.")
+    ] = None,
+    missing: options.Missing = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    empty_rows: options.EmptyRows = None,
+    chains: Annotated[int, _sampling("Chains.")] = 4,
+    draws: Annotated[int, _sampling("Draws kept from each.")] = 1000,
+    warmup: Annotated[int, _sampling("Sweeps dropped first.", 0)] = 500,
+    thin: Annotated[int | None, _sampling("Sweeps a draw. Default: as many as are needed.")] = None,
+) -> None:
+    """Fit a hidden Markov model to a table."""
+    counts = options.whole_numbers("--states", states)
+    tied = None if copies is None else options.whole_numbers("--copies", [copies])
+    from jaxhmm.analysis import folder, request, summary
+    from jaxhmm.analysis.comparison import Comparison
+    from jaxhmm.inference.point_fit import FitWarning
+    from jaxhmm.output.pages import Section, plain_text
+
+    if out is not None and file.resolve() in map(
+        Path.resolve, folder.earlier_output(out, overwrite)
+    ):
+        raise InputError(f"{file} would be replaced by the output. Choose another folder")
+
+    def say_what_was_read(data: Any) -> None:
+        print(plain_text([Section(f"Read {file}", data.describe())]) + "\n", file=sys.stderr)
+
+    warnings.filterwarnings("ignore", category=FitWarning)  # they open the summary
+    with Console(stderr=True).status("Reading") as status:
+        result = request.fit(
+            file,
+            counts[0] if len(set(counts)) == 1 else counts,
+            outcome=outcome or None,
+            sequence=sequence,
+            time=time,
+            wide=wide,
+            categories=_declared(categories or []),
+            missing=missing or None,
+            decimal=decimal,
+            sheet=sheet,
+            empty_rows=empty_rows,
+            method=method.lower(),
+            initial=initial and initial.lower(),
+            copies=tied[0] if tied and len(tied) == 1 else tied,
+            chains=chains,
+            draws=draws,
+            warmup=warmup,
+            thin=thin,
+            seed=seed,
+            on_read=say_what_was_read,
+            progress=status.update,
+        )
+    chosen = result.chosen if isinstance(result, Comparison) else result
+    if as_json:
+        print(
+            plain_text(summary.trouble(result.notices)),
+            end="\n" * bool(result.notices),
+            file=sys.stderr,
+        )
+        print(json.dumps(result.as_json(), allow_nan=False), flush=True)
+    else:
+        first = (
+            result.sections() if isinstance(result, Comparison) else summary.trouble(result.notices)
+        )
+        print(
+            plain_text([*first, summary.model_section(chosen), *summary.tables(chosen)]), flush=True
+        )
+    if out is not None:
+        with Console(stderr=True).status("Decoding, checking and drawing"):
+            result.write(out, overwrite=overwrite)
+    if not as_json:
+        print("\n" + plain_text([summary.checks_section(chosen.check())]))
+    if out is not None:
+        print(f"\nWrote the tables, fit.nc and {out / 'report.html'}", file=sys.stderr)
+
+
+def _declared(texts: list[str]) -> dict[str, list[str]] | list[str] | None:
+    found = {}
+    for text in texts:
+        name, equals, labels = text.partition("=")
+        has_name = equals and "," not in name and not name.startswith('"')
+        found[name.strip() if has_name else ""] = next(
+            csv.reader([labels if has_name else text]), []
+        )
+    if "" in found and len(texts) > 1:
+        raise InputError("several --categories must each name their outcome, as COLUMN=A,B")
+    return found.get("", found or None)

@@ -1,0 +1,54 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from jaxhmm.errors import InputError
+
+
+def reading(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the table")
+
+
+Sequence = Annotated[str | None, reading("COLUMN", "Says which sequence a row belongs to.")]
+Time = Annotated[str | None, reading("COLUMN", "Orders the rows. Its gaps become missing steps.")]
+Wide = Annotated[str | None, reading("FIRST:LAST", "The columns that hold one sequence a row.")]
+Missing = Annotated[list[str] | None, reading("CODE", "Missing, as empty cells and NA are.")]
+Decimal = Annotated[str | None, reading(".|,", "The decimal mark, if the file leaves it open.")]
+Sheet = Annotated[str | None, reading("NAME", "The sheet of a workbook.")]
+EmptyRows = Annotated[str | None, reading("missing|skip", "If the file leaves that open.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the random numbers.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
+OutFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")]
+
+
+class SeveralValues(TyperCommand):
+    """After the file, `--states 2 3` means `--states 2 --states 3`, and so for `--outcome`."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        spelt_out, option = list(arguments[:1]), ""
+        for argument in arguments[1:]:
+            if argument.startswith("-"):
+                option = argument
+            elif option in ("--states", "--outcome") and spelt_out[-1] != option:
+                spelt_out += [option] * (not arguments[0].startswith("-"))
+            spelt_out.append(argument)
+        return super().parse_args(context, spelt_out)
+
+
+def whole_numbers(option: str, texts: list[str]) -> list[int]:
+    """From 2, or 2,3,4, or 2-4."""
+    numbers: list[int] = []
+    for part in ",".join(texts).split(","):
+        first, dash, last = part.replace(":", "-").partition("-")
+        try:
+            span = range(int(first), int(last if dash else first) + 1)
+        except ValueError:
+            span = range(0)
+        if not 0 < len(span) < 10**4:
+            raise InputError(f"{option} takes whole numbers, as in 3 or 2,3,4, but got {part!r}")
+        numbers += span
+    return numbers

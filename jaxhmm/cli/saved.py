@@ -1,0 +1,97 @@
+"""The commands that use a saved fit or a model file."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxhmm.cli import options
+from jaxhmm.errors import InputError
+
+Saved = Annotated[Path, typer.Argument(help="The folder of `jaxhmm fit --out`, or its fit.nc.")]
+Data = Annotated[Path | None, typer.Argument(help="New data. Default: the fitted data.")]
+
+_READING = ("sequence", "time", "wide", "missing", "decimal", "sheet", "empty_rows")
+
+
+def _write(
+    make: Callable[[], Any], out: Path | None, overwrite: bool, *inputs: Path | None
+) -> None:
+    from jaxhmm.output.files import write_csv
+
+    if out is not None and out.resolve() in [path.resolve() for path in inputs if path]:
+        raise InputError(f"{out} is also the input. Choose another file")
+    if out is not None and out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another file, or give --overwrite")
+    if out is not None and out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"{out} would be a CSV file, so its name should end in .csv")
+    table = make()
+    if out is not None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(out or sys.stdout, table)
+
+
+def _apply(method: str, given: dict[str, Any], *arguments: Any) -> None:
+    """Run a method of the saved fit with the data and options that a command was `given`."""
+    from jaxhmm.analysis.result import load
+
+    def make() -> Any:
+        reading = {name: given[name] for name in _READING if given[name] not in (None, [], ())}
+        return getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
+
+    _write(make, given["out"], given["overwrite"], given["fit"], given["file"])
+
+
+def _on_data(method: str, text: str) -> Callable[..., None]:
+    def command(
+        fit: Saved,
+        file: Data = None,
+        steps: Annotated[
+            int, typer.Option(min=1, metavar="N", help="Steps ahead.", hidden=method != "forecast")
+        ] = 10,
+        out: options.OutFile = None,
+        overwrite: options.Overwrite = False,
+        sequence: options.Sequence = None,
+        time: options.Time = None,
+        wide: options.Wide = None,
+        missing: options.Missing = None,
+        decimal: options.Decimal = None,
+        sheet: options.Sheet = None,
+        empty_rows: options.EmptyRows = None,
+    ) -> None:
+        _apply(method, locals(), *[steps] * (method == "forecast"))
+
+    command.__name__, command.__doc__ = method, text
+    return command
+
+
+decode = _on_data("decode", "Add the states and their probabilities to each row, with a saved fit.")
+score = _on_data("score", "The log-likelihood of each sequence under a saved fit.")
+forecast = _on_data("forecast", "The states and outcomes that follow each sequence.")
+
+
+def simulate(
+    model: Annotated[Path, typer.Argument(help="A TOML model file, or a saved fit.")],
+    length: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: as in the fitted data.")
+    ] = None,
+    sequences: Annotated[int, typer.Option(min=1, metavar="N", help="Of that length.")] = 1,
+    seed: options.Seed = 0,
+    out: options.OutFile = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a data file from a model file or a saved fit."""
+    from jaxhmm.analysis.model_file import read_model
+    from jaxhmm.analysis.result import load
+
+    def make() -> Any:
+        if model.is_dir() or model.suffix.lower() == ".nc":
+            return load(model).simulate(length, sequences, seed=seed)
+        labelled = read_model(model)
+        if length is None:
+            raise InputError("a model file needs --length")
+        return labelled.simulate(length, sequences, seed)
+
+    _write(make, out, overwrite, model)

@@ -1,0 +1,1 @@
+"""Writing files, tables and reports, for fits and studies alike."""

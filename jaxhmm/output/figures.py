@@ -1,0 +1,59 @@
+"""What all plots share. They are plain Matplotlib figures, and touch no global state."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#555555"]
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def colours(count: int) -> list[Any]:
+    if count <= len(_COLOURS):
+        return _COLOURS[:count]
+    return list(colormaps["turbo"](np.linspace(0.03, 0.97, count)))
+
+
+def literal(label: Any, most: int = 40) -> str:
+    """A user's label, which Matplotlib must not read as mathematics."""
+    text = "".join(c if c.isprintable() else " " for c in str(label))
+    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+
+
+def panels(
+    count: int, columns: int, size: tuple[float, float], **shared: Any
+) -> tuple[Plot, list[Any]]:
+    """`count` panels, each of `size` inches."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Plot(figsize=(max(size[0] * columns, 5), size[1] * rows + 0.5), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())
+    for spare in axes[count:]:
+        spare.remove()
+    for panel in axes[:count]:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+    return figure, axes[:count]
+
+
+def legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -> None:
+    figure.legend(
+        list(entries.values()),
+        list(entries),
+        loc="outside lower center",
+        ncols=min(len(entries), 7),
+        frameon=False,
+        title=title,
+    )

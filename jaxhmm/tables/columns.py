@@ -1,0 +1,100 @@
+"""What the columns of a table mean. A fit keeps this, and reads new data in the same way."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxhmm.errors import InputError, one_of
+from jaxhmm.tables.outcomes import Outcome, parse_outcomes, split_family, with_categories
+
+WIDE_OUTCOME = "outcome"
+
+
+@dataclass(frozen=True)
+class Columns:
+    outcomes: tuple[Outcome, ...]
+    sequence: str | None = None
+    time: str | None = None
+    wide: tuple[str, str] | None = None
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+    sheet: str | None = None
+    empty_rows: str | None = None
+
+    def __post_init__(self) -> None:
+        one_of("--decimal", self.decimal, (None, ".", ","))
+        one_of("--empty-rows", self.empty_rows, (None, "missing", "skip"))
+        if self.wide and self.time:
+            raise InputError("a wide table has its times across the top, so leave out --time")
+        if len(set(self.wanted)) < len(self.wanted) and not self.wide:
+            raise InputError(f"column {max(self.wanted, key=self.wanted.count)} is used twice")
+
+    @classmethod
+    def parse(
+        cls, outcome: Any, *, family: Any = None, categories: Any = None, **options: Any
+    ) -> "Columns":
+        """From the arguments of `fit`."""
+        wide = options.get("wide")
+        if wide is not None and outcome is not None:
+            raise InputError("--wide replaces --outcome, so give only one of them")
+        if wide is not None:
+            suffix = split_family(wide)[1] if isinstance(wide, str) else None
+            outcome = {WIDE_OUTCOME: suffix}
+        outcomes = [] if outcome is None else parse_outcomes(outcome, family)
+        if not outcomes:
+            raise InputError("name the outcome's column with --outcome, or a range with --wide")
+        return cls(tuple(with_categories(outcomes, categories))).changed(**options)
+
+    def changed(self, **options: Any) -> "Columns":
+        """With those of the options that are not None."""
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() & {"sequence", "time", "sheet"}:
+            given[name] = str(given[name])
+        if "missing" in given:
+            given["missing"] = tuple(
+                str(x).strip() for x in np.atleast_1d(np.array(given["missing"], object))
+            )
+        if "wide" in given:
+            given["wide"] = _range(given["wide"])
+        return dataclasses.replace(self, **given)
+
+    def anew(self, **options: Any) -> "Columns":
+        """For new data. An empty name, such as time="", says that they lack that column."""
+        kept = {
+            name: x
+            for name, x in vars(self).items()
+            if name not in ("decimal", "sheet", "empty_rows")
+        }
+        if options.get("wide"):
+            if len(self.outcomes) > 1 or len(self.outcomes[0].columns) > 1:
+                raise InputError("a wide table holds one outcome, but this fit has several")
+            kept["time"] = None
+        lacking: dict[str, Any] = {
+            name: None for name, x in options.items() if isinstance(x, str) and not x
+        }
+        return Columns(**kept | lacking).changed(**options | lacking)
+
+    @property
+    def wanted(self) -> list[str]:
+        values = self.wide or [name for outcome in self.outcomes for name in outcome.columns]
+        return [*values, *filter(None, (self.sequence, self.time))]
+
+    def as_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Columns":
+        outcomes = [
+            Outcome(x["name"], x["family"], tuple(x["categories"])) for x in stored["outcomes"]
+        ]
+        return cls(tuple(outcomes)).changed(**stored | {"outcomes": None})
+
+
+def _range(wide: str | Sequence[Any]) -> tuple[str, str]:
+    ends = split_family(wide)[0].split(":") if isinstance(wide, str) else np.atleast_1d(wide)
+    if len(ends) != 2:
+        raise InputError(f"--wide takes FIRST:LAST, the names of two columns, but got {wide}")
+    return str(ends[0]), str(ends[1])

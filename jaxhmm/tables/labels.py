@@ -1,0 +1,107 @@
+"""Cells as labels: categories, and the names of sequences."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxhmm.errors import InputError, listed, suggestion
+from jaxhmm.tables.numbers import BLANK, PERHAPS_BLANK, distinct_texts
+from jaxhmm.tables.table import Cells
+
+Label = int | str
+
+_WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:[.,]0+)?", re.A)
+_DECIMAL = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?", re.A)
+
+
+def as_label(cell: Any) -> Label:
+    """2, 2.0 and "2,0" are one label, and so are words that differ only in their spaces."""
+    text = unicodedata.normalize("NFC", " ".join(str(cell).split()))
+    if whole := _WHOLE.fullmatch(text):
+        return int(whole[1])
+    return text.replace(",", ".") if _DECIMAL.fullmatch(text) else text
+
+
+def is_numeric(label: Label) -> bool:
+    return _DECIMAL.fullmatch(str(label)) is not None
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Numbers by value, and then words, with "s2" before "s10"."""
+
+    def key(label: Label) -> tuple[float, list[str]]:
+        parts = re.split(r"(\d+)", str(label).casefold())
+        return float(label) if is_numeric(label) else np.inf, [
+            x.zfill(24) if x.isdigit() else x for x in parts
+        ]
+
+    return sorted(labels, key=key)
+
+
+def _spelling(label: Label) -> Any:
+    """What labels share if they may be one label spelt in two ways."""
+    short_number = is_numeric(label) and len(str(label)) < 16
+    return float(label) if short_number else str(label).casefold()
+
+
+def found_labels(
+    cells: Cells, missing: Collection[str], declared: Sequence[Label] = ()
+) -> tuple[np.ndarray, list[Label | None]]:
+    """Each cell's index in a list of labels, which has None for a missing value."""
+    index, texts = distinct_texts(cells)
+    absent = {*BLANK, *map(as_label, missing)} - set(declared)
+    return index, [None if label in absent else label for label in map(as_label, texts)]
+
+
+def check_spellings(cells: Cells, index: np.ndarray, labels: list[Label | None], fix: str) -> None:
+    seen: dict[Any, Label] = {}
+    for i, label in enumerate(labels):
+        if label is not None and (other := seen.setdefault(_spelling(label), label)) != label:
+            how = "how the number is written" if is_numeric(label) else "letter case"
+            where = cells.place(int(np.argmax(index == labels.index(other))))
+            cells.refuse(
+                index == i,
+                f"and {str(other)!r} at {where}. They differ only in {how}. Spell them alike{fix}",
+            )
+
+
+def without_doubtful(
+    cells: Cells, index: np.ndarray, labels: list[Label | None]
+) -> list[Label | None]:
+    """Among numbers, a label such as n/a is missing. Among words, only the user can tell."""
+    doubtful = np.array([x is not None and str(x).casefold() in PERHAPS_BLANK for x in labels])
+    sure = [None if is_doubtful else x for x, is_doubtful in zip(labels, doubtful, strict=True)]
+    if doubtful.any() and not all(x is None or is_numeric(x) for x in sure):
+        cells.refuse(
+            doubtful[index],
+            "which may be a category or a missing value. Give it to --missing, or list all the "
+            "categories with --categories",
+        )
+    return sure
+
+
+def coded(
+    cells: Cells, index: np.ndarray, labels: list[Label | None], categories: Sequence[Label]
+) -> np.ndarray:
+    """Each cell's place among the categories, or NaN."""
+    exact = {label: float(code) for code, label in enumerate(categories)}
+    if len(exact) < len(categories):
+        raise InputError(f"the categories of {cells.name} list a label twice")
+    # Another spelling will do, if it can mean only one category.
+    spelt: dict[Any, float] = {}
+    for label, code in exact.items():
+        spelt[_spelling(label)] = -1 if _spelling(label) in spelt else code
+    codes = np.array(
+        [np.nan if x is None else exact.get(x, spelt.get(_spelling(x), -1)) for x in labels]
+    )
+    if (codes == -1).any():
+        hint = suggestion(str(labels[int(np.argmax(codes == -1))]), map(str, categories))
+        cells.refuse(
+            (codes == -1)[index],
+            f"which is not one of its categories{hint}: {listed(categories, 20)}. A fit knows "
+            "only the categories in its data, or those given to --categories",
+        )
+    return np.asarray(codes[index])
