@@ -13,7 +13,7 @@ from tests.manual import DOCS, run_examples
         ("models.md", "slope"),
         ("families.md", "posterior"),
         ("gibbs.md", "posterior"),
-        ("fitting.md", "draw"),
+        ("point-fits.md", "draw"),
     ],
 )
 def test_the_examples_run(page, result):
