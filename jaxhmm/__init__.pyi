@@ -45,5 +45,11 @@ from .posterior.relabelling import relabel as relabel
 from .prior import Prior as Prior
 from .sequences import Sequences as Sequences
 from .simulation import simulate as simulate
+from .study.cluster import submit_study as submit_study
+from .study.planning import LengthPlan as LengthPlan
+from .study.planning import plan as plan
+from .study.replay import replay as replay
+from .study.results import merge_studies as merge_studies
+from .study.results import report_study as report_study
 from .study.runner import run_study as run_study
 from .transitions.chain import MarkovChain as MarkovChain

@@ -31,8 +31,8 @@ def of_draws(draws: HMM, table: pd.DataFrame, settings: Settings) -> list[str]:
             return [
                 f"The chains settled in different modes: they put the {name_of(table.iloc[worst])} "
                 f"at {means} (R-hat {rhat.max():.2f}). The data support more than one solution, "
-                "and the tables mix them, so do not report these. Try fewer states. Otherwise see the "
-                "traces, and use --method em for the best single solution."
+                "and the tables mix them, so do not report these. Try fewer states. "
+ "Otherwise see the traces, and use --method em for the best single solution."
             ]
     found = []
     if rhat.max() > MAX_RHAT:

@@ -17,7 +17,7 @@ from jaxhmm.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(cls=SeveralValues, no_args_is_help=True)(fitting.fit)
-for _command in (saved.decode, saved.score, saved.forecast, saved.simulate):
+for _command in (saved.decode, saved.score, saved.forecast, saved.simulate, saved.plan):
     app.command(no_args_is_help=True)(_command)
 app.add_typer(study, name="study")
 

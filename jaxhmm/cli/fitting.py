@@ -15,7 +15,7 @@ from jaxhmm.errors import InputError
 
 
 def _sampling(text: str, least: int = 1) -> Any:
-    return typer.Option(min=least, metavar="N", help=text, rich_help_panel="Gibbs sampling")
+    return options.count(text, least, "Gibbs sampling")
 
 
 def fit(
@@ -47,7 +47,7 @@ def fit(
         Path | None, typer.Option(metavar="DIR", help="For the tables, the draws and a report.")
     ] = None,
     overwrite: options.Overwrite = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
     seed: options.Seed = 0,
     sequence: options.Sequence = None,
     time: options.Time = None,

@@ -13,6 +13,16 @@ def reading(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the table")
 
 
+def count(text: str, least: int = 1, panel: str | None = None) -> Any:
+    return typer.Option(min=least, metavar="N", help=text, rich_help_panel=panel)
+
+
+def check_free(out: Path | None, overwrite: bool) -> None:
+    if out is not None and out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another file, or give --overwrite")
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Sequence = Annotated[str | None, reading("COLUMN", "Says which sequence a row belongs to.")]
 Time = Annotated[str | None, reading("COLUMN", "Orders the rows. Its gaps become missing steps.")]
 Wide = Annotated[str | None, reading("FIRST:LAST", "The columns that hold one sequence a row.")]

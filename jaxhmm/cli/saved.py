@@ -1,16 +1,19 @@
 """The commands that use a saved fit or a model file."""
 
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 from jaxhmm.cli import options
 from jaxhmm.errors import InputError
 
 Saved = Annotated[Path, typer.Argument(help="The folder of `jaxhmm fit --out`, or its fit.nc.")]
+Model = Annotated[Path, typer.Argument(help="A TOML model file, or a saved fit.")]
 Data = Annotated[Path | None, typer.Argument(help="New data. Default: the fitted data.")]
 
 _READING = ("sequence", "time", "wide", "missing", "decimal", "sheet", "empty_rows")
@@ -23,8 +26,7 @@ def _write(
 
     if out is not None and out.resolve() in [path.resolve() for path in inputs if path]:
         raise InputError(f"{out} is also the input. Choose another file")
-    if out is not None and out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Choose another file, or give --overwrite")
+    options.check_free(out, overwrite)
     if out is not None and out.suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"{out} would be a CSV file, so its name should end in .csv")
     table = make()
@@ -72,8 +74,35 @@ score = _on_data("score", "The log-likelihood of each sequence under a saved fit
 forecast = _on_data("forecast", "The states and outcomes that follow each sequence.")
 
 
+def _is_saved_fit(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".nc"
+
+
+def plan(
+    model: Model,
+    width: Annotated[float | None, typer.Option(help="The wanted width of a 95% interval.")] = None,
+    rmse: Annotated[float | None, typer.Option(help="The wanted RMSE.")] = None,
+    block: Annotated[str | None, typer.Option(metavar="transition|emission", help="Default: both.")] = None,
+    average: Annotated[
+        bool, typer.Option("--average", help="Over each block, and not for every parameter.")
+    ] = False,
+    replicates: Annotated[int | None, options.count("Default: 64 for a width, 256 for an RMSE.", 2)] = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Find the shortest sequence that gives a wanted precision."""
+    from jaxhmm.analysis.model_file import read_model
+    from jaxhmm.analysis.result import load
+    from jaxhmm.study.planning import plan
+
+    truth = load(model).model if _is_saved_fit(model) else read_model(model).model
+    with Console(stderr=True).status("Planning") as status:
+        found = plan(truth, width=width, rmse=rmse, block=block, average=average, replicates=replicates, seed=seed, progress=status.update)
+    print(json.dumps(found.as_json()) if as_json else found)
+
+
 def simulate(
-    model: Annotated[Path, typer.Argument(help="A TOML model file, or a saved fit.")],
+    model: Model,
     length: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: as in the fitted data.")
     ] = None,
@@ -87,7 +116,7 @@ def simulate(
     from jaxhmm.analysis.result import load
 
     def make() -> Any:
-        if model.is_dir() or model.suffix.lower() == ".nc":
+        if _is_saved_fit(model):
             return load(model).simulate(length, sequences, seed=seed)
         labelled = read_model(model)
         if length is None:

@@ -3,12 +3,13 @@
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich import progress as bars
 from rich.console import Console
 
+from jaxhmm.cli import options
 from jaxhmm.errors import InputError
 from jaxhmm.study.builtin import builtin_text
 
@@ -21,22 +22,31 @@ def template(name: Annotated[str, typer.Argument(help="A built-in design.")] = "
     print(builtin_text(name), end="")
 
 
+Design = Annotated[str, typer.Argument(help="A TOML file, or a built-in design: thesis, followup.")]
+Folder = Annotated[Path, typer.Argument(help="A study's folder.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or this study's own.")]
+Replicates = Annotated[int | None, options.count("Data sets for each scenario.")]
+Chains = Annotated[int | None, options.count("Chains for each data set.")]
+Seed = Annotated[int | None, options.count("Replaces the design's seed.", 0)]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FACTOR=VALUE", help="Only this level. Repeat for several."),
+]
+
+
 @study.command()
 def run(
-    design: Annotated[str, typer.Argument(help="A TOML file, or the built-in design 'thesis'.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or this study's own.")],
-    replicates: Annotated[int | None, typer.Option(min=1, help="Data sets per scenario.")] = None,
-    chains: Annotated[int | None, typer.Option(min=1, help="Chains per data set.")] = None,
-    only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FACTOR=VALUE", help="Run only this level. Repeat for several."),
-    ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Replaces the design's seed.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, help="Default: every core.")] = None,
+    design: Design,
+    out: Out,
+    replicates: Replicates = None,
+    chains: Chains = None,
+    only: Only = None,
+    seed: Seed = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="One of N parts.")] = None,
+    threads: Annotated[int | None, options.count("Default: every core.")] = None,
 ) -> None:
-    """Simulate and fit every replicate, and write summary.csv and parameters.csv."""
-    started, levels = time.monotonic(), _levels(only or [])
-    from jaxhmm.study.display import notes, summary_table
+    """Simulate and fit every replicate, and write the tables and a report."""
+    started, levels = time.monotonic(), _levels(only)
     from jaxhmm.study.runner import run_study
 
     bar = _ProgressBar()
@@ -49,27 +59,125 @@ def run(
                 chains=chains,
                 seed=seed,
                 only=levels,
+                shard=shard,
                 threads=threads,
                 progress=bar.update,
             )
-    except KeyboardInterrupt:
-        print("The same command resumes from the finished batches.", file=sys.stderr)
+    except (KeyboardInterrupt, OSError):
+        print("Stopped. The same command resumes from the finished batches.", file=sys.stderr)
         raise
+    _show(result, out, f" in {time.monotonic() - started:.0f} s", bool(shard))
 
+
+@study.command()
+def report(folder: Folder) -> None:
+    """Rebuild the tables and the report from the stored replicates."""
+    from jaxhmm.study.results import report_study
+
+    _show(report_study(folder), folder)
+
+
+@study.command()
+def merge(folders: Annotated[list[Path], typer.Argument(help="Of one study.")], out: Out) -> None:
+    """Join the shards that different machines ran."""
+    from jaxhmm.study.results import merge_studies
+
+    _show(merge_studies(folders, out), out)
+
+
+@study.command()
+def replay(
+    folder: Folder,
+    replicate: Annotated[int, options.count("Its number, from 0.", 0)],
+    only: Only = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.nc", help="For its data and draws.")] = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Run one replicate again, with its draws."""
+    options.check_free(out, overwrite)
+    from jaxhmm.output.files import write_whole
+    from jaxhmm.study.replay import replay
+
+    found = replay(folder, replicate, _levels(only))
+    print(found.table.to_string(index=False, float_format="{:.4g}".format))
+    print(", ".join(f"{name}: {'yes' if x else 'no'}" for name, x in found.flags.items()))
+    if found.matches_stored is not None:
+        other = "differs from the stored result, which had another device or other versions"
+        print(f"This {'is the stored result' if found.matches_stored else other}.")
+    if out is not None:
+        write_whole(out, bytes(found.to_datatree().to_netcdf(engine="h5netcdf")))
+
+
+@study.command()
+def submit(
+    design: Design,
+    out: Out,
+    shards: Annotated[int, options.count("Jobs in the array.")],
+    cluster: Annotated[str, typer.Option(metavar="slurm|local")] = "slurm",
+    minutes: Annotated[int, options.count("Each job's time limit.")] = 60,
+    cpus: Annotated[int, options.count("For each job.")] = 4,
+    gpus: Annotated[int, options.count("For each job.", 0)] = 0,
+    gigabytes: Annotated[int | None, options.count("Default: 1 more than --cpus.")] = None,
+    slurm: Annotated[
+        list[str] | None, typer.Option(metavar="OPTION=VALUE", help="For sbatch, as partition=short.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait, and show the results.")] = False,
+    replicates: Replicates = None,
+    chains: Chains = None,
+    only: Only = None,
+    seed: Seed = None,
+) -> None:
+    """Run a study as a Slurm array. The same command resumes it."""
+    from jaxhmm.study.cluster import submit_study
+
+    jobs = submit_study(
+        design,
+        out,
+        shards=shards,
+        cluster=cluster,
+        minutes=minutes,
+        cpus=cpus,
+        gpus=gpus,
+        gigabytes=gigabytes,
+        slurm={key: values[-1] for key, values in _levels(slurm, "--slurm").items()},
+        only=_levels(only),
+        replicates=replicates,
+        chains=chains,
+        seed=seed,
+    )
+    print(f"Submitted {len(jobs)} jobs, from {jobs[0].job_id}. Their logs are in {out / 'jobs'}.", flush=True)
+    if wait or cluster == "local":
+        if failed := [job for job in jobs if job.exception() is not None]:
+            sys.exit(f"Error: {len(failed)} jobs failed. See {failed[0].paths.stderr}")
+        report(out)
+
+
+def _show(result: Any, out: Path, took: str = "", is_shard: bool = False) -> None:
+    from jaxhmm.study.display import notes, summary_table
+
+    if result.summary.empty:
+        print(f"{out} holds no replicates yet.")
+        return
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(summary_table(result.summary, list(result.design.factors)), "")
+    table = summary_table(result.summary, list(result.design.factors))
+    # A number must never be cut or folded, however narrow the terminal.
+    console.width = max(console.width, console.measure(table, options=console.options.update_width(1000)).maximum)
+    console.print(table, "")
     for note in notes(result.summary):
         console.print(note)
-    seconds = time.monotonic() - started
-    print(f"Wrote {out / 'summary.csv'} and {out / 'parameters.csv'} in {seconds:.0f} s.")
+    if is_shard:
+        print(f"Finished this shard{took}. The last one to finish in {out} writes its tables.")
+    else:
+        print(f"Wrote summary.csv, parameters.csv and {out / 'report.html'}{took}.")
 
 
-def _levels(only: list[str]) -> dict[str, list[str]]:
+def _levels(choices: list[str] | None, option: str = "--only") -> dict[str, list[str]]:
     levels: dict[str, list[str]] = {}
-    for choice in only:
+    for choice in choices or []:
         factor, equals, level = choice.partition("=")
         if not equals:
-            raise InputError(f"--only takes FACTOR=VALUE, such as length=1000, but got {choice}")
+            form = "FACTOR=VALUE, such as length=1000" if option == "--only" else "OPTION=VALUE"
+            raise InputError(f"{option} takes {form}, but got {choice}")
         levels.setdefault(factor.strip(), []).append(level)
     return levels
 

@@ -12,12 +12,15 @@ from pydantic import Field
 from jaxhmm.errors import InputError, suggestion
 from jaxhmm.study.builtin import builtin_names, builtin_text
 from jaxhmm.study.measures import COLUMNS
+from jaxhmm.study.objects import plain
 from jaxhmm.study.scenario import Level, Scenario, describe, level_text
-from jaxhmm.study.settings import KEYS, Settings, Strict, validated
+from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
 from jaxhmm.toml_files import parse_toml, read_toml_text
 
 MOST_SCENARIOS = 2000
 MOST_REPLICATES = 10_000_000
+
+Source = str | Path | Mapping[str, Any]
 
 
 class _Header(Strict):
@@ -31,13 +34,13 @@ class _Header(Strict):
 @dataclass(frozen=True)
 class Design:
     name: str
-    text: str
+    table: dict[str, Any]  # as it was given, with the overrides
     replicates: int
     seed: int
     factors: dict[str, list[Level]]
     scenarios: list[Scenario]
 
-    def select(self, only: Mapping[str, Iterable[Level]]) -> list[Scenario]:
+    def select(self, only: Mapping[str, Iterable[Level] | Level]) -> list[Scenario]:
         """The scenarios that have one of the given levels of each given factor."""
         wanted = {}
         for factor, levels in only.items():
@@ -46,16 +49,22 @@ class Design:
                     f"{factor} is not a factor of this design{suggestion(factor, self.factors)}. "
                     f"Its factors are: {', '.join(self.factors) or 'none'}"
                 )
-            wanted[factor] = [_find_level(factor, self.factors[factor], x) for x in levels]
+            given = levels if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
+            wanted[factor] = [_find_level(factor, self.factors[factor], x) for x in given]
         return [s for s in self.scenarios if all(s.levels[f] in x for f, x in wanted.items())]
 
 
-def load_design(source: str | Path, **overrides: int | None) -> Design:
-    """From a built-in name or a TOML file. `overrides` replace `replicates`, `seed` or `chains`."""
+def load_design(source: Source, **overrides: int | None) -> Design:
+    """From a built-in name, a TOML file, or a mapping with the keys of such a file.
+
+    `overrides` replace `replicates`, `seed` or `chains`.
+    """
+    given = plain(overrides)
+    if isinstance(source, Mapping):
+        return parse_design(plain(source), "study", given)
     try:
         text = builtin_text(str(source)) if source in builtin_names() else _read(Path(source))
-        given = {key: value for key, value in overrides.items() if value is not None}
-        return _parse(text, Path(source).stem, given)
+        return parse_design(parse_toml(text), Path(source).stem, given)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -84,17 +93,20 @@ def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     """The reverse, for known keys. A later key replaces what it conflicts with."""
     nested: dict[str, Any] = {}
     for key, value in flat.items():
-        table, _, name = key.rpartition(".")
-        if table and not isinstance(nested.get(table), dict):
-            nested[table] = {}
-        (nested[table] if table else nested)[name] = value
+        *tables, name = key.split(".")
+        inner = nested
+        for table in tables:
+            if not isinstance(inner.get(table), dict):
+                inner[table] = {}
+            inner = inner[table]
+        inner[name] = value
     return nested
 
 
 def _settings_in(table: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     flat = _flat(table)
     for key in flat:
-        if key not in KEYS:
+        if not is_setting(key):
             last = key.rpartition(".")[2]
             hint = suggestion(key, [*KEYS, *_Header.model_fields])
             if last != key and (last in KEYS or last in _Header.model_fields):
@@ -151,7 +163,7 @@ def _factors(header: _Header) -> dict[str, list[Level]]:
 def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict[Level, Any]]:
     """The settings that each level of each factor stands for."""
     effects = {
-        factor: {level: {factor: level} if factor in KEYS else {} for level in levels}
+        factor: {level: {factor: level} if is_setting(factor) else {} for level in levels}
         for factor, levels in factors.items()
     }
     for factor, tables in header.levels.items():
@@ -167,7 +179,7 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     for factor, by_level in effects.items():
         described = {_find_level(factor, factors[factor], x) for x in header.levels.get(factor, ())}
         for level, settings in by_level.items():
-            if factor not in KEYS and level not in described:
+            if not is_setting(factor) and level not in described:
                 raise InputError(
                     f"factors.{factor} is not a setting{suggestion(factor, KEYS)}, so it needs a "
                     f"table [levels.{factor}.{level_text(level)}]"
@@ -178,8 +190,8 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     return effects
 
 
-def _parse(text: str, default_name: str, overrides: dict[str, int]) -> Design:
-    table = parse_toml(text) | overrides
+def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, int]) -> Design:
+    table = table | overrides
     base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
     header = validated(_Header, {key: x for key, x in table.items() if key in _Header.model_fields})
     factors = _factors(header)
@@ -190,10 +202,12 @@ def _parse(text: str, default_name: str, overrides: dict[str, int]) -> Design:
         for factor, level in levels.items():
             if clash := overrides.keys() & effects[factor][level].keys():
                 raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")
+            # Moved to the end, so that a level's table replaces a matrix, and the reverse.
+            flat = {key: x for key, x in flat.items() if key not in effects[factor][level]}
             flat |= effects[factor][level]
         try:
             scenarios.append(Scenario.build(index, levels, validated(Settings, _nested(flat))))
         except InputError as error:
             raise InputError(f"{error}" + (f" (in {describe(levels)})" if levels else "")) from None
     name = header.name or default_name
-    return Design(name, text, header.replicates, header.seed, factors, scenarios)
+    return Design(name, table, header.replicates, header.seed, factors, scenarios)

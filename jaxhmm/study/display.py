@@ -15,15 +15,15 @@ _NOTES = {
     "switched": "ended up with other labels than the truth's, or changed them on the way.",
     "mislabelled": "were scored under other labels than the truth's, which inflates their errors: "
     "relabel is off, or the prior, the zeros or a fixed initial distribution forbid the swap.",
-    "not_converged": "had too high an R-hat or too low an ESS for some parameter. They are "
-    "included; more sweeps would settle them.",
+    "not_converged": "had too high an R-hat or too low an ESS for some parameter or, in a point "
+    "fit, reached the limit on iterations. They are included.",
     "failed": "had data that are impossible under the zeros of the start or the prior. They are "
     "left out of the measures.",
 }
 
 
 def _cell(value: Any, form: str) -> str:
-    return "-" if pd.isna(value) else format(value, form).replace("0.", ".", value < 1)
+    return "-" if pd.isna(value) else format(value, form).replace("0.", ".", int(value < 1))
 
 
 def summary_table(summary: pd.DataFrame, factors: list[str]) -> Table:

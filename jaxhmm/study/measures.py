@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from jaxhmm.study.scenario import Scenario
-from jaxhmm.study.scores import Scores, free_parameters
+from jaxhmm.study.scores import FLAGS, Scores
 
-MEASURES = ("bias", "relative_bias", "rmse", "relative_rmse", "coverage", "interval_width")
-COUNTS = ("switched", "switched_midway", "mislabelled", "not_converged", "failed")
+MEASURES = (
+    *("bias", "relative_bias", "rmse", "relative_rmse", "coverage", "interval_width"),
+    *("bias_eliminated_coverage", "no_interval"),
+)
 COLUMNS = (
     *("block", "parameter", "row", "column", "truth", "estimate", "replicates"),
     *(name + suffix for name in MEASURES for suffix in ("", "_mcse")),
     *("worst_rhat", "worst_ess"),
-    *COUNTS,
+    *FLAGS,
 )
 
 Row = dict[str, Any]
@@ -24,23 +26,19 @@ class _Moments:
     """A running mean and its standard error, so that no pass holds more than one batch."""
 
     def __init__(self) -> None:
-        self.count, self.sums = 0, np.zeros((2, 1, 1))
+        self.sums = np.zeros((3, 1, 1))
 
     def add(self, terms: np.ndarray) -> None:
-        """[replicate, measure, column]."""
-        self.count += len(terms)
-        self.sums = self.sums + np.stack([terms.sum(0), (terms**2).sum(0)])
-
-    def mean(self) -> np.ndarray:
-        return np.asarray(self.sums[0] / self.count)
+        """[replicate, measure, column]. NaN is left out."""
+        powers = [~np.isnan(terms), terms, terms**2]
+        self.sums = self.sums + np.stack([np.nansum(x, 0) for x in powers])
 
     def rows(self) -> list[Row]:
         """The measures of each column."""
-        value = self.mean()
-        squares = np.maximum(self.sums[1] - self.count * value**2, 0)
-        error = np.sqrt(squares / (self.count - 1) / self.count)
-        if self.count < 2:
-            error[:] = np.nan
+        count, total, squares = self.sums
+        value = total / count
+        error = np.sqrt(np.maximum(squares - count * value**2, 0) / (count - 1) / count)
+        error[count < 2] = np.nan
         roots = ["rmse" in name for name in MEASURES]
         value[roots] = np.sqrt(value[roots])
         error[roots] /= 2 * value[roots]
@@ -54,22 +52,13 @@ class _Moments:
         ]
 
 
-def _terms(scores: Scores, truth: np.ndarray) -> np.ndarray:
+def _terms(scores: Scores, truth: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """[replicate, measure, parameter]: what each replicate that did not fail adds to each mean."""
     estimate, lower, upper = (x[~scores.failed].astype(float) for x in scores[:3])
-    error = estimate - truth
+    error, width = estimate - truth, upper - lower
     relative = error / np.where(truth == 0, np.nan, truth)
-    covered = (lower <= truth) & (truth <= upper)
-    return np.stack([error, relative, error**2, relative**2, covered, upper - lower], 1)
-
-
-def _parameters(scenario: Scenario) -> list[Row]:
-    return [
-        {"block": block, "parameter": f"{block}[{i},{j}]", "row": i, "column": j, "truth": value}
-        for block in ("transition", "emission")
-        for i, values in enumerate(getattr(scenario.settings.truth, block))
-        for j, value in enumerate(values)
-    ]
+    covered, centred = ((lower <= x) & (x <= upper) for x in (truth, truth + bias))
+    return np.stack([error, relative, error**2, relative**2, covered, width, centred, np.isnan(width)], 1)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -77,31 +66,35 @@ def measure(
     scenario: Scenario, batches: Callable[[], Iterator[Scores]]
 ) -> tuple[list[Row], list[Row]]:
     """The rows of `summary.csv` and of `parameters.csv` for one scenario, in two passes."""
-    parameters = _parameters(scenario)
+    parameters = scenario.parameters
     truth = np.array([parameter["truth"] for parameter in parameters])
-    by_parameter, by_block, counts = _Moments(), _Moments(), dict.fromkeys(COUNTS, 0)
+    counts, errors, replicates = dict.fromkeys(FLAGS, 0), np.zeros(len(truth)), 0
     rhat = ess = np.full(len(truth), np.nan)
     for scores in batches():
-        by_parameter.add(_terms(scores, truth))
+        errors += (scores.estimate[~scores.failed] - truth).sum(0)
+        replicates += int((~scores.failed).sum())
         rhat = np.fmax(rhat, np.fmax.reduce(scores.rhat))
         ess = np.fmin(ess, np.fmin.reduce(scores.ess))
         counts = {name: count + int(getattr(scores, name).sum()) for name, count in counts.items()}
 
     # A parameter that is pinned at its true value would only flatter its block.
-    bias = by_parameter.mean()[0]
-    scored = free_parameters(scenario) | (np.abs(bias) > 0)
+    bias = errors / replicates
+    scored = scenario.free | (np.abs(bias) > 0)
     blocks = {
         name: scored & [p["block"] == name for p in parameters]
         for name in ("transition", "emission")
     }
+    by_parameter, by_block = _Moments(), _Moments()
     for scores in batches():
-        terms = _terms(scores, truth)
-        terms[:, :2] *= np.sign(bias)
+        terms = _terms(scores, truth, bias)
+        by_parameter.add(terms)
+        terms[:, 0] *= np.sign(bias)
+        terms[:, 1] *= np.sign(bias * truth)
         parts = [terms[..., members] for members in blocks.values()]
         by_block.add(np.stack([np.nansum(x, -1) / (~np.isnan(x)).sum(-1) for x in parts], -1))
 
     def head(row: Row) -> Row:
-        return scenario.levels | row | {"replicates": by_parameter.count}
+        return scenario.levels | row | {"replicates": replicates}
 
     def worst(members: Any) -> Row:
         return {

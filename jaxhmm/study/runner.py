@@ -1,7 +1,8 @@
-"""Running a study's batches on every core or GPU, and writing its tables."""
+"""Running a study's batches on every core or GPU."""
 
 import functools
 import itertools
+import logging
 import os
 import queue
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -10,18 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from jaxhmm.compiling import on_cpu
 from jaxhmm.parameters import whole_number
-from jaxhmm.study.design import Design, load_design
-from jaxhmm.study.measures import measure
-from jaxhmm.study.plan import kind
-from jaxhmm.study.sampling import Piece, sample
+from jaxhmm.study.batches import Piece, kind
+from jaxhmm.study.design import Source, load_design
+from jaxhmm.study.estimators import estimate, sample
+from jaxhmm.study.results import StudyResult, measured, written
 from jaxhmm.study.scenario import Level, Scenario
-from jaxhmm.study.scores import Scores, score
-from jaxhmm.study.store import Store
+from jaxhmm.study.scores import Scores, score, score_points
+from jaxhmm.study.store import Share, Store
 
 # What a sweep costs besides its path, in steps. It only weighs the progress bar.
 _SWEEP_OVERHEAD = 2000
@@ -29,76 +29,87 @@ _SWEEP_OVERHEAD = 2000
 _Batch = list[Piece]
 
 
-class StudyResult(NamedTuple):
-    """`summary.csv` and `parameters.csv`, and the design that they come from."""
-
-    summary: pd.DataFrame
-    parameters: pd.DataFrame
-    design: Design
-
-
 def run_study(
-    design: str | Path,
+    design: Source,
     out: str | Path,
     *,
     replicates: int | None = None,
     chains: int | None = None,
     seed: int | None = None,
-    only: Mapping[str, Iterable[Level]] | None = None,
+    only: Mapping[str, Iterable[Level] | Level] | None = None,
+    shard: str | None = None,
     threads: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> StudyResult:
-    """Run a built-in design or a TOML file, as `jaxhmm study run` does.
+    """Run a built-in design, a TOML file or a mapping like one, as `jaxhmm study run` does.
 
-    Replicates that `out` holds already are kept, and the tables cover all that it holds.
-    `progress` is called with the work done and the work in all.
+    Replicates that `out` holds already are kept, and the tables cover all that it holds. `shard`
+    is "I/N". `progress` is called with the work done and the work in all.
     """
     loaded = load_design(design, replicates=replicates, chains=chains, seed=seed)
-    selected = loaded.select(only or {})
+    selected, share = loaded.select(only or {}), Share.parse(shard)
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
-    devices = jax.local_devices()
+    with Store.claimed(Path(out), loaded, share) as store:
+        store.set_aside_damaged(logging.getLogger("jaxhmm").warning)
+        fill(store, selected, loaded.replicates, share, threads, progress)
+    with store.summarising() as is_last:
+        if is_last:
+            return written(store)
+    return measured(store)
+
+
+def fill(
+    store: Store,
+    scenarios: list[Scenario],
+    count: int,
+    share: Share,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> None:
+    """Compute and store the share's missing replicates, of the first `count`."""
+    devices, seed = jax.local_devices(), store.design.seed
     if threads is None:
         # On a GPU, a second thread prepares and scores while the first one's batch runs.
         threads = max(_usable_cores(), len(devices)) if on_cpu() else 2 * len(devices)
-    with Store.open(Path(out), loaded) as store:
 
-        def compute(batch: _Batch) -> list[Scores]:
-            plan = store.plans[batch[0].scenario.index]
-            pairs = zip(sample(batch, plan, loaded.seed), batch, strict=True)
-            on_device = not plan.strategy.for_cpu
-            return [score(drawn, x.scenario, len(x.replicates), on_device) for drawn, x in pairs]
+    def compute(batch: _Batch) -> list[Scores]:
+        first, batching = batch[0], store.batchings[batch[0].scenario.index]
+        if first.scenario.settings.estimator != "gibbs":
+            return [score_points(estimate(first, batching, seed), first.scenario, len(first.replicates))]
+        pairs = zip(sample(batch, batching, seed), batch, strict=True)
+        on_device = not batching.strategy.for_cpu
+        return [score(drawn, x.scenario, len(x.replicates), on_device) for drawn, x in pairs]
 
-        batches = functools.partial(_batches, store, selected, loaded.replicates)
-        done, total = 0, sum(map(_work, batches()))
-        progress(done, total)
-        with threadpool_limits(1):
-            for batch, scores in _in_threads(compute, batches(), threads, devices):
-                for piece, piece_scores in zip(batch, scores, strict=True):
-                    store.write(*piece, piece_scores)
-                done += _work(batch)
-                progress(done, total)
-        return _tables(store, loaded)
+    batches = list(_batches(store, scenarios, count, share))
+    done, total = 0, sum(map(_work, batches))
+    progress(done, total)
+    with threadpool_limits(1):
+        for batch, scores in _in_threads(compute, iter(batches), threads, devices):
+            for piece, piece_scores in zip(batch, scores, strict=True):
+                store.write(*piece, piece_scores)
+            done += _work(batch)
+            progress(done, total)
 
 
 def _work(batch: _Batch) -> int:
     settings = [piece.scenario.settings for piece in batch]
-    return sum(x.sweeps * (x.length + _SWEEP_OVERHEAD) for x in settings)
+    return sum(x.sweeps * (x.length * x.sequences + _SWEEP_OVERHEAD) for x in settings)
 
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _batches(store: Store, scenarios: list[Scenario], count: int) -> Iterator[_Batch]:
+def _batches(store: Store, scenarios: list[Scenario], count: int, share: Share) -> Iterator[_Batch]:
     """A piece of each scenario in turn, so that threads compile different programs at first."""
     longest_first = sorted(scenarios, key=lambda scenario: -scenario.settings.length)
-    queues = [map(functools.partial(Piece, s), store.missing(s, count)) for s in longest_first]
+    queues = [map(functools.partial(Piece, s), store.owed(s, count, share)) for s in longest_first]
     filling: dict[Hashable, _Batch] = {}
     for piece in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues))):
-        plan = store.plans[piece.scenario.index]
-        program = (kind(piece.scenario), plan)
+        batching = store.batchings[piece.scenario.index]
+        program = (kind(piece.scenario), batching)
         filling.setdefault(program, []).append(piece)
-        if len(filling[program]) == plan.pieces:
+        if len(filling[program]) == batching.pieces:
             yield filling.pop(program)
     yield from filling.values()
 
@@ -135,16 +146,3 @@ def _in_threads(
                 yield running.pop(future), future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _tables(store: Store, design: Design) -> StudyResult:
-    summary, parameters = [], []
-    for scenario in design.scenarios:
-        if store.stored(scenario):
-            blocks, entries = measure(scenario, functools.partial(store.read, scenario))
-            summary += blocks
-            parameters += entries
-    result = StudyResult(pd.DataFrame(summary), pd.DataFrame(parameters), design)
-    store.write_table("parameters.csv", result.parameters)
-    store.write_table("summary.csv", result.summary)
-    return result

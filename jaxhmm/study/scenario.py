@@ -1,5 +1,6 @@
 """One cell of a design: its models, its prior and its keys."""
 
+import functools
 import hashlib
 import json
 from dataclasses import dataclass
@@ -9,17 +10,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxhmm.emissions.categorical import Categorical
 from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule
-from jaxhmm.model import HMM, MOST_STATES
-from jaxhmm.parameters import Constraint, checked
+from jaxhmm.model import HMM
+from jaxhmm.parameters import Constraint, parameters_of, place
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
-from jaxhmm.prior import Prior, check_prior
-from jaxhmm.study.settings import Settings, Start
-from jaxhmm.transitions.stationary import check_unique
+from jaxhmm.prior import Prior, match
+from jaxhmm.study import models
+from jaxhmm.study.settings import MOST_STEPS, Settings
 
-MOST_SYMBOLS = 1000
 MOST_KEPT_VALUES = 2**26  # chains x draws x parameters of one replicate
 
 Level = bool | int | float | str
@@ -34,6 +33,10 @@ def describe(levels: dict[str, Level]) -> str:
     return ", ".join(f"{factor}={level_text(level)}" for factor, level in levels.items())
 
 
+def digest(content: Any) -> bytes:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
+
+
 @dataclass(frozen=True, eq=False)
 class Scenario:
     index: int
@@ -42,29 +45,64 @@ class Scenario:
     truth: HMM
     start: HMM
     random_start: tuple[str, ...]  # the parts of `start` that each chain draws for itself
-    prior: Prior
+    prior: Prior | None
     schedule: Schedule
 
     @classmethod
     def build(cls, index: int, levels: dict[str, Level], settings: Settings) -> "Scenario":
         """Check all that can be checked before sampling."""
-        truth = _truth(settings)
-        start, random_start = _start(settings, truth)
-        given = settings.prior
-        prior = Prior(
-            checked("prior.transition", given.transition, Constraint.NONNEGATIVE),
-            checked("prior.emission", given.emission, Constraint.NONNEGATIVE),
-            checked("prior.initial", given.initial, Constraint.NONNEGATIVE)
-            if settings.initial == "estimated"
-            else None,
-        )
-        check_prior(prior, start)
-        schedule = _schedule(settings, truth)
+        if (steps := settings.length * settings.sequences) > MOST_STEPS:
+            raise InputError(f"a data set has {steps:,} steps, above the limit of {MOST_STEPS:,}")
+        settings = models.written_out(settings)
+        truth = models.truth_of(settings)
+        start, random_start = models.start_of(settings, truth)
+        prior, schedule = models.prior_of(settings, start), _schedule(settings, truth)
         return cls(index, levels, settings, truth, start, random_start, prior, schedule)
 
     @property
     def symbols(self) -> int:
-        return len(self.settings.truth.emission[0])
+        return models.symbols_of(self.truth)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can share a compiled program with scenarios of other lengths and symbols."""
+        settings = self.settings
+        complete = settings.sequences == 1 and not settings.missing
+        has_table = jax.device_get(self.truth.emission).table() is not None
+        return complete and settings.estimator == "gibbs" and has_table
+
+    @functools.cached_property
+    def true_values(self) -> list[np.ndarray]:
+        return models.exact_values(self.settings)
+
+    @functools.cached_property
+    def parameters(self) -> list[dict[str, Any]]:
+        """The scored ones: those of the transition matrix, and then those of the emissions."""
+        names = [p.name for p in parameters_of(self.truth)]
+        return [
+            {
+                "block": name.partition(".")[0],
+                "parameter": name.replace("emission.probs", "emission") + place(index).replace(" ", ""),
+                "row": index[0],
+                "column": index[1] if len(index) > 1 else 0,
+                "truth": value,
+            }
+            for name, values in zip(names, self.true_values, strict=False)
+            for index, value in np.ndenumerate(values)
+        ]
+
+    @functools.cached_property
+    def free(self) -> np.ndarray:
+        """False for structural zeros, and for a probability that has its row to itself."""
+        start = self.start
+        if self.prior is not None and any(np.any(np.asarray(x) == 0) for x in jax.tree.leaves(self.prior)):
+            start = match(self.prior, start, np.ones((1, *start.emission.event_shape), "f"))[1]
+        masks = []
+        for p in parameters_of(jax.device_get(start))[: len(self.true_values)]:
+            mask = (p.value > 0) | (p.constraint is Constraint.REAL)
+            alone = (p.constraint is Constraint.SIMPLEX) & (mask.sum(-1, keepdims=True) == 1)
+            masks.append(np.ravel(mask & ~alone))
+        return np.concatenate(masks)
 
     def key(self, seed: int) -> Array:
         """Depends on what generates the data, and not on the scenario's place in the design.
@@ -72,56 +110,8 @@ class Scenario:
         Scenarios that differ only in how they are fitted therefore see the same data sets.
         """
         identity = [seed, self.settings.length, self.settings.truth.model_dump(exclude_none=True)]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
-        words = jax.device_put(np.frombuffer(digest[:8], "<u4"))
+        words = jax.device_put(np.frombuffer(digest(identity)[:8], "<u4"))
         return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
-def _rows(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Array:
-    rows = checked(name, values, Constraint.SIMPLEX)
-    if shape is not None and rows.shape != shape:
-        raise InputError(f"{name} has shape {rows.shape}, but the truth needs {shape}")
-    return rows
-
-
-def _truth(settings: Settings) -> HMM:
-    given = settings.truth
-    states = len(given.transition)
-    transition = _rows("truth.transition", given.transition, (states, states))
-    symbols = _rows("truth.emission", given.emission).shape[-1]
-    emission = _rows("truth.emission", given.emission, (states, symbols))
-    for name, found, most in (("states", states, MOST_STATES), ("symbols", symbols, MOST_SYMBOLS)):
-        if found > most:
-            raise InputError(f"the truth has {found} {name}, above the limit of {most}")
-        if getattr(settings, name) not in (None, found):
-            raise InputError(f"{name} is {getattr(settings, name)}, but the truth has {found}")
-    if given.initial is None:
-        check_unique(transition, ". Give truth.initial")
-        return HMM(transition, Categorical(emission))
-    return HMM(transition, Categorical(emission), _rows("truth.initial", given.initial, (states,)))
-
-
-def _start(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
-    given = Start(**settings.truth.model_dump()) if settings.start == "truth" else settings.start
-    assert isinstance(given, Start)
-
-    def given_or_even(name: str, values: Any, shape: tuple[int, ...]) -> Array:
-        return _rows(
-            f"start.{name}", np.full(shape, 1 / shape[-1]) if values is None else values, shape
-        )
-
-    initial = None
-    if settings.initial == "fixed" and given.initial is None:
-        if (initial := truth.initial) is None:
-            raise InputError('initial is "fixed", so give start.initial or truth.initial')
-    elif settings.initial != "stationary":
-        initial = given_or_even("initial", given.initial, (truth.states,))
-    transition = given_or_even("transition", given.transition, truth.transition.shape)
-    emission = given_or_even("emission", given.emission, np.shape(settings.truth.emission))
-    if initial is None:
-        check_unique(transition, '. Set initial to "fixed" or "estimated"')
-    random = tuple(name for name in ("transition", "emission") if getattr(given, name) is None)
-    return HMM(transition, Categorical(emission), initial), random
 
 
 def _schedule(settings: Settings, truth: HMM) -> Schedule:
@@ -133,7 +123,7 @@ def _schedule(settings: Settings, truth: HMM) -> Schedule:
             f"{max(draws, 0)} draws, but at least {FEWEST_DRAWS} are needed"
         )
     kept = settings.chains * draws * sum(x.size for x in jax.tree.leaves(truth))
-    if kept > MOST_KEPT_VALUES:
+    if kept > MOST_KEPT_VALUES and settings.estimator == "gibbs":
         raise InputError(
             f"a replicate would keep {kept:,} numbers, above the limit of {MOST_KEPT_VALUES:,}. "
             "Raise thin"

@@ -21,7 +21,9 @@ from jaxhmm.posterior.relabelling import (
     reorder_features,
     reordered,
 )
-from jaxhmm.posterior.symmetry import Orders
+from jaxhmm.posterior.symmetry import Orders, Symmetry
+from jaxhmm.parameters import Constraint, parameters_of
+from jaxhmm.study.estimators import PointEstimates
 from jaxhmm.study.scenario import Scenario
 
 INTERVAL = (0.025, 0.975)
@@ -29,11 +31,12 @@ _VALUES_AT_ONCE = 2**25
 
 
 class Scores(NamedTuple):
-    """What is kept of each replicate. The first five have an entry for each parameter."""
+    """What is kept of each replicate: numbers for each parameter, and then flags."""
 
     estimate: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    sd: np.ndarray
     rhat: np.ndarray
     ess: np.ndarray
     switched: np.ndarray
@@ -43,21 +46,18 @@ class Scores(NamedTuple):
     failed: np.ndarray
 
 
-def free_parameters(scenario: Scenario) -> np.ndarray:
-    """False for structural zeros, and for an entry that has its row to itself."""
-    start, prior = jax.device_get((scenario.start, scenario.prior))
-    blocks = [start.transition * prior.transition, start.emission.probs * prior.emission]
-    return np.concatenate([((x > 0) & ((x > 0).sum(1, keepdims=True) > 1)).ravel() for x in blocks])
+BY_PARAMETER, FLAGS = Scores._fields[:6], Scores._fields[6:]
 
 
 def _side_by_side(draws: HMM) -> Any:
     """[..., state, feature], as `features` has them, but on the draws' own device."""
     xp: Any = draws.transition.__array_namespace__()
-    return xp.concatenate([draws.transition, *jax.tree.leaves(draws.emission)], -1)
+    arrays = jax.tree.leaves((draws.transition, draws.emission))
+    return xp.concatenate([x.reshape(*draws.transition.shape[:-1], -1) for x in arrays], -1)
 
 
 def _summaries(x: Any) -> Any:
-    """From [chain, draw, state, feature] to the first five `Scores`, each [state, feature]."""
+    """From [chain, draw, state, feature] to the `BY_PARAMETER` scores, each [state, feature]."""
     xp = x.__array_namespace__()
     series = xp.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0).copy()
     ordered = xp.sort(series.reshape(len(series), -1))
@@ -66,7 +66,8 @@ def _summaries(x: Any) -> Any:
         below, share = divmod(level * (ordered.shape[1] - 1), 1)
         low, high = ordered[:, int(below)], ordered[:, int(below) + 1]
         ends.append(low + share * (high - low))
-    return xp.stack([ordered.mean(1), *ends, *rhat_and_ess(series)]).reshape(5, *x.shape[2:])
+    found = [ordered.mean(1), *ends, ordered.std(1), *rhat_and_ess(series)]
+    return xp.stack(found).reshape(len(found), *x.shape[2:])
 
 
 @jax.jit
@@ -102,13 +103,10 @@ def score(posterior: Posterior, scenario: Scenario, count: int, on_device: bool)
     if stands[:count].mean() < 0.9:
         draws = jax.device_get(draws)
 
-    free, truth = free_parameters(scenario), features(jax.device_get(scenario.truth))[0]
-    judge = functools.partial(_judge, scenario, allowed, free, truth)
-    scores = []
+    judge, scores = _Judge(scenario, allowed), []
     for i, failed in enumerate(np.isnan(np.asarray(posterior.acceptance)[:count]).any(1)):
         if failed:
-            flags = np.array([False, False, False, False, True])
-            scores.append(Scores._make([*np.full((5, len(free)), np.nan, np.float32), *flags]))
+            scores.append(judge.failure())
         elif usual is not None and stands[i]:
             scores.append(judge(usual[i], usual[i, 0], False))
         else:
@@ -117,26 +115,61 @@ def score(posterior: Posterior, scenario: Scenario, count: int, on_device: bool)
     return Scores(*map(np.stack, zip(*scores, strict=True)))
 
 
-def _judge(
-    scenario: Scenario,
-    allowed: Orders,
-    free: np.ndarray,
-    truth: np.ndarray,
-    summaries: np.ndarray,
-    mean: np.ndarray,
-    midway: bool,
-) -> Scores:
+def score_points(fits: PointEstimates, scenario: Scenario, count: int) -> Scores:
+    judge, scores = _Judge(scenario, Orders.allowed_by(member(fits.symmetry, 0))), []
+    for i in range(count):
+        found = [_side_by_side(member(models, i)) for models in fits[:4]]
+        summaries = np.stack(found + [np.full_like(found[0], np.nan)] * 2)
+        sound = np.isfinite(found[0]).all()
+        scores.append(judge(summaries, found[0], False, fits.converged[i]) if sound else judge.failure())
+    return Scores(*map(np.stack, zip(*scores, strict=True)))
+
+
+def scored_models(draws: HMM, symmetry: Symmetry, scenario: Scenario) -> HMM:
+    """One replicate's [chain, draw] draws, in the labels under which they are scored."""
+    if not scenario.settings.relabel or np.isnan(draws.transition).any():
+        return draws
+    judge = _Judge(scenario, Orders.allowed_by(symmetry))
+    draws = reordered(draws, align(draws, judge.allowed))
+    order = judge.order(_side_by_side(draws).mean((0, 1)), judge.allowed)
+    return reordered(draws, np.broadcast_to(order, draws.transition.shape[:3]))
+
+
+class _Judge:
     """The truth enters only here, to choose one order for the whole replicate."""
-    settings, (states, width) = scenario.settings, truth.shape
-    summaries, mean = summaries[..., :width], mean[None, :, :width]  # without padded symbols
-    closest = best_orders(mean, truth, Orders.unrestricted(states))
-    switched = midway or (closest != np.arange(states)).any()
-    mislabelled = switched
-    if settings.relabel:
-        applied = best_orders(mean, truth, allowed)
-        summaries, mislabelled = reorder_features(summaries, applied), (applied != closest).any()
-    by_parameter = np.hstack([x.reshape(5, -1) for x in np.split(summaries, [states], -1)])
-    rhat, ess = by_parameter[3:]
-    converged = ((rhat <= settings.max_rhat) & (ess >= settings.min_ess))[free].all()
-    flags = np.array([switched, midway, mislabelled, not converged, False])
-    return Scores._make([*by_parameter.astype(np.float32), *flags])
+
+    def __init__(self, scenario: Scenario, allowed: Orders) -> None:
+        self.scenario, self.allowed, states = scenario, allowed, scenario.truth.states
+        arrays = [x.reshape(states, -1) for x in scenario.true_values]
+        self.ends = np.cumsum([x.shape[1] for x in arrays])
+        # A rate or a mean counts in units of its range over the states, as a probability does.
+        self.target = np.hstack(
+            [
+                x if p.constraint is Constraint.SIMPLEX else (x - x.mean()) / (np.ptp(x) ** 2 or 1)
+                for x, p in zip(arrays, parameters_of(scenario.truth), strict=False)
+            ]
+        )
+
+    def order(self, mean: np.ndarray, allowed: Orders) -> np.ndarray:
+        return np.asarray(best_orders(mean[None, :, : self.ends[-1]], self.target, allowed)[0])
+
+    def failure(self) -> Scores:
+        numbers = np.full((len(BY_PARAMETER), len(self.scenario.free)), np.nan, np.float32)
+        return Scores._make([*numbers, *(np.array(FLAGS) == "failed")])
+
+    def __call__(
+        self, summaries: np.ndarray, mean: np.ndarray, midway: bool, converged: Any = None
+    ) -> Scores:
+        settings, states = self.scenario.settings, len(self.target)
+        summaries = summaries[..., : self.ends[-1]]  # without the batch's extra symbols
+        closest = self.order(mean, Orders.unrestricted(states))
+        mislabelled = switched = midway or (closest != np.arange(states)).any()
+        if settings.relabel:
+            applied = self.order(mean, self.allowed)
+            summaries, mislabelled = reorder_features(summaries, applied[None]), (applied != closest).any()
+        numbers = np.hstack([x.reshape(len(x), -1) for x in np.split(summaries, self.ends[:-1], -1)])
+        if converged is None:
+            rhat, ess = numbers[-2:, self.scenario.free]
+            converged = ((rhat <= settings.max_rhat) & (ess >= settings.min_ess)).all()
+        flags = np.array([switched, midway, mislabelled, not converged, False])
+        return Scores._make([*numbers.astype(np.float32), *flags])

@@ -1,6 +1,6 @@
 """One scenario's settings, as a design file spells them."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,6 +10,7 @@ MOST_STEPS = 10_000_000
 
 Checked = TypeVar("Checked", bound=BaseModel)
 Matrix = list[list[float]]
+Emissions = Matrix | dict[str, Any] | list[dict[str, Any]]
 
 
 class Strict(BaseModel):
@@ -17,28 +18,35 @@ class Strict(BaseModel):
 
 
 class Truth(Strict):
-    transition: Matrix
-    emission: Matrix
+    transition: Matrix | dict[str, Any]
+    emission: Emissions
     initial: list[float] | None = None
+    copies: list[int] | None = None
 
 
 class Start(Strict):
-    transition: Matrix | None = None
-    emission: Matrix | None = None
+    RANDOM: ClassVar = ("transition", "emission")  # unless they are given
+
+    transition: Matrix | dict[str, Any] | None = None
+    emission: Emissions | None = None
     initial: list[float] | None = None
 
 
 class Concentrations(Strict):
     transition: float | Matrix = 1.0
-    emission: float | Matrix = 1.0
+    emission: float | Matrix | dict[str, Any] | list[Any] | None = None
     initial: float | list[float] = 1.0
 
 
 class Settings(Strict):
     length: Annotated[int, Field(ge=1, le=MOST_STEPS)]
+    sequences: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 1
+    missing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     truth: Truth
+    estimator: Literal["gibbs", "em", "gradient"] = "gibbs"
+    starts: Annotated[int, Field(ge=1, le=1024)] = 8
     start: Start | Literal["truth"] = Start()
-    prior: Concentrations = Concentrations()
+    prior: Concentrations | None = None
     initial: Literal["stationary", "fixed", "estimated"] = "stationary"
     sweeps: Annotated[int, Field(ge=1, le=10**9)] = 4000
     warmup: Annotated[int, Field(ge=0)] | None = None
@@ -47,8 +55,8 @@ class Settings(Strict):
     relabel: bool = True
     max_rhat: Annotated[float, Field(gt=1)] = 1.05
     min_ess: Annotated[float, Field(ge=0)] = 100.0
-    states: int | None = None
-    symbols: int | None = None
+    states: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    symbols: Annotated[int, Field(ge=1, le=10_000)] | None = None
 
 
 _TABLES: dict[str, type[Strict]] = {"truth": Truth, "start": Start, "prior": Concentrations}
@@ -56,6 +64,12 @@ KEYS = [
     *Settings.model_fields,
     *(f"{table}.{key}" for table, fields in _TABLES.items() for key in fields.model_fields),
 ]
+_OPEN_TABLES = ("truth.transition.", "start.transition.", "truth.emission.", "start.emission.", "prior.emission.")
+
+
+def is_setting(key: str) -> bool:
+    """The keys of a family or a pattern are checked when that is built."""
+    return key in KEYS or key.startswith(_OPEN_TABLES)
 
 
 def validated(model: type[Checked], values: dict[str, Any]) -> Checked:

@@ -1,160 +1,142 @@
-"""A study's folder: what it was run with, its replicates in shards, and its tables."""
+"""A study's folder: who may write to it, and which replicates it holds."""
 
 import contextlib
-import json
-import platform
-import re
-from collections.abc import Iterator
-from importlib.metadata import version
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import filelock
-import h5netcdf
-import jax
-import numpy as np
-import pandas as pd
 
 from jaxhmm.errors import InputError
-from jaxhmm.output.files import replacing, write_csv, write_whole
+from jaxhmm.study import manifest
+from jaxhmm.study.batches import Batching
 from jaxhmm.study.design import Design
-from jaxhmm.study.plan import Plan, make_plans
-from jaxhmm.study.scenario import Scenario, describe
+from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import Scores
-
-FORMAT_VERSION = 1
-
-_MANIFEST = "study.json"
-_OUR_NAMES = ("summary.csv", "parameters.csv", "replicates")
-_ADVICE = "Nothing was changed. Choose another folder"
+from jaxhmm.study.shards import Shard, uncovered
 
 
-def _environment() -> dict[str, str]:
-    versions = {name: version(name) for name in ("jaxhmm", "jax", "jaxlib", "numpy")}
-    device = f"{jax.devices()[0].device_kind} ({platform.machine()})"
-    return versions | {"device": device, "precision": jax.numpy.result_type(float).name}
+class Share(NamedTuple):
+    """One of `count` parts of the work. Numbering them from 0 or from 1 comes to the same."""
 
+    index: int = 0
+    count: int = 1
 
-def _identity(scenario: Scenario) -> dict[str, Any]:
-    settings = scenario.settings.model_dump(mode="json", exclude_defaults=True)
-    return {"levels": scenario.levels, "settings": settings}
+    @classmethod
+    def parse(cls, text: str | None) -> "Share":
+        try:
+            index, count = map(int, (text or "0/1").split("/"))
+        except ValueError:
+            index = count = -1
+        if count < 1 or not 0 <= index <= count:
+            raise InputError(f"--shard takes I/N with I from 1 to N, such as 2/8, but got {text}")
+        return cls(index % count, count)
 
 
 class Store:
-    def __init__(self, folder: Path, plans: list[Plan]) -> None:
-        self.folder, self.plans, self._environment = folder, plans, _environment()
+    """Runs with different shares of one division may write at the same time."""
+
+    def __init__(self, folder: Path, design: Design, batchings: list[Batching]) -> None:
+        self.folder, self.design, self.batchings = folder, design, batchings
+
+    @classmethod
+    def existing(cls, folder: Path) -> "Store":
+        design = manifest.stored_design(folder)
+        return cls(folder, design, manifest.stored_batchings(folder, design) or [])
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, folder: Path, design: Design) -> Iterator["Store"]:
-        """A new folder, or one that holds this same study, locked for this run."""
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file, but the output must be a folder")
-        _stored_plans(folder, design)
-        folder.mkdir(parents=True, exist_ok=True)
+    def claimed(
+        cls, folder: Path, design: Design, share: Share, batchings: list[Batching] | None = None
+    ) -> Iterator["Store"]:
+        """A new folder, or one that holds this same study, with `share` locked for this run."""
+        manifest.stored_batchings(folder, design)
+        (folder / ".locks").mkdir(parents=True, exist_ok=True)
+        own = filelock.FileLock(folder / ".locks" / f"{share.index}-of-{share.count}")
+        with _door(folder):
+            for other in _running(folder):
+                if other == share or other.count != share.count:
+                    raise InputError(f"another run is using {folder}. Wait for it, or stop it")
+            stored = manifest.stored_batchings(folder, design)
+            store = cls(folder, design, stored or manifest.begin(folder, design, batchings))
+            if not _running(folder):
+                for scratch in [*folder.glob(".*.partial"), *folder.glob("replicates/*/.*.partial")]:
+                    scratch.unlink()
+            own.acquire()
         try:
-            lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"another run is using {folder}. Wait for it, or stop it") from None
-        with lock:
-            yield cls(folder, _stored_plans(folder, design) or _begin(folder, design))
+            yield store
+        finally:
+            own.release()
 
-    def _shards(self, scenario: Scenario) -> list[tuple[range, Path]]:
-        paths = (self.folder / "replicates" / f"{scenario.index:04d}").glob("*.nc")
-        names = [(re.fullmatch(r"(\d{8})-(\d{8})", path.stem), path) for path in sorted(paths)]
-        return [(range(int(name[1]), int(name[2]) + 1), path) for name, path in names if name]
+    @contextlib.contextmanager
+    def summarising(self) -> Iterator[bool]:
+        """Keeps others from starting or summarising. Yields whether all runs have ended."""
+        (self.folder / ".locks").mkdir(exist_ok=True)
+        with _door(self.folder):
+            yield not _running(self.folder)
+
+    def _place(self, scenario: Scenario) -> Path:
+        return self.folder / "replicates" / f"{scenario.index:04d}"
+
+    def shards(self, scenario: Scenario) -> list[Shard]:
+        return Shard.all_in(self._place(scenario))
 
     def stored(self, scenario: Scenario) -> list[range]:
-        return [replicates for replicates, _ in self._shards(scenario)]
+        return [shard.replicates for shard in self.shards(scenario)]
 
-    def missing(self, scenario: Scenario, count: int) -> Iterator[range]:
-        """The batches that are needed to have the first `count` replicates."""
-        size, done = self.plans[scenario.index].replicates, 0
-        for held in [*self.stored(scenario), range(count, count)]:
-            stop = min(held.start, count)
-            yield from (range(first, min(first + size, stop)) for first in range(done, stop, size))
-            done = max(done, held.stop)
+    def fingerprint(self, scenario: Scenario) -> str:
+        return manifest.fingerprint(scenario, self.design.seed)
 
-    def write(self, scenario: Scenario, replicates: range, scores: Scores) -> None:
-        name = f"{replicates[0]:08d}-{replicates[-1]:08d}.nc"
-        path = self.folder / "replicates" / f"{scenario.index:04d}" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        axes = ("replicate", "parameter")
-        with replacing(path) as scratch, h5netcdf.File(scratch, "w") as file:
-            file.dimensions = dict(zip(axes, scores.estimate.shape, strict=True))
-            file.attrs.update(self._environment, format_version=FORMAT_VERSION)
-            for name, values in {"replicate": np.array(replicates), **scores._asdict()}.items():
-                stored = values.astype(np.int8) if values.dtype == bool else values
-                file.create_variable(name, axes[: values.ndim], data=stored, fletcher32=True)
+    def owed(self, scenario: Scenario, count: int, share: Share) -> list[range]:
+        """The share's pieces of the first `count` replicates that are not stored."""
+        size, pieces = self.batchings[scenario.index].replicates, []
+        for gap in uncovered(range(count), self.stored(scenario)):
+            for cell in range(gap.start // size, -(-gap.stop // size)):
+                if (cell + scenario.index) % share.count == share.index:
+                    pieces.append(range(max(cell * size, gap.start), min((cell + 1) * size, gap.stop)))
+        return pieces
+
+    def set_aside_damaged(self, tell: Callable[[str], None]) -> None:
+        """So that their replicates are computed again."""
+        with _door(self.folder):
+            if len(_running(self.folder)) > 1:
+                return  # the first run to arrive has looked
+            for scenario in self.design.scenarios:
+                for shard in self.shards(scenario):
+                    try:
+                        shard.read(self.fingerprint(scenario))
+                    except InputError as error:
+                        kept = shard.path.replace(shard.path.with_suffix(".damaged"))
+                        tell(f"{error}. It is now {kept.name}, and its replicates count as not run.")
+
+    def write(
+        self, scenario: Scenario, replicates: range, scores: Scores, about: dict[str, object] | None = None
+    ) -> None:
+        own = {"format_version": manifest.FORMAT_VERSION, "fingerprint": self.fingerprint(scenario)}
+        about = about or {**manifest.environment(), **own, "seed": str(self.design.seed)}
+        Shard.write(self._place(scenario), replicates, scores, about)
 
     def read(self, scenario: Scenario) -> Iterator[Scores]:
-        done = 0
-        for replicates, path in self._shards(scenario):
-            try:
-                with h5netcdf.File(path, "r", decode_vlen_strings=True) as file:
-                    found, *arrays = (file[name][:] for name in ("replicate", *Scores._fields))
-                if found.tolist() != list(replicates) or replicates.start < done:
-                    raise ValueError
-            except (OSError, KeyError, ValueError, RuntimeError):
-                raise InputError(
-                    f"{path} is damaged. Delete it and run the same command again, which "
-                    "computes only its replicates"
-                ) from None
-            done = replicates.stop
-            yield Scores._make(x.astype(bool) if x.dtype == np.int8 else x for x in arrays)
-
-    def write_table(self, name: str, table: pd.DataFrame) -> None:
-        write_csv(self.folder / name, table, 8)
+        """In the order of the replicates. One that two shards hold, after copying, counts once."""
+        done, fingerprint = 0, self.fingerprint(scenario)
+        for shard in self.shards(scenario):
+            if shard.replicates.stop > done:
+                repeated = max(done - shard.replicates.start, 0)
+                yield Scores._make(x[repeated:] for x in shard.read(fingerprint)[0])
+                done = shard.replicates.stop
 
 
-def _begin(folder: Path, design: Design) -> list[Plan]:
-    plans = make_plans(design.scenarios)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "name": design.name,
-        "seed": design.seed,
-        "environment": _environment(),
-        "design": design.text,
-        "scenarios": [
-            _identity(scenario) | {"plan": plan.as_json()}
-            for scenario, plan in zip(design.scenarios, plans, strict=True)
-        ],
-    }
-    write_whole(folder / _MANIFEST, json.dumps(manifest, indent=1))
-    return plans
+def _door(folder: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(folder / ".locks" / "door")
 
 
-def _stored_plans(folder: Path, design: Design) -> list[Plan] | None:
-    """None for a folder that is free. A folder that holds something else is refused."""
-    path = folder / _MANIFEST
-    if not path.exists():
-        if taken := [name for name in _OUR_NAMES if (folder / name).exists()]:
-            raise InputError(f"{folder} already holds {taken[0]} from something else. {_ADVICE}")
-        return None
-    try:
-        manifest = json.loads(path.read_text(encoding="utf-8"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            difference: str | None = "it was written by a newer jaxhmm"
-        else:
-            difference = _difference(manifest, design)
-        if not difference:
-            return [Plan.from_json(stored["plan"]) for stored in manifest["scenarios"]]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged or is not a study's. {_ADVICE}") from None
-    raise InputError(f"{folder} holds another study: {difference}. {_ADVICE}")
-
-
-def _difference(manifest: dict[str, Any], design: Design) -> str | None:
-    if [stored["levels"] for stored in manifest["scenarios"]] != [
-        s.levels for s in design.scenarios
-    ]:
-        return "its factors or their levels differ"
-    if manifest["seed"] != design.seed:
-        return f"its seed is {manifest['seed']}, not {design.seed}"
-    for stored, scenario in zip(manifest["scenarios"], design.scenarios, strict=True):
-        old, new = stored["settings"], _identity(scenario)["settings"]
-        for key in sorted(old.keys() | new.keys()):
-            if old.get(key) != new.get(key):
-                where = f" in {describe(scenario.levels)}" if scenario.levels else ""
-                return f"its setting for {key} differs{where}"
-    return None
+def _running(folder: Path) -> list[Share]:
+    """The system frees a lock when its process dies, so a killed run holds none."""
+    found = []
+    for path in (folder / ".locks").glob("*-of-*"):
+        try:
+            with filelock.FileLock(path).acquire(blocking=False):
+                pass
+        except filelock.Timeout:
+            found.append(Share(*map(int, path.name.split("-of-"))))
+    return found

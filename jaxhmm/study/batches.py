@@ -1,0 +1,92 @@
+"""How a scenario's replicates are batched. It never depends on how many are asked for."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxhmm.compiling import on_cpu
+from jaxhmm.recursions.strategy import Strategy, bytes_for, choose, device_bytes, for_gpu
+from jaxhmm.study.scenario import MOST_KEPT_VALUES, Scenario
+
+_CPU_CHAINS = 64
+_GPU_CHAINS, _GPU_PIECES = 512, 5
+_POINT_FITS, _POINT_VALUES = 16, 2**19
+_SHARED_LENGTH_RATIO = 8
+_LONGEST_SHARED = 2**17
+_MOST_SHARED_SYMBOLS = 16
+
+
+class Piece(NamedTuple):
+    """Consecutive replicates of one scenario. A batch is a list of pieces with one batching."""
+
+    scenario: Scenario
+    replicates: range
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Scenarios of one `kind` and one batching share a compiled program, and on a GPU a batch."""
+
+    replicates: int  # in one piece
+    pieces: int  # in one batch
+    capacity: int  # steps in the buffers
+    symbols: int  # in the buffers
+    strategy: Strategy
+
+    def as_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Batching":
+        return dataclasses.replace(cls(**stored), strategy=Strategy(**stored["strategy"]))
+
+
+def kind(scenario: Scenario) -> Hashable:
+    settings = scenario.settings
+    if not scenario.is_plain:
+        return scenario.index
+    return scenario.truth.states, scenario.truth.copies, scenario.schedule, settings.chains, settings.initial
+
+
+def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
+    capacities, capacity = {}, 0
+    for length in sorted({scenario.settings.length for scenario in scenarios if scenario.is_plain}, reverse=True):
+        if not 0 < capacity <= min(_LONGEST_SHARED, length * _SHARED_LENGTH_RATIO):
+            capacity = length
+        capacities[length] = capacity
+
+    # Extra symbols cost a CPU more than compiling does, and a GPU far less.
+    groups = defaultdict(list)
+    for scenario in scenarios:
+        alphabet = scenario.symbols if on_cpu() else max(scenario.symbols, _MOST_SHARED_SYMBOLS)
+        length = scenario.settings.length
+        groups[kind(scenario), capacities[length] if scenario.is_plain else length, alphabet].append(scenario)
+    batchings: dict[Scenario, Batching] = {}
+    for (_, capacity, _), group in groups.items():
+        batchings |= dict.fromkeys(group, _batching(group, capacity))
+    return [batchings[scenario] for scenario in scenarios]
+
+
+def _batching(group: list[Scenario], capacity: int) -> Batching:
+    widest = max(group, key=lambda scenario: scenario.symbols)
+    states, chains, steps = widest.truth.chain.tied.total, widest.settings.chains, capacity * widest.settings.sequences
+    if widest.settings.estimator != "gibbs":
+        # A batch waits for its slowest fit, and its Hessians keep [time, state, state] each.
+        most = _POINT_FITS if on_cpu() else _GPU_CHAINS
+        replicates = min(max(_POINT_VALUES // (steps * states**2), 1), most)
+        return Batching(replicates, 1, capacity, widest.symbols, choose(replicates, steps, states))
+    kept = widest.schedule.draws * sum(x.size for x in jax.tree.leaves(widest.start))
+    if on_cpu():
+        strategy = choose(max(min(_CPU_CHAINS, MOST_KEPT_VALUES // kept), 1), steps, states)
+        return Batching(max(strategy.width // chains, 1), 1, capacity, widest.symbols, strategy)
+
+    # The draws are held about four times over on their way out.
+    fitting = device_bytes() // (16 * kept + bytes_for(steps, states))
+    replicates = max(min(_GPU_CHAINS, fitting) // chains, 1)
+    pieces = max(min(_GPU_PIECES, len(group), fitting // (replicates * chains)), 1)
+    strategy = for_gpu(pieces * replicates * chains, steps, states, device_bytes())
+    return Batching(replicates, pieces, capacity, widest.symbols, strategy)

@@ -1,0 +1,68 @@
+"""A study as a Slurm array, through submitit."""
+
+import functools
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxhmm.errors import InputError, one_of
+from jaxhmm.parameters import whole_number
+from jaxhmm.study import manifest
+from jaxhmm.study.design import Source, load_design
+from jaxhmm.study.runner import run_study
+from jaxhmm.study.scenario import Level
+
+
+def _run_share(design: dict[str, Any], out: Path, only: Any, threads: int | None, shard: str) -> None:
+    run_study(design, out, only=only, threads=threads, shard=shard)
+
+
+def submit_study(
+    design: Source,
+    out: str | Path,
+    *,
+    shards: int,
+    cluster: str = "slurm",
+    minutes: int = 60,
+    cpus: int = 4,
+    gpus: int = 0,
+    gigabytes: int | None = None,
+    slurm: Mapping[str, str] | None = None,
+    only: Mapping[str, Iterable[Level] | Level] | None = None,
+    **overrides: int | None,
+) -> list[Any]:
+    """Submit one job for each shard, and return submitit's jobs. The last to end summarises.
+
+    `out` must be a folder that all nodes see. `slurm` has further options of sbatch, and
+    `overrides` are `replicates`, `chains` and `seed`.
+    """
+    try:
+        import submitit
+    except ModuleNotFoundError:
+        raise InputError('this needs submitit. Install jaxhmm with its extra: ".[slurm]"') from None
+    loaded, folder = load_design(design, **overrides), Path(out).resolve()
+    loaded.select(only or {})
+    manifest.stored_batchings(folder, loaded)
+    count = whole_number("shards", shards, 1, 10_000)
+    if one_of("cluster", cluster, ("slurm", "local")) == "slurm" and not shutil.which("sbatch"):
+        raise InputError("sbatch was not found. Run this on a Slurm login node, or give --cluster local")
+    if "%" in str(folder):
+        raise InputError(f"Slurm reads % in a path as a pattern, so {folder} cannot be used")
+    executor = submitit.AutoExecutor(folder / "jobs", cluster=cluster)
+    executor.update_parameters(
+        name="jaxhmm",
+        timeout_min=minutes,
+        cpus_per_task=cpus,
+        mem_gb=gigabytes or 1 + cpus,
+        slurm_array_parallelism=count,
+        slurm_additional_parameters=dict(slurm or {}),
+        **({"gpus_per_node": gpus} if gpus else {}),
+    )
+    # The design travels with the jobs, so that editing its file cannot change a queued one.
+    table = loaded.table | {"name": loaded.name}
+    task = functools.partial(_run_share, table, folder, only, None if gpus else cpus)
+    try:
+        return list(executor.map_array(task, [f"{i}/{count}" for i in range(1, count + 1)]))
+    except submitit.core.utils.FailedJobError as error:
+        raise InputError(f"the jobs were refused: {str(error).strip()}") from None

@@ -1,0 +1,143 @@
+"""A scenario's true model, starting model and prior, from its settings."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxhmm.emissions.family import Emission
+from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.errors import InputError
+from jaxhmm.model import HMM, MOST_STATES
+from jaxhmm.parameters import Constraint, checked, parameters_of, with_values
+from jaxhmm.prior import Prior, check_prior
+from jaxhmm.study import patterns
+from jaxhmm.study.settings import Concentrations, Settings, Start
+from jaxhmm.transitions.stationary import check_unique
+
+MOST_SYMBOLS = 1000
+
+
+def written_out(settings: Settings) -> Settings:
+    """With matrices in place of patterns, and every emission as a list of tables."""
+
+    def of(name: str, given: Any) -> Any:
+        transition, emission = given.transition, given.emission
+        if isinstance(transition, dict):
+            transition = patterns.transition(f"{name}.transition", transition, settings.states)
+        if isinstance(emission, dict) and emission.keys() & patterns.EMISSION_KEYS:
+            states = settings.states or len(settings.truth.transition)
+            emission = patterns.emission(f"{name}.emission", emission, states, settings.symbols)
+        return given.model_copy(update={"transition": transition, "emission": emission})
+
+    start = settings.start if settings.start == "truth" else of("start", settings.start)
+    return settings.model_copy(update={"truth": of("truth", settings.truth), "start": start})
+
+
+def _rows(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+    rows = checked(name, values, Constraint.SIMPLEX)
+    if rows.shape != shape:
+        raise InputError(f"{name} has shape {rows.shape}, but the truth needs {shape}")
+    return rows
+
+
+def _emission(name: str, given: Any, like: Any = None) -> Emission:
+    """A start need not name the truth's family again."""
+    tables = outcome_tables(given)
+    for table, true in zip(tables, [] if like is None else outcome_tables(like), strict=False):
+        table |= {key: true[key] for key in ("family", "trials") if key in true}
+    return emission_from(tables, name)
+
+
+def symbols_of(model: HMM) -> int:
+    return max((p.value.shape[-1] for p in parameters_of(model.emission) if p.axes > 1), default=0)
+
+
+def truth_of(settings: Settings) -> HMM:
+    given = settings.truth
+    states = len(given.transition)
+    transition = _rows("truth.transition", given.transition, (states, states))
+    initial = None if given.initial is None else _rows("truth.initial", given.initial, (states,))
+    parts = {"transition": transition, "initial": initial, "copies": given.copies}
+    truth: HMM = built(HMM, parts | {"emission": _emission("truth.emission", given.emission)}, "truth")
+    sizes = (("states", states, MOST_STATES), ("symbols", symbols_of(truth), MOST_SYMBOLS))
+    for name, found, most in sizes:
+        if found > most:
+            raise InputError(f"the truth has {found} {name}, above the limit of {most}")
+        if getattr(settings, name) not in (None, found):
+            raise InputError(f"{name} is {getattr(settings, name)}, but the truth has {found}")
+    if initial is None:
+        check_unique(transition, ". Give truth.initial")
+    return truth
+
+
+def exact_values(settings: Settings) -> list[np.ndarray]:
+    """The true transition matrix and emission parameters, not rounded to float32."""
+    with jax.enable_x64(True):
+        truth = truth_of(settings)
+    return [np.asarray(x) for x in jax.tree.leaves((truth.transition, truth.emission))]
+
+
+def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
+    """The start, and the parts of it that each chain makes up for itself."""
+    given: Any = settings.truth if settings.start == "truth" else settings.start
+
+    def given_or_even(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+        even = np.full(shape, 1 / shape[-1])
+        return _rows(f"start.{name}", even if values is None else values, shape)
+
+    initial = None
+    if settings.initial == "fixed" and given.initial is None:
+        if (initial := truth.initial) is None:
+            raise InputError('initial is "fixed", so give start.initial or truth.initial')
+    elif settings.initial != "stationary":
+        initial = given_or_even("initial", given.initial, (truth.states,))
+    transition = given_or_even("transition", given.transition, truth.transition.shape)
+    if initial is None:
+        check_unique(transition, '. Set initial to "fixed" or "estimated"')
+    if given.emission is None:
+        emission = _blank(truth.emission)
+    else:
+        emission = _emission("start.emission", given.emission, settings.truth.emission)
+        found, needed = ([x.shape for x in jax.tree.leaves(e)] for e in (emission, truth.emission))
+        if found != needed or jax.tree.structure(emission) != jax.tree.structure(truth.emission):
+            raise InputError(f"start.emission has shape {str(found)[1:-1]}, but the truth needs {str(needed)[1:-1]}")
+    random = tuple(name for name in Start.RANDOM if getattr(given, name) is None)
+    return HMM(transition, emission, initial, truth.copies), random
+
+
+def _blank(emission: Emission) -> Emission:
+    blanks = [x.blank(x.states, jax.tree.leaves(x)[0].shape[-1]) for x in outcomes_of(emission)]
+    return with_values(emission, jax.tree.leaves(blanks))
+
+
+def prior_of(settings: Settings, start: HMM) -> Prior | None:
+    """None for a point estimator that maximises the likelihood."""
+    is_point = settings.estimator != "gibbs"
+    if settings.prior is None and is_point:
+        return None
+    given, families = settings.prior or Concentrations(), outcomes_of(start.emission)
+
+    def of_outcome(where: str, family: Emission, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return None if values is None else checked(where, values, Constraint.NONNEGATIVE)
+        usual = jax.eval_shape(family.default_prior, np.ones((1, *family.event_shape), "f"))
+        return built(type(usual), values, where) if values else None
+
+    emission = given.emission
+    if len(families) == 1:
+        emission = of_outcome("prior.emission", families[0], emission)
+    elif emission is not None:
+        if not isinstance(emission, list) or len(emission) != len(families):
+            raise InputError(f"prior.emission must list a prior, or {{}}, for each of {len(families)} outcomes")
+        places = [f"prior.emission[{i}]" for i in range(len(families))]
+        emission = tuple(map(of_outcome, places, families, emission))
+    initial = checked("prior.initial", given.initial, Constraint.NONNEGATIVE)
+    prior = Prior(
+        checked("prior.transition", given.transition, Constraint.NONNEGATIVE),
+        emission,
+        initial if settings.initial == "estimated" else None,
+    )
+    check_prior(prior, start, for_mode=is_point)
+    return prior
