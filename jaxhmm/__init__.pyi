@@ -36,6 +36,9 @@ from .inference.information import standard_errors as standard_errors
 from .inference.point_fit import FitWarning as FitWarning
 from .inference.point_fit import PointFit as PointFit
 from .model import HMM as HMM
+from .multilevel.gibbs import MultilevelPosterior as MultilevelPosterior
+from .multilevel.gibbs import multilevel_gibbs as multilevel_gibbs
+from .multilevel.groups import GroupPrior as GroupPrior
 from .parameters import Constraint as Constraint
 from .parameters import parameter as parameter
 from .posterior.diagnostics import Diagnostics as Diagnostics

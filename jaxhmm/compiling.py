@@ -1,5 +1,6 @@
 """Telling concrete calls from traced ones, and asking XLA for faster CPU code."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,25 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 Tree = TypeVar("Tree")
 
-# The lower level compiles about a third faster, and these loops run no slower.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # a quarter faster again
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Each of these two compiles a quarter to a third faster, and our loops run no slower.
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_use_fusion_emitters": False,
+    # In JAX 0.10 to 0.12, YNNPACK gives wrong sums for some products of large, broadcast arrays.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
+
+@functools.cache
+def _cpu_options() -> dict[str, Any]:
+    """Those that this version of XLA knows."""
+    trial, known = jax.jit(lambda: None).lower(), {}
+    for name, value in _CPU_OPTIONS.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            trial.compile({name: value})
+            known[name] = value
+    return known
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -32,11 +48,14 @@ def compiled(*static: str) -> Callable[[Callable[..., Tree]], Callable[..., Tree
 
     def decorate(function: Callable[..., Tree]) -> Callable[..., Tree]:
         nested = jax.jit(function, static_argnames=static)
-        outermost = jax.jit(function, static_argnames=static, compiler_options=_CPU_OPTIONS)
+
+        @functools.cache
+        def outermost() -> Any:
+            return jax.jit(function, static_argnames=static, compiler_options=_cpu_options())
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Tree:
-            chosen = outermost if on_cpu() and is_outermost(arguments, options) else nested
+            chosen = outermost() if on_cpu() and is_outermost(arguments, options) else nested
             result: Tree = chosen(*arguments, **options)
             return result
 

@@ -15,6 +15,7 @@ from jaxhmm.model import HMM
 from jaxhmm.numerics import SMALLEST_PROBABILITY, normalise
 from jaxhmm.parameters import Constraint, Parameter, parameters_of, place, with_values
 from jaxhmm.transitions.chain import check_single
+from jaxhmm.transitions.regression import has_effect
 
 Fixed = str | Iterable[str] | Mapping[str, Any]
 
@@ -25,11 +26,13 @@ def held_entries(model: HMM, fixed: Fixed = ()) -> HMM:
     `fixed` has names such as "initial", "emission" or "emission.sd". As a mapping, it gives each
     name a mask: for every entry, or for every state.
     """
-    names = [fixed] if isinstance(fixed, str) else fixed
+    names = [fixed] if isinstance(fixed, str) else fixed or ()
     masks = names if isinstance(names, Mapping) else dict.fromkeys(names, True)
     parameters = parameters_of(model)
     xp: Any = np if is_concrete(model, masks) else jnp
     held = [(xp.asarray(p.value) == 0) & (p.constraint is not Constraint.REAL) for p in parameters]
+    if model.effects is not None:
+        held[-1] = held[-1] | ~has_effect(xp.asarray(model.transition))[..., None]
     for name, given in masks.items():
         starts = (f"{name}.", f"{name}[")
         matches = [i for i, p in enumerate(parameters) if f"{p.name}.".startswith(starts)]

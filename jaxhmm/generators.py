@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.compiling import as_one_function, on_cpu
+from jaxhmm.errors import InputError
 
 # [4, lane]. With four separate arrays, a loop has so many operations that JAX 0.12 spreads each
 # turn over threads, and runs ten times slower.
@@ -19,7 +20,13 @@ def _rotate(x: Array, bits: Array | int) -> Array:
 
 def typed_key(key: Array) -> Array:
     """A key from `jax.random.key`, given one from there or from `jax.random.PRNGKey`."""
-    return key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    if getattr(key, "dtype", None) == jnp.uint32 and key.ndim:
+        key = jax.random.wrap_key_data(key)
+    if not isinstance(key, Array) or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        raise InputError(f"key is {key!r:.40}, but must be one from jax.random.key(seed)")
+    if key.ndim:
+        raise InputError(f"key has shape {key.shape}. Use jax.vmap for several keys")
+    return key
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """The hidden Markov model."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -28,18 +29,26 @@ class HMM(Parameterised):
     """`transition[from, to]`, an emission family, and optionally `initial[state]`.
 
     Without `initial`, each sequence starts in the stationary distribution. `copies[state]` above
-    1 makes that state's stays negative binomial. All arrays may share leading batch axes.
+    1 makes that state's stays negative binomial. `effects[from, to, covariate]` is what a
+    unit of a covariate adds to the log weight of a move. All arrays may share leading batch axes.
     """
 
     transition: Array = parameter(Constraint.SIMPLEX, axes=2)
     emission: Emission = required()
     initial: Array | None = parameter(Constraint.SIMPLEX, default=None)
     copies: tuple[int, ...] | None = eqx.field(static=True, default=None, converter=as_copies)
+    effects: Array | None = parameter(Constraint.REAL, axes=3, default=None)
 
     def __check_init__(self) -> None:
         check_chain_shapes(self.transition, self.initial, self.copies)
         if not isinstance(self.emission, Emission):
             raise InputError("emission must be a family, such as jaxhmm.Categorical(probs)")
+        if self.effects is not None and self.effects.shape[:-1] != self.transition.shape:
+            raise InputError(
+                f"effects has shape {self.effects.shape}, but must be [from, to, covariate]"
+            )
+        if self.effects is not None and not self.chain.tied.trivial:
+            raise InputError("a model can have copies or effects, but not both")
         leading = self.transition.shape[:-1]
         for name, value, _, axes, _ in parameters_of(self.emission):
             if value.ndim != len(leading) + axes - 1 or value.shape[: len(leading)] != leading:
@@ -61,15 +70,15 @@ class HMM(Parameterised):
         )
 
     def replace(self, **fields: Any) -> "HMM":
-        """A copy with other values for some of `transition`, `emission` and `initial`."""
-        current = {name: getattr(self, name) for name in ("transition", "emission", "initial")}
-        return HMM(**{"copies": self.copies, **current, **fields})
+        """A copy with other values for some of its fields."""
+        current = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return HMM(**current | fields)
 
 
 def as_hmm(model: HMM | MarkovChain) -> HMM:
     """A bare chain becomes a model whose observations are [time, state] log-likelihoods."""
     if isinstance(model, MarkovChain):
-        return unchecked(HMM, emission=Supplied(model.states), **vars(model))
+        return unchecked(HMM, emission=Supplied(model.states), effects=None, **vars(model))
     return model
 
 

@@ -16,6 +16,7 @@ from jaxhmm.parameters import first_where
 from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.sequences import Sequences, as_numbers
 from jaxhmm.transitions.chain import is_state
+from jaxhmm.transitions.regression import transitions_at
 
 Data = Any  # an array for one complete sequence, or Sequences
 
@@ -38,9 +39,20 @@ def checked_data(model: HMM, y: Data) -> Data:
     if not isinstance(y, Sequences):
         y = as_numbers("y", y)
     check_observations(model.emission, y)
+    check_covariates(model, getattr(y, "covariates", None))
     if isinstance(y, Sequences) and y.states is not None and is_concrete(y.states):
         _check_known_states(y, model.states)
     return jax.tree.map(_widened, y)
+
+
+def check_covariates(model: HMM, covariates: Any) -> None:
+    """A model without effects ignores covariates, so that it can be fitted to the same data."""
+    found = 0 if covariates is None else covariates.shape[-1]
+    if model.effects is not None and found != model.effects.shape[-1]:
+        raise InputError(
+            f"the model has effects of {model.effects.shape[-1]} covariates, but was given "
+            f"{found}. Data take them as Sequences([y], covariates=[x])"
+        )
 
 
 def check_observations(emission: Emission, y: Data) -> None:
@@ -107,6 +119,7 @@ class Observations(NamedTuple):
     present: Array | None
     known: Array | None
     restart: Array | None
+    covariates: Array | None = None
 
     def is_coded(self, emission: Emission) -> bool:
         return self.known is None and emission.table() is not None
@@ -177,15 +190,25 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
         valid &= (is_state(y.states, model.states) | (y.states == -1)).all()
         known = y.states.astype(jnp.int32)
     restart = restarts(y.lengths, len(values)) if len(y) > 1 else None
-    if not jnp.issubdtype(values.dtype, jnp.floating):
-        return Observations(values, None, known, restart), valid
-    return Observations(values, present, known, restart), valid
+    has_gaps = jnp.issubdtype(values.dtype, jnp.floating)
+    covariates = None if model.effects is None else jnp.asarray(y.covariates)
+    if covariates is not None:
+        valid &= jnp.isfinite(covariates).all()
+    return Observations(values, present if has_gaps else None, known, restart, covariates), valid
+
+
+def chain_of(model: HMM, covariates: Array | None) -> tuple[Array, Array]:
+    """The initial distribution and the transition matrix, or one matrix for each step."""
+    first, moves = model.chain.over_copies()
+    if model.effects is None or covariates is None:
+        return first, moves
+    return first, transitions_at(moves, model.effects, covariates)
 
 
 def trellis_of(model: HMM, data: Observations) -> Trellis:
     """Over the copies of the states, if the model has any."""
     codes = data.codes(model.emission)
     evidence = data.log_evidence(model.emission) if codes is None else data.table(model.emission)
-    first, moves = model.chain.over_copies()
+    first, moves = chain_of(model, data.covariates)
     evidence = model.chain.tied.repeat(evidence).astype(moves.dtype)
     return Trellis(first, moves, evidence, codes, data.restart)

@@ -11,11 +11,18 @@ from jax import Array
 from jaxhmm.compiling import is_concrete
 from jaxhmm.conjugate import dirichlet_log_density
 from jaxhmm.emissions.family import EmissionPrior
-from jaxhmm.emissions.simplex import check_concentration, matched_concentration, without_zeros_of
+from jaxhmm.emissions.registry import outcomes_of
+from jaxhmm.emissions.simplex import (
+    SimplexFamily,
+    check_concentration,
+    matched_concentration,
+    without_zeros_of,
+)
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM, in_one_precision
 from jaxhmm.observations import Data, values_of
-from jaxhmm.parameters import Constraint, checked, unchecked
+from jaxhmm.parameters import Constraint, checked, fitted_to, unchecked
+from jaxhmm.transitions.regression import EFFECT_SD, has_effect
 from jaxhmm.transitions.stationary import check_unique
 
 
@@ -34,19 +41,26 @@ class Prior(eqx.Module):
     `transition` and `initial` are Dirichlet concentrations: one number, or one for each entry.
     A concentration of 0 is a structural zero. Giving `initial` makes Gibbs estimate the initial
     distribution. `emission` is the family's prior, or a tuple of them for `Independent`; numbers
-    stand for a `Dirichlet`, and None for the family's default.
+    stand for a `Dirichlet`, and None for the family's default. `effects` is the sd of a normal
+    prior on the effects of covariates: one number, or one for each covariate.
     """
 
     transition: Array
     emission: Any
     initial: Array | None
+    effects: Array | None
 
-    def __init__(self, transition: Any = 1.0, emission: Any = None, initial: Any = None) -> None:
+    def __init__(
+        self, transition: Any = 1.0, emission: Any = None, initial: Any = None, effects: Any = None
+    ) -> None:
         self.transition = checked("Prior transition", transition, Constraint.NONNEGATIVE)
         self.emission = _emission_prior(emission)
         if initial is not None:
             initial = checked("Prior initial", initial, Constraint.NONNEGATIVE)
         self.initial = initial
+        self.effects = (
+            None if effects is None else checked("Prior effects", effects, Constraint.POSITIVE)
+        )
 
     def with_initial(self, model: HMM) -> HMM:
         """The model with an even initial distribution to start from, if it needs one."""
@@ -62,11 +76,15 @@ class MatchedPrior(NamedTuple):
     transition: Array
     emission: EmissionPrior
     initial: Array | None
+    effects: Array | None
 
     def log_density(self, model: HMM) -> Array:
         total = dirichlet_log_density(self.transition, model.transition)
         if self.initial is not None and model.initial is not None:
             total += dirichlet_log_density(self.initial, model.initial)
+        if self.effects is not None and model.effects is not None:
+            densities = jax.scipy.stats.norm.logpdf(model.effects, 0, self.effects)
+            total += jnp.where(has_effect(self.transition)[..., None], densities, 0).sum()
         return total + self.emission.log_density(model.emission)
 
 
@@ -85,12 +103,24 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
         emission=emission.restrict(model.emission),
         initial=first,
     )
-    return MatchedPrior(transition, emission, initial), within
+    effects = None
+    if model.effects is not None:
+        sd = EFFECT_SD if prior.effects is None else prior.effects
+        effects = fitted_to("the prior on effects", sd, model.effects.shape[-1:]).astype(dtype)
+    return MatchedPrior(transition, emission, initial, effects), within
 
 
 @jax.jit
 def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
     return match(prior, in_one_precision(model), y)[1]
+
+
+def smoothing_prior(blank: HMM) -> Prior:
+    """Half a count in every cell, and otherwise each family's default."""
+    parts = [1.5 if isinstance(x, SimplexFamily) else None for x in outcomes_of(blank.emission)]
+    return Prior(
+        1.5, parts[0] if len(parts) == 1 else tuple(parts), None if blank.initial is None else 1.5
+    )
 
 
 def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:
@@ -99,9 +129,8 @@ def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:
     A free probability stops at 1e-30, which is well within what can be scaled there.
     """
     rows = [model.transition, model.initial] + ([prior.transition, prior.initial] if prior else [])
-    return model.chain.tied.trivial and all(
-        np.min(np.asarray(x)) > 1e-60 for x in jax.tree.leaves(rows)
-    )
+    is_plain = model.chain.tied.trivial and model.effects is None
+    return is_plain and all(np.min(np.asarray(x)) > 1e-60 for x in jax.tree.leaves(rows))
 
 
 def check_prior(prior: Any, model: HMM, *, for_mode: bool = False) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxhmm.compiling import is_concrete
 from jaxhmm.errors import InputError
+from jaxhmm.parameters import unchecked
 
 
 def as_numbers(name: str, values: Any) -> Any:
@@ -53,7 +54,8 @@ class Sequences(eqx.Module):
     Each sequence is an array with time as its first axis. NaN (or None, or a masked entry) is a
     missing value, and concerns its own outcome only. `states` has an array for each sequence,
     with the state where it is known and -1 (or NaN) elsewhere; None stands for a sequence with
-    no known state.
+    no known state. `covariates` has a [time, covariate] array for each sequence; a row acts on
+    the move into its own step.
 
     The sequences are held end to end, without padding. Results for each step come back the same
     way, and `split` cuts them apart.
@@ -62,11 +64,23 @@ class Sequences(eqx.Module):
     values: Any
     lengths: Any
     states: Any
+    covariates: Any
 
-    def __init__(self, sequences: Iterable[Any], states: Iterable[Any] | None = None) -> None:
+    def __init__(
+        self,
+        sequences: Iterable[Any],
+        states: Iterable[Any] | None = None,
+        covariates: Iterable[Any] | None = None,
+    ) -> None:
         self.values, lengths = _joined("sequence", sequences)
         self.lengths = np.array(lengths, np.int32)
         self.states = None if states is None else _known_states(list(states), lengths)
+        self.covariates = None if covariates is None else _covariates(covariates, lengths)
+
+    @classmethod
+    def end_to_end(cls, values: Any, lengths: Any, covariates: Any = None) -> "Sequences":
+        """From arrays that are joined already. Nothing is checked."""
+        return unchecked(cls, values=values, lengths=lengths, states=None, covariates=covariates)
 
     def __len__(self) -> int:
         return int(self.lengths.shape[-1])
@@ -85,6 +99,18 @@ class Sequences(eqx.Module):
         ends = np.cumsum(self.lengths)
         sequence = int(np.searchsorted(ends, step, side="right"))
         return f"sequence {sequence}, step {step - ends[sequence] + self.lengths[sequence]}"
+
+
+def _covariates(given: Iterable[Any], lengths: list[int]) -> Any:
+    joined, found = _joined("covariates", given)
+    if found != lengths or joined.ndim > 2:
+        raise InputError("covariates must hold a [time, covariate] array as long as each sequence")
+    joined = joined.reshape(len(joined), -1)
+    if is_concrete(joined) and not np.isfinite(joined).all():
+        row = int(np.argmin(np.isfinite(joined).all(1)))
+        where = Sequences.end_to_end(None, np.array(lengths)).locate(row)
+        raise InputError(f"covariates are {joined[row]} at {where}, but must be finite")
+    return joined
 
 
 def _known_states(states: list[Any], lengths: list[int]) -> Any:

@@ -15,7 +15,7 @@ from tests.support import keys
 LIMIT = 4.5  # on the largest of a few hundred z-scores
 
 
-def largest_drift(models, prior, length, sweeps=4, hide=lambda states, y: y):
+def largest_drift(models, prior, length, sweeps=4, hide=lambda states, y: y, covariates=None):
     """The largest z-score of a change in mean, over `sweeps` sweeps from a batch of `models`."""
 
     def measures(model, y):
@@ -26,11 +26,16 @@ def largest_drift(models, prior, length, sweeps=4, hide=lambda states, y: y):
 
     def change(key, model):
         data_key, chain_key = jax.random.split(key)
-        y = hide(*jh.simulate(data_key, model, length))
+        y = hide(*jh.simulate(data_key, model, length, covariates))
         draws = jh.gibbs(chain_key, model, y, draws=1, warmup=sweeps - 1, prior=prior).draws
         return measures(jax.tree.map(lambda x: x[0], draws), y) - measures(model, y)
 
-    changes = np.asarray(jax.jit(jax.vmap(change))(keys(len(models.transition), 1), models), float)
+    return largest_z(jax.jit(jax.vmap(change))(keys(len(models.transition), 1), models))
+
+
+def largest_z(changes):
+    """From [replicate, measure] changes."""
+    changes = np.asarray(changes, float)
     assert np.isfinite(changes).all()
     moved = changes[:, changes.std(0) > 1e-6]
     assert moved.shape[1] > changes.shape[1] / 2

@@ -1,6 +1,8 @@
 """Small models, and answers by brute force in float64."""
 
 import itertools
+import os
+import sys
 from pathlib import Path
 
 import jax
@@ -9,6 +11,7 @@ import pytest
 from scipy import stats
 
 import jaxhmm as jh
+from jaxhmm import cli
 
 OUTSIDE_DATA = Path(__file__).resolve().parents[2] / "shared"
 needs_outside_data = pytest.mark.skipif(
@@ -25,6 +28,19 @@ def thesis_model(initial=None):
 
 def keys(count, seed=0):
     return jax.random.split(jax.random.key(seed), count)
+
+
+def without_cache():
+    return os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+
+
+def command(monkeypatch, *arguments):
+    """Run the command line in this process, and give its exit status."""
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # the command sets JAX's cache folder
+    monkeypatch.setattr(sys, "argv", ["jaxhmm", *map(str, arguments)])
+    with pytest.raises(SystemExit) as stop:
+        cli.main()
+    return stop.value.code
 
 
 def random_rows(rng, rows, columns, zeros=0.0):

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from scipy.stats import entropy
 
+import jaxhmm as jh
 from jaxhmm import InputError
+from jaxhmm.study.batches import make_batchings
 from jaxhmm.study.builtin import builtin_text
 from jaxhmm.study.design import load_design
-from jaxhmm.study.plan import make_plans
+from tests.support import assert_trees_close
 
 THESIS = builtin_text("thesis")
 
@@ -26,7 +29,7 @@ def test_the_thesis_design():
         assert (scenario.schedule.draws, scenario.schedule.sweeps) == (3000, 4000)
         assert scenario.start.emission.probs.shape == (3, scenario.levels["symbols"])
         assert scenario.start.initial is None
-    assert len(set(make_plans(design.scenarios))) == 5  # so the lengths share a program
+    assert len(set(make_batchings(design.scenarios))) == 5  # so the lengths share a program
 
 
 def test_only_selects_levels_within_a_factor_and_across_factors():
@@ -91,3 +94,61 @@ def test_a_mistake_in_a_design_is_named(load, old, new, message):
     assert old in THESIS
     with pytest.raises(InputError, match=message):
         load(THESIS.replace(old, new, 1))
+
+
+def test_a_design_in_python_is_the_design_of_its_file(load):
+    text = """
+    length = 50
+    truth.transition = [[0.9, 0.1], [0.2, 0.8]]
+    truth.emission = [{probs = [[0.3, 0.7], [1, 0]]}, {family = "poisson", rate = [1, 4.1]}]
+    prior.emission = [2, {shape = 1, rate = 0.1}]
+    factors.missing = [0, 0.1]
+    """
+    outcomes = [jh.Categorical([[0.3, 0.7], [1, 0]]), jh.Poisson([1, 4.1])]
+    given = {
+        "length": np.int64(50),
+        "truth": jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Independent(outcomes)),
+        "prior": {"emission": (2, jh.Gamma(1, 0.1))},
+        "factors": {"missing": np.array([0, 0.1])},
+    }
+    for ours, theirs in zip(load_design(given).scenarios, load(text).scenarios, strict=True):
+        assert ours.key(0) == theirs.key(0)
+        assert_trees_close((ours.truth, ours.prior), (theirs.truth, theirs.prior))
+    assert [x["parameter"] for x in ours.parameters][-2:] == [
+        f"emission.outcomes[1].rate[{i}]" for i in (0, 1)
+    ]
+
+
+def test_patterns_hold_the_information_of_a_symbol_fixed():
+    truth = {"transition": {"stay": 0.9}, "emission": {"information": 0.3}}
+    factors = {"states": [2, 5], "symbols": [3, 7]}
+    for scenario in load_design({"length": 9, "truth": truth, "factors": factors}).scenarios:
+        transition, rows = scenario.true_values
+        assert rows.shape == tuple(scenario.levels.values())
+        np.testing.assert_allclose(np.diag(transition), 0.9)
+        shared = entropy(rows.mean(0)) - entropy(rows, axis=1).mean()
+        assert shared / np.log(len(rows)) == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"truth.emission": {"family": "poison", "rate": [1, 2]}}, "did you mean poisson"),
+        (
+            {"truth.emission": {"family": "poisson", "rates": [1, 2]}},
+            "unknown key truth.emission.rates",
+        ),
+        (
+            {"truth.emission": {"family": "poisson", "rate": [1, -2]}},
+            r"truth.emission.rate\[1\] is -2",
+        ),
+        ({"truth.emission": {"information": 0.9}, "symbols": 3}, "3 symbols can carry only"),
+        ({"prior": {"transition": 0.5}, "estimator": "em"}, "no mode"),
+        ({"multilevel": True}, "at least 2 subjects"),
+        ({"sequences": 10**7}, "above the limit"),
+    ],
+)
+def test_a_mistake_in_a_model_is_named(change, message):
+    truth = {"truth.transition": [[0.9, 0.1], [0.2, 0.8]], "truth.emission": [[0.5, 0.5]] * 2}
+    with pytest.raises(InputError, match=message):
+        load_design({"length": 9} | truth | change)

@@ -17,7 +17,7 @@ from jaxhmm.inference.gibbs import Schedule, run_chains
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Symmetry
 from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
-from jaxhmm.study import plan, scores
+from jaxhmm.study import batches, report, scores
 from jaxhmm.study.design import load_design
 from tests.calibration import dirichlet_rows
 from tests.support import keys, thesis_model
@@ -39,8 +39,8 @@ prior.emission = 2
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(plan, "on_cpu", lambda: False)
-    monkeypatch.setattr(plan, "device_bytes", lambda: 2**34)
+    monkeypatch.setattr(batches, "on_cpu", lambda: False)
+    monkeypatch.setattr(batches, "device_bytes", lambda: 2**34)
 
 
 @pytest.mark.parametrize("size", [1, 2048, 100_000])
@@ -56,19 +56,20 @@ def test_a_gpu_strategy_fits_its_memory_and_wastes_no_chunk(size, steps, states)
 
 def test_the_thesis_is_one_program_and_batches_shrink_with_memory(as_on_a_gpu, monkeypatch):
     scenarios = load_design("thesis").scenarios
-    (large,) = set(plan.make_plans(scenarios))
+    (large,) = set(batches.make_batchings(scenarios))
     assert (large.symbols, large.capacity, large.replicates, large.pieces) == (10, 8000, 512, 5)
-    monkeypatch.setattr(plan, "device_bytes", lambda: 2**29)
-    (small,) = set(plan.make_plans(scenarios))
+    monkeypatch.setattr(batches, "device_bytes", lambda: 2**29)
+    (small,) = set(batches.make_batchings(scenarios))
     assert small.replicates * small.pieces < 200
 
 
 def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkeypatch, tmp_path):
     (tmp_path / "design.toml").write_text(DESIGN)
-    monkeypatch.setattr(plan, "_GPU_CHAINS", 8)
-    monkeypatch.setattr(plan, "_GPU_PIECES", 3)
+    monkeypatch.setattr(report, "report", lambda *arguments: "")
+    monkeypatch.setattr(batches, "_GPU_CHAINS", 8)
+    monkeypatch.setattr(batches, "_GPU_PIECES", 3)
     shared = jh.run_study(tmp_path / "design.toml", tmp_path / "gpu").parameters
-    monkeypatch.undo()
+    monkeypatch.setattr(batches, "on_cpu", lambda: True)
     only = {"symbols": [2]}  # the one whose symbols were padded
     apart = jh.run_study(tmp_path / "design.toml", tmp_path / "cpu", only=only).parameters
     assert len(shared) == 2 * (8 + 10)
@@ -137,7 +138,8 @@ def test_the_command_uses_every_device_and_keeps_its_programs(tmp_path):
     script = """
 from jaxhmm import cli
 cli._keep_compiled_programs()
-from jaxhmm.study import runner
+from jaxhmm.study import report, runner
+report.report = lambda *arguments: ""
 def sample(*arguments, sample=runner.sample):
     drawn = sample(*arguments)
     print("device", drawn[0].acceptance.device.id, flush=True)

@@ -6,7 +6,7 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.observations import observe
-from jaxhmm.posterior.relabelling import reordered
+from jaxhmm.posterior.relabelling import align, reordered
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 from jaxhmm.prior import match
 from tests.calibration import dirichlet_rows
@@ -116,3 +116,11 @@ def test_the_allowed_orders_are_those_that_brute_force_finds():
         }
         listed = Orders.allowed_by(Symmetry(marks, pairs)).listed()
         assert sorted(map(tuple, listed)) == sorted(wanted)
+
+
+def test_a_wide_state_does_not_hide_the_difference_between_two_narrow_ones():
+    rng = np.random.default_rng(0)
+    transition = rng.dirichlet([100] * 3, (2, 500, 3))
+    draws = jh.HMM(transition, jh.Poisson(rng.normal([1, 8, 1e6], [0.07, 0.16, 300], (2, 500, 3))))
+    draws = jax.device_get(draws)
+    assert (align(draws, Orders.unrestricted(3)) == np.arange(3)).all()

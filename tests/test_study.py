@@ -1,23 +1,26 @@
+import errno
 import json
-import os
+import re
 import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import filelock
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 
 import jaxhmm as jh
-from jaxhmm import cli
-from jaxhmm.study import sampling
+from jaxhmm.study import replicates, report
+from jaxhmm.study.batches import make_batchings
 from jaxhmm.study.design import load_design
 from jaxhmm.study.measures import MEASURES, measure
-from jaxhmm.study.plan import make_plans
 from jaxhmm.study.scores import Scores
-from tests.support import OUTSIDE_DATA, needs_outside_data
+from tests.support import OUTSIDE_DATA, command, needs_outside_data, without_cache
 
 # The start has the truth's labels reversed. All scenarios share one compiled program.
 DESIGN = """
@@ -57,21 +60,21 @@ def finished(design):
     return design.parent / "out", jh.run_study(design, design.parent / "out")
 
 
+@pytest.fixture(autouse=True)
+def without_reports(finished, monkeypatch):
+    """They take longer than these studies do. `finished` has one."""
+    monkeypatch.setattr(report, "report", lambda *arguments: "")
+
+
 @pytest.fixture
 def folder(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "out")
 
 
 def contents(folder):
-    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
-
-
-def command(monkeypatch, *arguments):
-    monkeypatch.setattr(os, "environ", dict(os.environ))  # the command sets JAX's cache folder
-    monkeypatch.setattr(sys, "argv", ["jaxhmm", *map(str, arguments)])
-    with pytest.raises(SystemExit) as stop:
-        cli.main()
-    return stop.value.code
+    return {
+        p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.parent.name != ".locks"
+    }
 
 
 def test_switched_unconverged_and_failed_replicates_are_counted(finished):
@@ -108,9 +111,8 @@ def test_a_replicate_has_its_data_and_keys_wherever_it_stands_in_a_batch(design)
 
     def replicate_seven(batch, capacity, chains):
         arguments = (scenario.key(0), np.uint32(batch), scenario.truth, scenario.start)
-        keys, starts, y = sampling.set_up(
-            *arguments, capacity=capacity, chains=chains, random=("emission",)
-        )
+        shape = replicates.Shape(capacity, 1, chains, ("emission",))
+        keys, starts, y, _ = replicates.set_up(*arguments, None, None, shape=shape)
         row = batch.index(7) * chains
         return (
             jax.random.key_data(keys[row]),
@@ -133,7 +135,7 @@ def test_measures_follow_their_definitions(design):
 
     def summarise(rows):
         no = np.zeros(len(rows), bool)
-        arrays = [x[rows] for x in (estimate, estimate - half, estimate + half, half, half)]
+        arrays = [x[rows] for x in (estimate, estimate - half, estimate + half, half, half, half)]
         scores = Scores(*arrays, *[no] * 5)
         parts = [Scores(*(x[part] for x in scores)) for part in (slice(150), slice(150, None))]
         return measure(scenario, lambda: iter(parts))
@@ -146,6 +148,7 @@ def test_measures_follow_their_definitions(design):
         "rmse": np.sqrt((error**2).mean()),
         "relative_rmse": np.sqrt(((error / truth[:4]) ** 2).mean()),
         "coverage": (np.abs(error) <= half[:, :4]).mean(),
+        "bias_eliminated_coverage": (np.abs(error - error.mean(0)) <= half[:, :4]).mean(),
         "interval_width": 2 * half[:, :4].mean(),
     }
     resampled = [summarise(rng.integers(400, size=400))[0][0] for _ in range(200)]
@@ -171,7 +174,10 @@ def test_a_folder_with_another_study_is_left_as_it_is(design, folder, change, me
 
 
 def test_foreign_newer_and_busy_folders_are_refused(design, folder):
-    with filelock.FileLock(folder / ".lock"), pytest.raises(jh.InputError, match="another run"):
+    with (
+        filelock.FileLock(folder / ".locks" / "1-of-2"),
+        pytest.raises(jh.InputError, match="another run"),
+    ):
         jh.run_study(design, folder)
     manifest = json.loads((folder / "study.json").read_text())
     (folder / "study.json").write_text(json.dumps(manifest | {"format_version": 99}))
@@ -182,13 +188,104 @@ def test_foreign_newer_and_busy_folders_are_refused(design, folder):
         jh.run_study(design, folder)
 
 
-def test_a_damaged_shard_is_named_and_can_be_recomputed(design, finished, folder):
-    shard = min(folder.rglob("*.nc"))
-    shard.write_bytes(shard.read_bytes()[:3000])
+def same_results(found, wanted):
+    pd.testing.assert_frame_equal(found.summary, wanted.summary, rtol=1e-9)
+    pd.testing.assert_frame_equal(found.parameters, wanted.parameters, rtol=1e-9)
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "foreign"])
+def test_a_damaged_shard_is_set_aside_and_computed_again(design, finished, folder, damage, caplog):
+    shard, *_, other = sorted(folder.rglob("00000000-*.nc"))
+    content = shard.read_bytes()
+    with xarray.open_dataset(shard) as stored:
+        place = content.index(stored["estimate"].to_numpy().tobytes()[:16])
+    flipped = content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+    shard.write_bytes(
+        {"cut": content[:3000], "flipped": flipped, "foreign": other.read_bytes()}[damage]
+    )
     with pytest.raises(jh.InputError, match=f"{shard.name} is damaged"):
-        jh.run_study(design, folder)
-    shard.unlink()
-    pd.testing.assert_frame_equal(jh.run_study(design, folder).summary, finished[1].summary)
+        jh.report_study(folder)
+    same_results(jh.run_study(design, folder), finished[1])
+    assert shard.name in caplog.text
+    assert shard.with_suffix(".damaged").exists()
+
+
+def test_a_full_disk_loses_nothing(design, finished, tmp_path, monkeypatch, capsys):
+    room, write = iter(range(4)), Path.write_bytes
+
+    def filling_up(path, content):
+        if next(room, None) is None:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling_up)
+        assert command(patch, "study", "run", design, "--out", tmp_path) == 1
+    assert "No space left" in capsys.readouterr().err
+    assert len(list(tmp_path.rglob("*.nc"))) == 3
+    assert not list(tmp_path.rglob("*.partial"))
+    same_results(jh.run_study(design, tmp_path), finished[1])
+
+
+def test_a_killed_run_resumes(design, finished, tmp_path):
+    arguments = ["-m", "jaxhmm", "study", "run", design, "--out", tmp_path, "--threads", "1"]
+    with subprocess.Popen([sys.executable, *arguments], env=without_cache()) as run:
+        while run.poll() is None and not list(tmp_path.rglob("*.nc")):
+            time.sleep(0.01)
+        run.kill()
+    assert not (tmp_path / "summary.csv").exists()
+    same_results(jh.run_study(design, tmp_path), finished[1])
+
+
+def test_shards_merge_to_the_result_of_one_machine(design, finished, tmp_path):
+    for shard, place in (("1/3", "a"), ("2/3", "a"), ("3/3", "b")):
+        part = jh.run_study(design, tmp_path / place, shard=shard)
+    assert 0 < part.summary["replicates"].sum() < finished[1].summary["replicates"].sum() / 2
+    jh.run_study(design, tmp_path / "c", replicates=5)  # which overlaps the others
+    same_results(jh.merge_studies([tmp_path / x for x in "cab"], tmp_path / "all"), finished[1])
+    jh.run_study(design, tmp_path / "d", replicates=1, seed=1, only={"case": "usual"})
+    with pytest.raises(jh.InputError, match="its seed is 1"):
+        jh.merge_studies([tmp_path / "a", tmp_path / "d"], tmp_path / "mixed")
+    with pytest.raises(jh.InputError, match="I from 1 to N"):
+        jh.run_study(design, tmp_path / "a", shard="4/3")
+
+
+def test_submitit_finishes_a_study_in_shards(design, finished, folder):
+    for shard in folder.glob("replicates/0003/*.nc"):
+        shard.unlink()
+    (folder / "summary.csv").unlink()
+    jobs = jh.submit_study(design, folder, shards=2, cluster="local", cpus=1)
+    assert [job.result() for job in jobs] == [None, None]
+    assert (folder / "summary.csv").read_text() == (finished[0] / "summary.csv").read_text()
+
+
+def test_a_replicate_is_replayed_with_the_draws_behind_its_scores(finished, monkeypatch, tmp_path):
+    found = jh.replay(finished[0], 37, {"case": "usual"})
+    assert found.matches_stored
+    assert found.y.shape == found.states.shape == (300,)
+    assert found.flags["switched"]
+    np.testing.assert_allclose(
+        found.draws.transition.mean((0, 1)).ravel(), found.table["estimate"][:4], rtol=1e-4
+    )
+    options = ["--replicate", 3, "--out", tmp_path / "draws.nc"]
+    assert command(monkeypatch, "study", "replay", finished[0], *options) == 2
+    assert (
+        command(monkeypatch, "study", "replay", finished[0], *options, "--only", "case=usual") == 0
+    )
+    assert xarray.load_datatree(tmp_path / "draws.nc")["posterior"]["transition"].shape == (
+        2,
+        225,
+        2,
+        2,
+    )
+
+
+def test_the_report_stands_alone(finished):
+    page = (finished[0] / "report.html").read_text()
+    assert page.count('<img src="data:image/svg+xml') == 12
+    assert not re.search(r'(src|href)="(?!data:)|<script', page)
+    assert all(x in page for x in ("Zip plots", "Bias-eliminated", "label switching", "=1+1"))
 
 
 def test_the_command_prints_a_table_and_its_errors(design, folder, monkeypatch, capsys):
@@ -206,7 +303,7 @@ def test_the_printed_template_is_a_design(tmp_path):
         subprocess.run(
             [sys.executable, "-m", "jaxhmm", "study", "template"], stdout=file, check=True
         )
-    plans = [make_plans(load_design(x).scenarios) for x in (tmp_path / "mine.toml", "thesis")]
+    plans = [make_batchings(load_design(x).scenarios) for x in (tmp_path / "mine.toml", "thesis")]
     assert len(plans[0]) == 25
     assert plans[0] == plans[1]
 

@@ -15,6 +15,7 @@ from jaxhmm.compiling import compiled
 from jaxhmm.emissions.family import Reads
 from jaxhmm.generators import subkeys
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.by_subject import simulate_by_subject
 from jaxhmm.sequences import Sequences
 from jaxhmm.simulation import simulate_steps
 from jaxhmm.tables.dataset import Dataset
@@ -74,9 +75,14 @@ def _statistics(
 @compiled()
 def _replicates(index: Array, models: HMM, key: Array, like: Sequences) -> Array:
     def one(key: Array, model: HMM) -> Array:
-        steps = len(like.values)
-        drawn = simulate_steps(key, model, like.lengths, steps, jnp.nan_to_num(like.values))[1]
-        return drawn.reshape(steps, -1)
+        steps, values = len(like.values), jnp.nan_to_num(like.values)
+        if model.transition.ndim == 3:
+            return simulate_by_subject(key, model, like.lengths, steps, values)[1].reshape(
+                steps, -1
+            )
+        return simulate_steps(key, model, like.lengths, steps, values, like.covariates)[1].reshape(
+            steps, -1
+        )
 
     return jax.vmap(one)(subkeys(key, len(index), index[0]), models)
 
@@ -96,7 +102,7 @@ def predictive_checks(fit: Fitted) -> Checks:
         return dict(x for names, *rest in parts for x in _statistics(*names, *rest, sequence))  # type: ignore[call-arg]
 
     count = int(np.clip(_STEPS_IN_ALL // data.values.size, _FEWEST_REPLICATES, _MOST_REPLICATES))
-    models = spaced(fit.draws, count)
+    models = spaced(fit.drawn.for_the_data, count)
     models = member(models, np.arange(count) % len(models.transition))
     key = jax.random.key(fit.settings.seed, impl="threefry2x32")
     batches = in_batches(_replicates, models, data.values.size, key, data.sequences())

@@ -72,6 +72,10 @@ class Comparison:
 def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
     """From [fit, unit] held-out log scores."""
     free = [Coordinates(jax.tree.map(np.asarray, fit.model)).size for fit in fits]
+    for i, fit in enumerate(fits):  # a group's effects, and the triangles of its covariances
+        for coefficients, _ in fit.drawn.groups or []:
+            states, terms, size = coefficients.shape[2:]
+            free[i] += states * size * (2 * terms + size - 1) // 2
     table = pd.DataFrame({"states": [fit.states for fit in fits], "parameters": free})
     if not fits[0].is_bayesian:
         observed = (~np.isnan(fits[0].data.values)).any(1).sum()

@@ -7,22 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from scipy.special import ndtri
 
-from jaxhmm.analysis.fitted import LEVEL
-from jaxhmm.batching import member
+from jaxhmm.analysis.entries import layout, subject_labels
+from jaxhmm.analysis.fitted import LEVEL, Drawn
+from jaxhmm.batching import as_batch, member
+from jaxhmm.compiling import compiled
 from jaxhmm.emissions.family import Emission
 from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.inference.information import Uncertainty, interval_end
 from jaxhmm.model import HMM
-from jaxhmm.parameters import Constraint, Parameter, parameters_of
+from jaxhmm.multilevel.links import varying
+from jaxhmm.parameters import Constraint, Parameter
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.relabelling import best_orders
 from jaxhmm.posterior.symmetry import Orders
-from jaxhmm.tables.outcomes import Outcome
-
-LABELS = ["block", "outcome", "parameter", "state", "to", "category"]
+from jaxhmm.tables.dataset import Dataset
 
 
 def stated_order(model: HMM, allowed: Orders) -> np.ndarray:
@@ -43,10 +43,10 @@ def _derived(model: HMM) -> tuple[Array, Array]:
     return model.chain.stationary(), model.chain.mean_stay()
 
 
-_derived_of_draws = jax.jit(jax.vmap(jax.vmap(_derived)))
+_derived_of_draws = compiled()(jax.vmap(jax.vmap(_derived)))
 
 
-@jax.jit
+@compiled()
 def _derived_with_slopes(model: HMM) -> Any:
     def of_transition(transition: Array) -> tuple[Array, Array]:
         return _derived(model.replace(transition=transition))
@@ -54,84 +54,74 @@ def _derived_with_slopes(model: HMM) -> Any:
     return _derived(model), jax.jacfwd(of_transition)(jnp.asarray(model.transition))
 
 
-def labels(model: HMM, outcomes: tuple[Outcome, ...]) -> pd.DataFrame:
-    """A row for each entry of the model's arrays, and then for each derived number."""
-    states = range(1, model.states + 1)
-    rows: list[tuple[Any, ...]] = [("transition", "", "", i, j, "") for i in states for j in states]
-    for outcome, family in zip(outcomes, outcomes_of(model.emission), strict=True):
-        for name, value, *_ in parameters_of(family):
-            columns = [""] if value.ndim == 1 else outcome.categories
-            rows += [("emission", outcome.name, name, i, 0, x) for i in states for x in columns]
-    blocks = ["initial"] * (model.initial is not None) + ["stationary", "stay"]
-    rows += [(block, "", "", i, 0, "") for block in blocks for i in states]
-    return pd.DataFrame(rows, columns=LABELS).astype({"category": object})
-
-
-def series(draws: HMM) -> np.ndarray:
-    """[row of `labels`, chain, draw]."""
-    with jax.enable_x64(True):
-        arrays = [*jax.tree.leaves(draws), *jax.device_get(_derived_of_draws(draws))]
+def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
     return np.moveaxis(np.concatenate([x.reshape(*x.shape[:2], -1) for x in arrays], -1), -1, 0)
 
 
-def of_draws(draws: HMM, outcomes: tuple[Outcome, ...]) -> pd.DataFrame:
-    table, x = labels(member(draws, (0, 0)), outcomes), series(draws)
+def series(drawn: Drawn, data: Dataset) -> np.ndarray:
+    """[row of the table, chain, draw]."""
+    with jax.enable_x64(True):
+        arrays = [*jax.tree.leaves(drawn.draws), *jax.device_get(_derived_of_draws(drawn.draws))]
+    for group in drawn.groups or []:
+        arrays += [
+            group.coefficients[..., 1:, :],
+            np.sqrt(np.diagonal(group.covariance, 0, -2, -1)),
+        ]
+    _, shown, scale = layout(drawn, data)
+    return np.asarray(_stacked(arrays)[shown] / scale[:, None, None])
+
+
+def _summaries(x: np.ndarray) -> dict[str, np.ndarray]:
     with np.errstate(invalid="ignore"):  # a lone state's stay is endless
-        tail = (1 - LEVEL) / 2
-        lower, median, upper = np.quantile(x, [tail, 0.5, 1 - tail], (1, 2), method="nearest")
-        sd = x.std((1, 2), ddof=1)
+        lower, upper = np.quantile(x, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], (1, 2), method="nearest")
+        sd = np.where(lower == upper, 0, x.std((1, 2), ddof=1))
     rhat, ess = np.hstack([rhat_and_ess(part) for part in np.split(x, range(256, len(x), 256))])
+    return {
+        "estimate": x.mean((1, 2)),
+        "sd": sd,
+        "lower": lower,
+        "upper": upper,
+        "rhat": rhat,
+        "ess": ess,
+    }
+
+
+def of_draws(drawn: Drawn, data: Dataset) -> pd.DataFrame:
+    x = series(drawn, data)
+    table = layout(drawn, data)[0].assign(**_summaries(x))
     # A stay's posterior has so long a tail that its mean need not exist.
-    estimate = np.where(table["block"] == "stay", median, x.mean((1, 2)))
-    return table.assign(estimate=estimate, sd=sd, lower=lower, upper=upper, rhat=rhat, ess=ess)
+    is_stay = (table["block"] == "stay").to_numpy()
+    table.loc[is_stay, "estimate"] = np.median(x[is_stay], (1, 2))
+    if drawn.groups is not None:
+        centre = np.concatenate([np.ravel(p.value) for p in varying(drawn.model)])
+        table.loc[: len(centre) - 1, "estimate"] = centre
+    return table
 
 
-def of_point(model: HMM, errors: Uncertainty, outcomes: tuple[Outcome, ...]) -> pd.DataFrame:
+def of_subjects(subjects: HMM, data: Dataset) -> pd.DataFrame:
+    arrays = [p.value.reshape(*p.value.shape[:3], -1) for p in varying(subjects)]
+    x = _stacked([np.concatenate(arrays, -1)])
+    return subject_labels(member(subjects, (0, 0, 0)), data).assign(**_summaries(x))
+
+
+def of_point(model: HMM, errors: Uncertainty, data: Dataset) -> pd.DataFrame:
     """The derived numbers' errors come from the delta method."""
     entries = model.states**2
     covariance = np.asarray(errors.covariance)[:entries, :entries]
     if errors.at_maximum:
         covariance = np.nan_to_num(covariance)
-    with jax.enable_x64(True):
-        columns: list[list[Any]] = [
-            [ravel_pytree(x)[0]] for x in (model, errors.standard_error, errors.lower, errors.upper)
-        ]
+    columns = [list(map(np.ravel, jax.tree.leaves(x))) for x in (model, *errors[:3])]
+    with jax.enable_x64(True), np.errstate(all="ignore"):
         values, slopes = jax.device_get(_derived_with_slopes(model))
         constraints = (Constraint.SIMPLEX, Constraint.POSITIVE)
         for value, slope, constraint in zip(values, slopes, constraints, strict=True):
             slope = slope.reshape(-1, entries)
-            with np.errstate(all="ignore"):
-                variance = np.einsum("ki,ij,kj->k", slope, covariance, slope)
-                sd = np.sqrt(np.where(variance > 0, variance, np.nan))
-                parameter, z = Parameter("", value, constraint, 1, None), ndtri((1 + LEVEL) / 2)
-                ends = [interval_end(parameter, side * z * sd) for side in (-1, 1)]
+            variance = np.einsum("ki,ij,kj->k", slope, covariance, slope)
+            sd = np.sqrt(np.where(variance > 0, variance, np.nan))
+            parameter, z = Parameter("", value, constraint, 1, None), ndtri((1 + LEVEL) / 2)
+            ends = [interval_end(parameter, side * z * sd) for side in (-1, 1)]
             for column, part in zip(columns, (value, sd, *ends), strict=True):
-                column.append(part)
-    estimate, sd, lower, upper = map(np.concatenate, columns)
-    return labels(model, outcomes).assign(estimate=estimate, sd=sd, lower=lower, upper=upper)
-
-
-def block_table(estimates: pd.DataFrame, block: str) -> pd.DataFrame:
-    used = {
-        "transition": ["state", "to"],
-        "emission": ["outcome", "parameter", "state", "category"],
-    }
-    columns = used.get(block, ["state"]) + [name for name in estimates if name not in LABELS]
-    table = estimates.loc[estimates["block"] == block, columns].reset_index(drop=True)
-    return table.rename(columns={"state": "from"}) if block == "transition" else table
-
-
-def name_of(row: Any) -> str:
-    """One row of the table, in words."""
-    if row["block"] == "transition":
-        return f"transition {row['state']} to {row['to']}"
-    if row["block"] == "emission":
-        what = (
-            f"{row['outcome']} = {row['category']}"
-            if row["category"] != ""
-            else f"{row['parameter']} of {row['outcome']}"
-        )
-        return f"{what} in state {row['state']}"
-    return (
-        f"{row['block']}{'' if row['block'] == 'stay' else ' probability'} of state {row['state']}"
-    )
+                column.append(np.asarray(part))
+    table, shown, scale = layout(Drawn(as_batch(as_batch(model))), data)
+    estimate, sd, lower, upper = (np.concatenate(column)[shown] / scale for column in columns)
+    return table.assign(estimate=estimate, sd=sd, lower=lower, upper=upper)

@@ -9,7 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.batching import member
+from jaxhmm.compiling import compiled
+from jaxhmm.errors import InputError, listed
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.groups import Group
+from jaxhmm.multilevel.links import links_of, with_links
 from jaxhmm.prior import stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.tables.dataset import Dataset
@@ -30,14 +34,47 @@ class Settings(NamedTuple):
     thin: int | None  # None until the sampler has chosen it
 
 
+@compiled()
+def _centre(draws: HMM) -> HMM:
+    initial = jax.tree.map(lambda x: x.mean((0, 1)), draws.initial)
+    return with_links(
+        member(draws, (0, 0)).replace(initial=initial), [x.mean((0, 1)) for x in links_of(draws)]
+    )
+
+
+class Drawn(NamedTuple):
+    """NumPy arrays, [chain, draw, ...]. A point fit has one of each."""
+
+    draws: HMM  # of the group's centre, in a multilevel model
+    groups: list[Group] | None = None
+    subjects: HMM | None = None
+
+    @property
+    def model(self) -> HMM:
+        """The posterior mean. That of a group is taken on the scale on which subjects differ."""
+        with jax.enable_x64(True):
+            return (
+                mean_of(self.draws) if self.groups is None else jax.device_get(_centre(self.draws))
+            )
+
+    @property
+    def for_the_data(self) -> HMM:
+        return self.draws if self.subjects is None else self.subjects
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
     data: Dataset
     settings: Settings
-    draws: HMM  # NumPy arrays, [chain, draw, ...]; a point fit has one of each
+    drawn: Drawn
     estimates: pd.DataFrame
+    subjects: pd.DataFrame | None  # each subject's estimates, in a multilevel model
     log_likelihood: float | None  # of a point fit
     notices: tuple[str, ...]
+
+    @property
+    def draws(self) -> HMM:
+        return self.drawn.draws
 
     @property
     def states(self) -> int:
@@ -50,8 +87,26 @@ class Fitted:
     @property
     def model(self) -> HMM:
         """The posterior mean, or the point estimate, for the array functions."""
-        mean: HMM = jax.tree.map(lambda x: x.mean((0, 1)), self.draws)
-        return mean
+        return self.drawn.model
+
+    def draws_for(self, data: Dataset) -> HMM:
+        """In a multilevel model, those of the data's subjects."""
+        if self.drawn.subjects is None or data is self.data:
+            return self.drawn.for_the_data
+        place = {name: i for i, name in enumerate(self.data.names)}
+        if unknown := [name for name in data.names if name not in place]:
+            raise InputError(
+                f"this multilevel fit has not seen the subjects {listed(unknown)}. Fit again with "
+                "them"
+            )
+        return member(
+            self.drawn.subjects, (slice(None), slice(None), [place[x] for x in data.names])
+        )
+
+
+def mean_of(draws: HMM) -> HMM:
+    mean: HMM = jax.tree.map(lambda x: x.mean((0, 1)), draws)
+    return mean
 
 
 def spaced(draws: HMM, count: int) -> HMM:
@@ -63,7 +118,7 @@ def spaced(draws: HMM, count: int) -> HMM:
 
 def affordable(draws: HMM, steps: int) -> HMM:
     """The draws to average over. Long data need few, since their posterior is narrow."""
-    count = 2**28 // (steps * draws.chain.tied.total**2)
+    count = (2**28 if draws.transition.ndim == 4 else 2**26) // (steps * draws.chain.tied.total**2)
     return spaced(draws, int(np.clip(count, _MOST_AT_ONCE, 512)) // _MOST_AT_ONCE * _MOST_AT_ONCE)
 
 

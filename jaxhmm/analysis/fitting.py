@@ -2,27 +2,31 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxhmm.analysis import estimates, notices
-from jaxhmm.analysis.fitted import LEVEL, Settings
+from jaxhmm.analysis.fitted import LEVEL, Drawn, Settings
 from jaxhmm.analysis.result import Fit
-from jaxhmm.analysis.sampling import Chains, sample
+from jaxhmm.analysis.sampling import Chains, MultilevelChains, PooledChains, sample
 from jaxhmm.analysis.searching import dispersed, modes, point_fit
-from jaxhmm.analysis.steps import state_probabilities
 from jaxhmm.batching import as_batch, member
-from jaxhmm.compiling import side_by_side
+from jaxhmm.compiling import compiled, side_by_side
 from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.inference.information import standard_errors
 from jaxhmm.inference.point_fit import FitWarning
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.gibbs import check_multilevel
+from jaxhmm.multilevel.groups import GroupPrior
+from jaxhmm.multilevel.sweeps import Problem, State, pose
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Orders, Symmetry
-from jaxhmm.prior import Prior, check_prior, match
+from jaxhmm.prior import Prior, check_prior, match, smoothing_prior
 from jaxhmm.sequences import Sequences
+from jaxhmm.tables.covariates import BLOCKS, terms_of
 from jaxhmm.tables.dataset import Dataset
 
 MOST_KEPT_VALUES = 2**28  # chains x draws x parameters
@@ -37,8 +41,8 @@ class Fitter:
         self,
         data: Dataset,
         states: int,
-        copies: tuple[int, ...] | None,
-        prior: Prior | None,
+        copies: Any,
+        prior: Any,
         settings: Settings,
         progress: Callable[[str], None],
     ) -> None:
@@ -48,6 +52,12 @@ class Fitter:
             settings.initial == "estimated",
         )
         self._check_size()
+        self.group_prior = None
+        if data.columns.by_subject:
+            check_multilevel(self.blank, len(data.lengths))
+            self.group_prior, prior = GroupPrior() if prior is None else prior, None
+            if not isinstance(self.group_prior, GroupPrior):
+                raise InputError("the prior of a multilevel model must be a jaxhmm.GroupPrior")
         if prior is not None:
             check_prior(prior, self.blank, for_mode=settings.method != "gibbs")
             if prior.initial is not None and not estimated:
@@ -55,63 +65,86 @@ class Fitter:
         if settings.method == "gibbs":
             prior = prior or Prior()
             first = 1.0 if estimated and prior.initial is None else prior.initial
-            prior = Prior(prior.transition, prior.emission, first)
+            prior = Prior(prior.transition, prior.emission, first, prior.effects)
         self.prior = prior
 
     def _check_size(self) -> None:
         settings, size = self.settings, sum(x.size for x in jax.tree.leaves(self.blank))
-        cells = len(self.data.values) * self.blank.chain.tied.total
+        by_step = self.data.columns.by_subject or self.blank.effects is not None
+        cells = len(self.data.values) * self.blank.chain.tied.total ** (1 + by_step)
         if settings.method == "gibbs":
-            kept = settings.chains * settings.draws * size
-            limit = (kept, MOST_KEPT_VALUES, "numbers in its draws. Lower --draws")
+            limit = (
+                settings.chains * settings.draws * size,
+                MOST_KEPT_VALUES,
+                "numbers in its draws",
+            )
         else:
-            limit = (size, MOST_POINT_PARAMETERS, "parameters. Use --method gibbs")
-        for found, most, what in (limit, (cells, MOST_STEPS_BY_STATES, "steps times states")):
+            limit = (size, MOST_POINT_PARAMETERS, "parameters, too many for a point fit")
+        for found, most, what in (
+            limit,
+            (cells, MOST_STEPS_BY_STATES, "steps times states" + " squared" * by_step),
+        ):
             if found > most:
-                raise InputError(f"this fit has {found:,}, above the limit of {most:,}, {what}")
+                raise InputError(f"this fit has {found:,} {what}. The limit is {most:,}")
 
     def fit(self) -> Fit:
         self.progress(f"Searching for the main mode with {self.blank.states} states")
         return self._bayesian() if self.settings.method == "gibbs" else self._point()
 
-    def refit(self, fit: Fit, y: Sequences) -> HMM:
-        """[chain, draw] draws from a part of the data."""
+    def refit(self, y: Sequences) -> Drawn:
+        """From a part of the data, which may lack a category that the rest has."""
         self.progress(f"Scoring {self.blank.states} states on held-out data")
-        if self.prior is None or not fit.is_bayesian:
-            return as_batch(as_batch(point_fit(self.blank, y, self.prior, self.settings).model))
-        chains = Chains(member(fit.draws, (slice(None), -1)), y, self.prior, self.settings.seed)
-        return chains.run(Schedule(64, 300, 8), lambda _: None).draws
+        if self.settings.method == "gibbs":
+            return self._started(y).run(Schedule(64, 200, 4), lambda _: None)
+        prior = self.prior or smoothing_prior(self.blank)
+        return Drawn(
+            as_batch(as_batch(point_fit(self.blank, y, prior, self.settings, rough=True).model))
+        )
 
-    def _bayesian(self) -> Fit:
-        prior, settings, y = self.prior, self.settings, self.data.sequences()
-        assert prior is not None
+    def _chains(self, starts: HMM, centre: HMM, y: Sequences) -> Chains:
+        if self.group_prior is None:
+            return PooledChains(starts, y, self.prior, self.settings.seed)
+        x, columns = self.data.covariates, self.data.columns.covariates
+        designs = tuple(
+            None if x is None else x[:, [i for i, *_ in terms_of(columns, b)]] for b in BLOCKS
+        )
+        state, problem = jax.device_get(_posed(starts, centre, y, designs, self.group_prior))
+        return MultilevelChains(state, problem, self.settings.seed)
 
-        def starts() -> HMM:
-            return dispersed(modes(self.blank, y, prior, settings), self.blank, y, settings.seed)
+    def _started(self, y: Sequences) -> Chains:
+        def search() -> tuple[HMM, HMM]:
+            centres = modes(self.blank, y, self.prior, self.settings)
+            if self.group_prior is not None:  # one labelling for all chains, and for good
+                best = member(centres, 0)
+                best = reordered(
+                    best, estimates.stated_order(best, Orders.unrestricted(best.states))
+                )
+                centres = _repeated(best, self.settings.chains)
+            return dispersed(centres, self.blank, y, self.settings.seed), member(centres, 0)
 
         # One block from anywhere has the sampler compiled while the search runs.
-        anywhere = jax.tree.map(
-            lambda x: np.repeat(np.asarray(x)[None], settings.chains, 0), self.blank
+        blanks = _repeated(self.blank, self.settings.chains)
+        (starts, centre), _ = side_by_side(
+            search, lambda: self._chains(blanks, self.blank, y).block()
         )
+        return self._chains(starts, centre, y)
 
-        def compile_ahead() -> None:
-            Chains(anywhere, y, prior, 0).block()
-            next(state_probabilities(anywhere, y))
-
-        start, _ = side_by_side(starts, compile_ahead)
-        posterior, settings = sample(
-            Chains(start, y, prior, settings.seed), settings, self.progress
-        )
-
-        mean = jax.tree.map(lambda x: x.mean((0, 1)), posterior.draws)
-        order = estimates.stated_order(mean, Orders.allowed_by(member(posterior.symmetry, 0)))
-        draws = reordered(
-            posterior.draws, np.broadcast_to(order, posterior.draws.transition.shape[:3])
-        )
-        table = estimates.of_draws(draws, self.data.outcomes)
-        return Fit(
-            self.data, settings, draws, table, None, tuple(notices.of_draws(draws, table, settings))
-        )
+    def _bayesian(self) -> Fit:
+        chains = self._started(self.data.sequences())
+        drawn, settings = sample(chains, self.settings, self.progress)
+        if isinstance(chains, PooledChains):
+            order = estimates.stated_order(
+                drawn.model, Orders.allowed_by(member(chains.symmetry, 0))
+            )
+            drawn = Drawn(
+                reordered(drawn.draws, np.broadcast_to(order, drawn.draws.transition.shape[:3]))
+            )
+        table, subjects = estimates.of_draws(drawn, self.data), None
+        found = notices.of_draws(drawn, self.data, table, settings)
+        if drawn.subjects is not None:
+            subjects = estimates.of_subjects(drawn.subjects, self.data)
+            found += notices.of_subjects(drawn, self.data, subjects)
+        return Fit(self.data, settings, drawn, table, subjects, None, tuple(found))
 
     def _point(self) -> Fit:
         y = self.data.sequences()
@@ -123,13 +156,27 @@ class Fitter:
         self.progress("Working out the intervals")
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             errors = standard_errors(model, y, level=LEVEL, prior=self.prior)
-        table = estimates.of_point(model, errors, self.data.outcomes)
+        table = estimates.of_point(model, errors, self.data)
         found = tuple(notices.of_point(fit, order, table, bool(errors.at_maximum)))
-        draws = as_batch(as_batch(model))
-        return Fit(self.data, self.settings, draws, table, float(fit.log_likelihood), found)
+        drawn = Drawn(as_batch(as_batch(model)))
+        return Fit(self.data, self.settings, drawn, table, None, float(fit.log_likelihood), found)
 
 
-@jax.jit
+def _repeated(model: HMM, count: int) -> HMM:
+    repeated: HMM = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, 0), model)
+    return repeated
+
+
+@compiled()
+def _posed(
+    starts: HMM, centre: HMM, y: Sequences, designs: Any, prior: GroupPrior
+) -> tuple[State, Problem]:
+    """The chains start apart, but share one prior."""
+    states = jax.vmap(lambda start: pose(start, y, designs, prior)[0])(starts)
+    return states, pose(centre, y, designs, prior, starts.initial is not None)[1]
+
+
+@compiled()
 def _symmetry(prior: Prior, model: HMM, y: Sequences) -> Symmetry:
     matched, within = match(prior, model, y)
     return Symmetry.of(within, matched, None)

@@ -16,7 +16,16 @@ if TYPE_CHECKING:
     from jaxhmm.analysis.comparison import Comparison
     from jaxhmm.analysis.result import Fit
 
-_BLOCKS = ("transition", "emission", "initial", "stationary", "stay")
+_BLOCKS = (
+    "transition",
+    "emission",
+    "initial",
+    "stationary",
+    "stay",
+    "effects",
+    "between",
+    "subjects",
+)
 _OURS = re.compile(
     rf"({'|'.join(_BLOCKS)}|states|checks|comparison)\.csv|fit(-\d+)?\.nc|report\.html"
 )
@@ -39,42 +48,52 @@ def write_folder(
 ) -> None:
     earlier = earlier_output(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
-    fit.save(folder / FILE_NAME)
-    for path in earlier:  # no table of another fit may stay beside this one
-        if path.name != FILE_NAME:
-            path.unlink()
-    for block in _BLOCKS:
-        write_csv(folder / f"{block}.csv", getattr(fit, block), 8)
-    if comparison is not None:
-        write_csv(folder / "comparison.csv", comparison.table, 10)
-        for states, other in comparison.fits.items():
-            other.save(folder / f"fit-{states}.nc")
+    if not earlier:
+        fit.save(folder / FILE_NAME)  # so that the draws are safe, whatever follows
 
     def images_of(*kinds: str) -> dict[str, str]:
         return {kind: image_of(fit.plot(kind)) for kind in kinds}
 
-    has_draws = fit.is_bayesian and fit.estimates["rhat"].notna().any()
+    ready = [kind for kind in summary.results(fit) if kind != "stays"]
+    if fit.is_bayesian and fit.estimates["rhat"].notna().any():
+        ready += ["traces", "posteriors"]
     images, (probabilities, path), checks, residuals = side_by_side(
-        lambda: images_of("transitions", "emissions", *["traces", "posteriors"] * int(has_draws)),
+        lambda: images_of(*ready),
         lambda: fit.states_by_step,
         fit.check,
         lambda: fit.residuals_by_step,
     )
     images |= images_of("stays", "states", "checks", *["residuals"] * bool(residuals))
-    columns = state_columns(probabilities.round(6), path)
-    columns |= {f"{name}_residual": x.round(4) for name, x in residuals.items()}
-    write_csv(folder / "states.csv", fit.data.joined(columns))
-    write_csv(folder / "checks.csv", checks, 8)
     first = summary.trouble(fit.notices) if comparison is None else comparison.sections()
     names = ", ".join(outcome.name for outcome in fit.data.outcomes)
-    write_whole(
-        folder / "report.html",
-        page(f"Hidden Markov model of {names}", first + _report(fit, images)),
+    report = page(f"Hidden Markov model of {names}", first + _report(fit, images))
+
+    for path_before in earlier:  # no table of another fit may stay beside this one
+        if path_before.name != FILE_NAME:
+            path_before.unlink()
+    if earlier:
+        fit.save(folder / FILE_NAME)
+    tables = {block: getattr(fit, block) for block in _BLOCKS} | {"checks": checks}
+    if comparison is not None:
+        tables["comparison"] = comparison.table
+        for states, other in comparison.fits.items():
+            other.save(folder / f"fit-{states}.nc")
+    for name, table in tables.items():
+        if table is not None and len(table):
+            write_csv(folder / f"{name}.csv", table, 10)
+    columns = state_columns(probabilities.round(6), path)
+    rows = fit.data.joined(
+        columns | {f"{name}_residual": x.round(4) for name, x in residuals.items()}
     )
+    write_csv(
+        folder / "states.csv",
+        rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True),
+    )
+    write_whole(folder / "report.html", report)
 
 
 def _report(fit: "Fit", images: dict[str, str]) -> list[Section]:
-    checks = summary.checks_section(fit.check(), every_row=True)
+    checks = summary.checks_section(fit, fit.check(), every_row=True)
     sections = [checks._replace(title="Poor fit", table=None)] if checks.alert else []
     sections += summary.opening(fit)
     for kind, (*others, last) in summary.results(fit).items():

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxhmm.analysis.fitted import affordable
+from jaxhmm.analysis.fitted import Drawn, affordable
 from jaxhmm.analysis.steps import one_step_ahead
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM
 from jaxhmm.sequences import Sequences
 from jaxhmm.tables.dataset import Dataset
 
@@ -19,7 +18,7 @@ _BLOCKS_IN_A_FOLD = 5
 
 
 def holds_out_sequences(data: Dataset) -> bool:
-    return len(data.lengths) >= FEWEST_SEQUENCES
+    return len(data.lengths) >= FEWEST_SEQUENCES and not data.columns.by_subject
 
 
 def _folds(data: Dataset, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -32,7 +31,7 @@ def _folds(data: Dataset, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             yield hidden, np.where(hidden, sequence, -1)
         return
     # Fit the past and forecast the next tenth, from six tenths of each sequence on.
-    position = np.arange(len(sequence)) - (np.cumsum(data.lengths) - data.lengths)[sequence]
+    position = np.arange(len(sequence)) - data.starts[sequence]
     block = position * 10 * _BLOCKS_IN_A_FOLD // data.lengths[sequence]
     for tenth in range(10 - FOLDS, 10):
         first = tenth * _BLOCKS_IN_A_FOLD
@@ -46,14 +45,14 @@ def check_enough(data: Dataset) -> None:
         raise InputError("the data are too short to compare models. Give one value of --states")
 
 
-def held_out_scores(data: Dataset, seed: int, refit: Callable[[Sequences], HMM]) -> np.ndarray:
-    """The log score of each unit's one-step forecasts. `refit` gives [chain, draw] draws."""
+def held_out_scores(data: Dataset, seed: int, refit: Callable[[Sequences], Drawn]) -> np.ndarray:
+    """The log score of each unit's one-step forecasts."""
     seen, scores = ~np.isnan(data.values).all(1), []
     for hidden, units in _folds(data, seed):
         scored = seen & (units >= 0)
         if not scored.any():
             continue
-        models = affordable(refit(data.sequences(hidden)), len(hidden))
+        models = affordable(refit(data.sequences(hidden)).for_the_data, len(hidden))
         parts = [
             logsumexp(x.log_score[:, scored], 0) for x in one_step_ahead(models, data.sequences())
         ]

@@ -12,6 +12,7 @@ from jaxhmm.emissions.family import Reads
 from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM, check_model
+from jaxhmm.multilevel.by_subject import simulate_group
 from jaxhmm.parameters import parameters_of, whole_number
 from jaxhmm.simulation import simulate_steps
 from jaxhmm.tables.dataset import MOST_STEPS
@@ -23,6 +24,7 @@ from jaxhmm.toml_files import parse_toml, read_toml_text
 class LabelledModel(NamedTuple):
     model: HMM
     outcomes: tuple[Outcome, ...]
+    roots: list[Any] | None = None  # of the covariances between subjects
 
     def as_json(self) -> dict[str, Any]:
         """With the keys of a model file."""
@@ -48,10 +50,19 @@ class LabelledModel(NamedTuple):
         steps = sum(each) * whole_number("sequences", sequences, 1)
         if not 0 < steps <= MOST_STEPS:
             raise InputError(f"that is {steps:,} steps, but the limit is {MOST_STEPS:,}")
+        if self.model.effects is not None:
+            raise InputError(
+                "a model with effects needs covariates. Simulate it with jaxhmm.simulate"
+            )
         lengths = np.tile(each, sequences)
         with jax.enable_x64(True):
             key = jax.random.key(whole_number("seed", seed, 0, 2**63 - 1))
-            states, values = jax.device_get(simulate_steps(key, self.model, lengths, steps))
+            if self.roots is None:
+                states, values = jax.device_get(simulate_steps(key, self.model, lengths, steps))
+            else:
+                states, values = jax.device_get(
+                    simulate_group(key, self.model, self.roots, lengths, steps)
+                )
         table: dict[str, Any] = {}
         columns = iter(values.reshape(steps, -1).T)
         for outcome in self.outcomes:

@@ -1,15 +1,21 @@
 """What is wrong with a fit, in plain words, and what to do next."""
 
+import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm.analysis.estimates import name_of, series
-from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.entries import name_of
+from jaxhmm.analysis.estimates import series
+from jaxhmm.analysis.fitted import Drawn, Settings
 from jaxhmm.analysis.sampling import MAX_RHAT, MIN_ESS
 from jaxhmm.errors import counted, listed
 from jaxhmm.inference.point_fit import PointFit
-from jaxhmm.model import HMM
 from jaxhmm.posterior.diagnostics import rhat_and_ess
+from jaxhmm.posterior.relabelling import best_orders, features
+from jaxhmm.posterior.symmetry import Orders
+from jaxhmm.tables.dataset import Dataset
+
+_MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some pass 1.01 by chance
 
 
 def _numbered(mask: np.ndarray) -> str:
@@ -17,7 +23,7 @@ def _numbered(mask: np.ndarray) -> str:
     return f"State {states[0]} has" if len(states) == 1 else f"States {listed(states)} have"
 
 
-def of_draws(draws: HMM, table: pd.DataFrame, settings: Settings) -> list[str]:
+def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Settings) -> list[str]:
     rhat, ess = table["rhat"].fillna(1), table["ess"].fillna(np.inf)
     if not ((rhat > MAX_RHAT) | (ess < MIN_ESS)).any():
         return []
@@ -25,14 +31,14 @@ def of_draws(draws: HMM, table: pd.DataFrame, settings: Settings) -> list[str]:
     factor = int(np.clip(2 * MIN_ESS / ess.min(), 4, 20))
     longer = f"--thin {factor * (settings.thin or 1)}"
     if settings.chains > 1 and rhat.max() > 1.2:
-        chains = series(draws)[worst]
+        chains = series(drawn, data)[worst]
         if np.nan_to_num(rhat_and_ess(chains[:, None])[0], nan=1).max() < 1.1:
             means = listed([f"{x:.3g}" for x in chains.mean(1)])
             return [
                 f"The chains settled in different modes: they put the {name_of(table.iloc[worst])} "
                 f"at {means} (R-hat {rhat.max():.2f}). The data support more than one solution, "
                 "and the tables mix them, so do not report these. Try fewer states. "
- "Otherwise see the traces, and use --method em for the best single solution."
+                "Otherwise see the traces, and use --method em for the best single solution."
             ]
     found = []
     if rhat.max() > MAX_RHAT:
@@ -56,6 +62,31 @@ def of_draws(draws: HMM, table: pd.DataFrame, settings: Settings) -> list[str]:
     ]
 
 
+def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
+    found, names = [], np.array(data.names, object)
+    means = jax.tree.map(lambda x: x.mean(1), drawn.subjects)  # [chain, subject]
+    x, group = features(means), features(drawn.model)[0]
+    # Each emission feature counts by its range over the states.
+    target = (group - group.mean(0)) / np.maximum(np.ptp(group, 0), 1) ** 2
+    target[:, : len(group)] = 0
+    orders = best_orders(x, target, Orders.unrestricted(len(group)))
+    swapped = (orders != np.arange(len(group))).any(1).reshape(-1, len(names)).any(0)
+    if swapped.any():
+        found.append(
+            f"For the subjects {listed(list(names[swapped]))}, in at least one chain, the states "
+            "resemble the group's more in another order. Their states may not mean what the "
+            "group's do: see their rows of the subjects' table, and try fewer states."
+        )
+    worst = table.groupby("sequence", sort=False)["rhat"].max()
+    if (apart := worst[worst > _MAX_SUBJECT_RHAT]).any():
+        found.append(
+            f"The chains disagree about the subjects {listed(list(apart.index))} (R-hat up to "
+            f"{apart.max():.2f}). If a larger --thin does not mend that, their data support more "
+            "than one solution, which also blurs the group's estimates a little."
+        )
+    return found
+
+
 def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: bool) -> list[str]:
     """`order` has the fit's own state in the place of each reported one."""
     found = []
@@ -73,6 +104,11 @@ def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: 
         found.append(
             f"{_numbered(np.asarray(fit.collapsed)[order])} collapsed onto identical values, "
             "where the likelihood has no maximum. Try fewer states, or --method gibbs."
+        )
+    if (slight := np.asarray(fit.slight & ~fit.collapsed)[order]).any():
+        found.append(
+            f"{_numbered(slight)} so few steps that it may be a chance cluster. Compare --method "
+            "gibbs."
         )
     if fit.starts_at_best == 1 and len(order) > 1:
         found.append(

@@ -1,6 +1,5 @@
 """`fit`: the one call from a table to a result."""
 
-import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -17,12 +16,14 @@ from jaxhmm.analysis.result import Fit
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.inference.point_fit import FitWarning
 from jaxhmm.model import MOST_STATES
+from jaxhmm.multilevel.groups import GroupPrior
 from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 from jaxhmm.prior import Prior
 from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.dataset import Dataset, read
+from jaxhmm.tables.dataset import Dataset
 from jaxhmm.tables.frames import sole_column
+from jaxhmm.tables.reading import read
 
 
 @overload
@@ -39,6 +40,9 @@ def fit(  # type: ignore[misc]
     time: str | None = None,
     wide: str | tuple[Any, Any] | None = None,
     categories: Any = None,
+    multilevel: bool = False,
+    covariate: Any = None,
+    subjects: Any = None,
     missing: Any = None,
     decimal: str | None = None,
     sheet: str | None = None,
@@ -46,7 +50,7 @@ def fit(  # type: ignore[misc]
     method: str = "gibbs",
     initial: str | None = None,
     copies: int | Sequence[int] | None = None,
-    prior: Prior | None = None,
+    prior: Prior | GroupPrior | None = None,
     chains: int = 4,
     draws: int = 1000,
     warmup: int = 500,
@@ -61,8 +65,12 @@ def fit(  # type: ignore[misc]
     without a suffix, and categorical by default. `sequence` and `time` name the columns that group
     and order the rows. `wide` is "FIRST:LAST" for a table with one sequence in each row.
 
+    With `multilevel`, each sequence is a subject with its own parameters, and `covariate` names
+    columns with one value for each, in the table or in a second one, `subjects`. Without it, they
+    act on the transition into their own row.
+
     `method` is "gibbs", "em" or "gradient". `initial` is "stationary" (the default for one
-    sequence) or "estimated" (for several). Without `thin`, chains that have not converged are
+    sequence, and for subjects) or "estimated". Without `thin`, chains that have not converged are
     extended. A list of `states` gives a `Comparison`. Trouble is issued as a `FitWarning`.
     """
     counts = [
@@ -80,15 +88,31 @@ def fit(  # type: ignore[misc]
         None if thin is None else whole_number("thin", thin, 1, 10**6),
     )
     if outcome is None and wide is None:
-        outcome = sole_column(table, [sequence, time])
-    reading = {"missing": missing, "decimal": decimal, "sheet": sheet, "empty_rows": empty_rows}
-    layout = {"sequence": sequence, "time": time, "wide": wide}
-    data = read(
-        table, Columns.parse(outcome, family=family, categories=categories, **layout, **reading)
-    )
+        outcome = sole_column(table, [sequence, time, *np.atleast_1d(np.array(covariate, object))])
+    reading: dict[str, Any] = {
+        "missing": missing,
+        "decimal": decimal,
+        "sheet": sheet,
+        "empty_rows": empty_rows,
+    }
+    layout: dict[str, Any] = {"sequence": sequence, "time": time, "wide": wide}
+    if (multilevel and method != "gibbs") or (covariate is not None and method == "em"):
+        remedy = (
+            "--multilevel needs --method gibbs"
+            if multilevel
+            else "covariates need gibbs or gradient"
+        )
+        raise InputError(f"--method {method} cannot fit this model: {remedy}")
+    model = {
+        "family": family,
+        "categories": categories,
+        "covariate": covariate,
+        "multilevel": multilevel,
+    }
+    data = read(table, Columns.parse(outcome, **model, **layout, **reading), subjects)
     _check_data(data, max(counts))
     on_read(data)
-    usual = "stationary" if len(data.lengths) == 1 else "estimated"
+    usual = "stationary" if len(data.lengths) == 1 or multilevel else "estimated"
     settings = settings._replace(initial=initial or usual)
 
     with jax.enable_x64(True):
@@ -121,5 +145,5 @@ def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
     fits, scores = [], []
     for fitter in fitters:
         fits.append(fitter.fit())
-        scores.append(held_out_scores(data, seed, functools.partial(fitter.refit, fits[-1])))
+        scores.append(held_out_scores(data, seed, fitter.refit))
     return compare(fits, np.array(scores))

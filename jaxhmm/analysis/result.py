@@ -11,11 +11,14 @@ import pandas as pd
 
 from jaxhmm.analysis import decoding, storage, summary
 from jaxhmm.analysis.checks import Checks, predictive_checks
-from jaxhmm.analysis.estimates import block_table
+from jaxhmm.analysis.entries import block_table
 from jaxhmm.analysis.fitted import Fitted
+from jaxhmm.analysis.forecasting import forecasts
 from jaxhmm.analysis.model_file import LabelledModel
+from jaxhmm.errors import InputError
 from jaxhmm.output.pages import fragment, plain_text
-from jaxhmm.tables.dataset import Dataset, read
+from jaxhmm.tables.dataset import Dataset
+from jaxhmm.tables.reading import read
 
 if TYPE_CHECKING:
     import xarray
@@ -53,8 +56,30 @@ class Fit(Fitted):
             self.estimates, "stationary" if self.draws.initial is None else "initial"
         )
 
+    @property
+    def effects(self) -> pd.DataFrame:
+        """Of one unit of each covariate, on the log odds, the log, or a mean itself."""
+        return block_table(self.estimates, "effect")
+
+    @property
+    def between(self) -> pd.DataFrame:
+        """The sd between subjects, on the scale of `effects`."""
+        return block_table(self.estimates, "between")
+
     def _read(self, table: Any, options: dict[str, Any]) -> Dataset:
-        return self.data if table is None else read(table, self.data.columns.anew(**options))
+        if table is None and options:
+            raise InputError(
+                f"{next(iter(options))} says how to read new data, but none were given"
+            )
+        if table is None:
+            return self.data
+        try:
+            return read(table, self.data.columns.anew(**options))
+        except InputError as error:
+            hint = ' For a long table, give --wide "".' * (
+                self.data.columns.wide is not None and "no column" in str(error)
+            )
+            raise InputError(f"{error}{hint and '.'}{hint}") from None
 
     @functools.cached_property
     def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:
@@ -80,7 +105,7 @@ class Fit(Fitted):
 
     def forecast(self, steps: int, table: Any = None, **options: Any) -> pd.DataFrame:
         """The states and outcomes of the `steps` steps after each sequence."""
-        return decoding.forecasts(self, self._read(table, options), steps)
+        return forecasts(self, self._read(table, options), steps)
 
     def residuals(self, table: Any = None, **options: Any) -> pd.DataFrame:
         """The rows, with pseudo-residuals that are independent and standard normal if it fits."""
@@ -95,15 +120,21 @@ class Fit(Fitted):
     def simulate(
         self, length: int | Sequence[int] | None = None, sequences: int = 1, *, seed: int = 0
     ) -> pd.DataFrame:
-        """A long table from `model`. By default it has the fitted data's lengths."""
-        length = self.data.lengths.tolist() if length is None else length
-        labelled = LabelledModel(self.model, self.data.outcomes)
-        return labelled.simulate(
-            length, sequences, seed, self.data.columns.sequence, self.data.columns.time
+        """A long table from `model`, with new subjects if it is multilevel. By default it has the
+        fitted data's lengths."""
+        if length is None and sequences > 1:
+            raise InputError("--sequences needs --length")
+        length, columns = (
+            self.data.lengths.tolist() if length is None else length,
+            self.data.columns,
         )
+        roots = [np.linalg.cholesky(x.covariance.mean((0, 1))) for x in self.drawn.groups or []]
+        labelled = LabelledModel(self.model, self.data.outcomes, roots or None)
+        return labelled.simulate(length, sequences, seed, columns.sequence, columns.time)
 
     def plot(self, kind: str = "states", **options: Any) -> "Figure":
-        """traces, posteriors, transitions, emissions, states, stays, checks or residuals."""
+        """traces, posteriors, transitions, emissions, states, stays, checks, residuals, effects or
+        subjects."""
         from jaxhmm.analysis.plots import plot
 
         return plot(self, kind, **options)
@@ -128,7 +159,7 @@ class Fit(Fitted):
         found |= {} if self.is_bayesian else {"log_likelihood": self.log_likelihood}
         # Each row has only the labels that apply to it, and null for a number that is not finite.
         rows = json.loads(self.estimates.to_json(orient="records", double_precision=15))
-        rows = [{k: x for k, x in row.items() if x != "" and (k, x) != ("to", 0)} for row in rows]
+        rows = [{k: x for k, x in row.items() if x != ""} for row in rows]
         return found | {"notices": list(self.notices), "estimates": rows}
 
     def __repr__(self) -> str:

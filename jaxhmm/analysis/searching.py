@@ -34,15 +34,28 @@ def _quietly(function: Any, *arguments: Any, **options: Any) -> PointFit:
     return fit
 
 
-def point_fit(blank: HMM, y: Sequences, prior: Prior | None, settings: Settings) -> PointFit:
-    key = jax.random.key(settings.seed)
-    if settings.method == "em":
-        return _quietly(em, key, blank, y, prior=prior, max_iterations=5000)
-    rough = _quietly(em, key, blank, y, prior=prior, max_iterations=200, tolerance=0.01)
-    fit = _quietly(optimise, rough.model, y, prior=prior)
+def _search(blank: HMM, y: Sequences, prior: Prior | None, seed: int) -> PointFit:
+    """Roughly, and with no effects of covariates."""
+    key, plain = jax.random.key(seed), blank.replace(effects=None)
+    return _quietly(em, key, plain, y, prior=prior, max_iterations=200, tolerance=0.01)
+
+
+def point_fit(
+    blank: HMM, y: Sequences, prior: Prior | None, settings: Settings, rough: bool = False
+) -> PointFit:
+    if settings.method == "em" and not rough:
+        return _quietly(
+            em, jax.random.key(settings.seed), blank, y, prior=prior, max_iterations=5000
+        )
+    near = _search(blank, y, prior, settings.seed)
+    if rough and blank.effects is None:
+        return near
+    fit = _quietly(
+        optimise, unchecked(HMM, **vars(near.model) | {"effects": blank.effects}), y, prior=prior
+    )
     # Its starts are those of the search, moved by what the last climb added.
-    ends = rough.start_objectives + fit.objective - rough.objective
-    return dataclasses.replace(fit, start_models=rough.start_models, start_objectives=ends)
+    ends = near.start_objectives + fit.objective - near.objective
+    return dataclasses.replace(fit, start_models=near.start_models, start_objectives=ends)
 
 
 def modes(blank: HMM, y: Sequences, prior: Prior, settings: Settings) -> HMM:
@@ -52,8 +65,7 @@ def modes(blank: HMM, y: Sequences, prior: Prior, settings: Settings) -> HMM:
         check_prior(prior, free, for_mode=True)
     except InputError:
         prior = Prior(transition=np.sign(prior.transition))
-    key = jax.random.key(settings.seed)
-    fit = _quietly(em, key, free, y, prior=prior, max_iterations=200, tolerance=0.01)
+    fit = _search(free, y, prior, settings.seed)
     gaps = fit.objective - fit.start_objectives
     near = np.flatnonzero(np.abs(gaps) < _RIVAL)
     distinct = near[np.unique(np.round(gaps[near] * 5), return_index=True)[1]]
@@ -88,6 +100,9 @@ def dispersed(centres: HMM, blank: HMM, y: Sequences, seed: int) -> HMM:
         return np.asarray(gammas / gammas.sum(-1, keepdims=True))
 
     initial = None if blank.initial is None else rows(len(y) * np.asarray(centres.initial))
+    effects = jax.tree.map(lambda x: np.zeros((len(weights), *x.shape)), blank.effects)
     return jax.device_get(
-        centres.replace(transition=rows(counts), emission=emission, initial=initial)
+        centres.replace(
+            transition=rows(counts), emission=emission, initial=initial, effects=effects
+        )
     )

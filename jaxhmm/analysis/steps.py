@@ -10,10 +10,12 @@ from jax import Array
 
 from jaxhmm.analysis.fitted import in_batches
 from jaxhmm.compiling import compiled
-from jaxhmm.inference.exact import prepared, smoothed
+from jaxhmm.inference.exact import prepared
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.by_subject import trellis_by_subject
 from jaxhmm.numerics import log_sum_exp, safe_log
 from jaxhmm.recursions import tuned
+from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.sequences import Sequences
 
 
@@ -25,13 +27,19 @@ class OneStepAhead(NamedTuple):
     last: Array  # [sequence, copy]: the filter at the end
 
 
+def _trellis(model: HMM, y: Sequences) -> Trellis:
+    """The model may have an axis of subjects."""
+    return trellis_by_subject(model, y) if model.transition.ndim == 3 else prepared(model, y)[0]
+
+
 @compiled()
 def _one_step_ahead(_: Array, models: HMM, y: Sequences) -> OneStepAhead:
     def one(model: HMM) -> OneStepAhead:
-        trellis, ends = prepared(model, y)[0], jnp.cumsum(y.lengths)
+        trellis, ends = _trellis(model, y), jnp.cumsum(y.lengths)
         filters = tuned.log_filtered(trellis)
         moved = log_sum_exp(jnp.roll(filters, 1, 0)[:, :, None] + safe_log(trellis.transition), 1)
-        predicted = moved.at[ends - y.lengths].set(safe_log(trellis.initial))
+        begins = 0 if trellis.restart is None else ends - y.lengths
+        predicted = moved.at[begins].set(safe_log(trellis.initial))
         return OneStepAhead(
             model.chain.tied.merge(jnp.exp(predicted)),
             log_sum_exp(predicted + trellis.log_evidence()),
@@ -48,10 +56,17 @@ def one_step_ahead(models: HMM, y: Sequences) -> Iterator[OneStepAhead]:
 
 @compiled()
 def _smoothed(_: Array, models: HMM, y: Sequences) -> Array:
-    return jax.vmap(smoothed, (0, None))(models, y)
+    return jax.vmap(lambda model: model.chain.tied.merge(tuned.smoothed(_trellis(model, y))))(
+        models
+    )
 
 
 def state_probabilities(models: HMM, y: Sequences) -> Iterator[np.ndarray]:
     """[model, step, state], for a few models at a time."""
-    values = len(y.values) * models.chain.tied.total
+    values = len(y.values) * models.chain.tied.total**2
     return in_batches(_smoothed, models, values, y)
+
+
+@compiled()
+def best_path(model: HMM, y: Sequences) -> Array:
+    return model.chain.tied.states_of(tuned.viterbi(_trellis(model, y)))

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-import pandas as pd
 
-from jaxhmm.analysis.estimates import LABELS, labels
-from jaxhmm.analysis.fitted import Fitted, Settings
-from jaxhmm.batching import member
+from jaxhmm.analysis.fitted import Drawn, Fitted, Settings
+from jaxhmm.analysis.packing import packed, unpacked
 from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.groups import Group
+from jaxhmm.multilevel.links import varying
 from jaxhmm.output.files import write_whole
 from jaxhmm.parameters import parameters_of, with_values
 from jaxhmm.tables.columns import Columns
+from jaxhmm.tables.covariates import BLOCKS, terms_of
 from jaxhmm.tables.dataset import Dataset
 
 if TYPE_CHECKING:
@@ -37,6 +38,10 @@ def _plain_names(names: list[str]) -> list[str]:
     return [x if taken.count(x) == 1 else f"{x}_{i}_" for i, x in enumerate(plain, 1)]
 
 
+def _column_names(columns: Columns) -> list[str]:
+    return _plain_names([name for outcome in columns.outcomes for name in outcome.columns])
+
+
 def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
     """The name and the dimensions of each of the model's arrays, in their order."""
     found: dict[str, tuple[str, ...]] = {"transition": ("state", "to")}
@@ -44,92 +49,71 @@ def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
     for name, family in zip(names, outcomes_of(model.emission), strict=True):
         for p in parameters_of(family):
             found[f"{name}_{p.name}"] = ("state", f"{name}_category")[: p.axes]
-    return found | ({} if model.initial is None else {"initial": ("state",)})
+    found |= {} if model.initial is None else {"initial": ("state",)}
+    return found | ({} if model.effects is None else {"effects": ("state", "to", "covariate")})
 
 
 def as_datatree(fit: Fitted) -> "xarray.DataTree":
     import xarray  # slow to import
 
-    data, states = fit.data, np.arange(1, fit.states + 1)
-    chains, draws = fit.draws.transition.shape[:2]
-    coordinates = {
-        "chain": np.arange(chains),
-        "draw": np.arange(draws),
+    data, states, (draws, groups, subjects) = fit.data, np.arange(1, fit.states + 1), fit.drawn
+    variables = _variables(draws, data)
+    moves, emits = ([name for _, name, _ in terms_of(data.columns.covariates, x)] for x in BLOCKS)
+    labels: dict[str, Any] = {
         "state": states,
         "to": states,
+        "covariate": moves,
+        "subject": data.names,
     }
+    labels |= {"transition_term": ["intercept", *moves], "emission_term": ["intercept", *emits]}
     for name, outcome in zip(
         _plain_names([x.name for x in data.outcomes]), data.outcomes, strict=True
     ):
-        if outcome.categories:
-            coordinates[f"{name}_category"] = np.array(outcome.categories)
-    arrays = zip(_variables(fit.draws, data).items(), jax.tree.leaves(fit.draws), strict=True)
-    posterior = xarray.Dataset(
-        {name: (("chain", "draw", *axes), x) for (name, axes), x in arrays},
-        coordinates,
-        {"inference_library": "jaxhmm", "method": fit.settings.method},
-    )
-    names = _plain_names([name for outcome in data.outcomes for name in outcome.columns])
-    observed = xarray.Dataset(
-        {name: ("step", x) for name, x in zip(names, data.values.T, strict=True)}
-    )
-    return xarray.DataTree.from_dict({"posterior": posterior, "observed_data": observed})
+        labels[f"{name}_category"] = list(outcome.categories)
 
-
-def _packed(rows: pd.DataFrame) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Arrays and descriptions for the index's levels and the columns."""
-    levels = [rows.index.get_level_values(i).to_series() for i in range(rows.index.nlevels)]
-    arrays, described = {}, []
-    for i, column in enumerate([*levels, *(rows.iloc[:, i] for i in range(rows.shape[1]))]):
-        about: dict[str, Any] = {
-            "name": column.name,
-            "index": i < len(levels),
-            "dtype": str(column.dtype),
-        }
-        values = column.to_numpy()
-        if not isinstance(column.dtype, np.dtype) or values.dtype.kind not in "biufmM":
-            values, distinct = pd.factorize(column)
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                values, distinct = column.cat.codes.to_numpy(), column.cat.categories
-                about["ordered"] = bool(column.cat.ordered)
-            about["values"] = [x.item() if isinstance(x, np.generic) else x for x in distinct]
-        arrays[f"column_{i}"] = (
-            "row",
-            values.view(f"i{values.itemsize}") if values.dtype.kind in "bmM" else values,
+    def group_of(models: HMM, *leading: str, **more: Any) -> "xarray.Dataset":
+        arrays = zip(variables.items(), jax.tree.leaves(models), strict=True)
+        found = xarray.Dataset(
+            {name: (("chain", "draw", *leading, *axes), x) for (name, axes), x in arrays} | more
         )
-        described.append(about)
-    return arrays, described
+        sizes = {
+            name: np.array(labels.get(str(name), range(size))) for name, size in found.sizes.items()
+        }
+        return found.assign_coords(sizes).assign_attrs(
+            inference_library="jaxhmm", method=fit.settings.method
+        )
 
-
-def _unpacked(group: Any, described: list[dict[str, Any]]) -> pd.DataFrame:
-    columns = []
-    for i, about in enumerate(described):
-        values = group[f"column_{i}"].to_numpy()
-        if "ordered" in about:
-            column = pd.Series(pd.Categorical.from_codes(values, about["values"], about["ordered"]))
-        elif "values" in about:
-            column = (
-                pd.Series([*about["values"], None], dtype=object)
-                .take(values)
-                .reset_index(drop=True)
+    of_groups = {}
+    for name, group in zip(variables, groups or [], strict=False):
+        first, term = ("chain", "draw", "state"), f"{BLOCKS[name != 'transition']}_term"
+        if group.covariance.size:
+            of_groups[f"{name}_coefficients"] = ((*first, term, f"{name}_link"), group.coefficients)
+            of_groups[f"{name}_covariance"] = (
+                (*first, f"{name}_link", f"{name}_other_link"),
+                group.covariance,
             )
-            if "interval" not in about["dtype"]:
-                column = column.astype(about["dtype"])
-        else:
-            column = pd.Series(values.view(about["dtype"]))
-        name = about["name"]
-        columns.append(column.rename(tuple(name) if isinstance(name, list) else name))
-    levels = [x for x, about in zip(columns, described, strict=True) if about["index"]]
-    index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
-    rest = columns[len(levels) :]
-    return pd.concat(rest, axis=1).set_axis([x.name for x in rest], axis=1).set_axis(index)
+    observed = {
+        name: ("step", x)
+        for name, x in zip(_column_names(data.columns), data.values.T, strict=True)
+    }
+    tree = {"posterior": group_of(draws, **of_groups), "observed_data": xarray.Dataset(observed)}
+    return xarray.DataTree.from_dict(
+        tree | ({} if subjects is None else {"subjects": group_of(subjects, "subject")})
+    )
 
 
 def save(fit: Fitted, path: Path) -> None:
     import xarray
 
-    data, tree = fit.data, as_datatree(fit)
-    rows, described = _packed(data.rows)
+    data, tree, described = fit.data, as_datatree(fit), {}
+    own: dict[str, Any] = {"lengths": ("sequence", data.lengths), "steps": ("rows_row", data.steps)}
+    if data.covariates is not None:
+        own["covariates"] = (("unit", "term"), data.covariates)
+    frames = {"rows": data.rows, "estimates": fit.estimates, "subjects": fit.subjects}
+    for name, frame in frames.items():
+        if frame is not None:
+            arrays, described[name] = packed(frame)
+            own |= {f"{name}_{i}": (f"{name}_row", x) for i, x in enumerate(arrays)}
     record = {
         "versions": {name: version(name) for name in ("jaxhmm", "jax")},
         "settings": fit.settings._asdict(),
@@ -139,16 +123,10 @@ def save(fit: Fitted, path: Path) -> None:
         "columns": data.columns.as_json(),
         "names": data.names,
         "remarks": data.remarks,
-        "rows": described,
+        "frames": described,
     }
-    text = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
-    numbers = fit.estimates.drop(columns=LABELS)
-    tree["estimates"] = xarray.Dataset(
-        {name: ("entry", x.to_numpy()) for name, x in numbers.items()}
-    )
-    layout = {"lengths": ("sequence", data.lengths), "steps": ("row", data.steps)}
-    tree["jaxhmm"] = xarray.Dataset({"record": ("byte", text)} | layout | rows)
-    tree.attrs["jaxhmm_fit_format"] = FORMAT_VERSION
+    own["record"] = ("byte", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
+    tree["jaxhmm"], tree.attrs["jaxhmm_fit_format"] = xarray.Dataset(own), FORMAT_VERSION
     checked = {"fletcher32": True, "zlib": True, "complevel": 1}
     encoding = {node.path: dict.fromkeys(node.data_vars, checked) for node in tree.subtree}
     # Built in memory, because HDF5 does not recover from a full disk.
@@ -180,23 +158,37 @@ def load(path: Path) -> Fitted:
 
 
 def _restored(tree: Any) -> Fitted:
-    own, posterior = tree["jaxhmm"], tree["posterior"]
-    record = json.loads(own["record"].to_numpy().tobytes())
-    columns, settings = Columns.from_json(record["columns"]), Settings(**record["settings"])
-    names = _plain_names([name for outcome in columns.outcomes for name in outcome.columns])
-    data = Dataset(
-        columns,
-        np.column_stack([tree["observed_data"][name].to_numpy() for name in names]),
-        own["lengths"].to_numpy(),
-        record["names"],
-        _unpacked(own, record["rows"]),
-        own["steps"].to_numpy(),
-        tuple(record["remarks"]),
+    own, posterior, observed = (
+        {name: x.to_numpy() for name, x in tree[group].data_vars.items()}
+        for group in ("jaxhmm", "posterior", "observed_data")
     )
-    blank = data.blank_model(posterior.sizes["state"], settings.initial, record["copies"])
-    draws = with_values(blank, [posterior[name].to_numpy() for name in _variables(blank, data)])
-    numbers = {name: x.to_numpy() for name, x in tree["estimates"].data_vars.items()}
-    estimates = labels(member(draws, (0, 0)), data.outcomes).assign(**numbers)
+    record = json.loads(own["record"].tobytes())
+    columns, settings = Columns.from_json(record["columns"]), Settings(**record["settings"])
+    frames = {
+        name: unpacked([own[f"{name}_{i}"] for i in range(len(x))], x)
+        for name, x in record["frames"].items()
+    }
+    values = np.column_stack([observed[name] for name in _column_names(columns)])
+    layout = (own["lengths"], record["names"], frames["rows"], own["steps"])
+    data = Dataset(columns, values, *layout, tuple(record["remarks"]), own.get("covariates"))
+
+    blank = data.blank_model(posterior["transition"].shape[-1], settings.initial, record["copies"])
+    names = list(_variables(blank, data))
+    drawn = Drawn(with_values(blank, [posterior[name] for name in names]))
+    if columns.by_subject:
+        groups, rows = [], posterior["transition"].shape[:3]
+        for name in names[: len(varying(blank))]:
+            terms = 1 + len(terms_of(columns.covariates, BLOCKS[name != "transition"]))
+            parts = (("coefficients", (terms, 0)), ("covariance", (0, 0)))
+            groups.append(
+                Group(*(posterior.get(f"{name}_{x}", np.empty(rows + shape)) for x, shape in parts))
+            )
+        drawn = Drawn(
+            drawn.draws,
+            groups,
+            with_values(blank, [tree["subjects"][name].to_numpy() for name in names]),
+        )
+    tables = (frames["estimates"], frames.get("subjects"))
     return Fitted(
-        data, settings, draws, estimates, record["log_likelihood"], tuple(record["notices"])
+        data, settings, drawn, *tables, record["log_likelihood"], tuple(record["notices"])
     )

@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from jaxhmm.analysis.entries import name_of
 from jaxhmm.analysis.fitted import LEVEL, Fitted
 from jaxhmm.emissions.family import Reads
 from jaxhmm.errors import counted, listed
 from jaxhmm.output.pages import Section
 
 _MOST_ROWS = 60
+_PROBABILITIES = ("transition", "initial", "stationary")
 
 
 def trouble(notices: Sequence[str]) -> list[Section]:
@@ -25,7 +27,9 @@ def _with_interval(row: Any) -> str:
         return "endless"
     width = upper - lower if 0 < upper - lower < math.inf else abs(estimate) / 100 or 1
     decimals = max(1 - math.floor(math.log10(width)), 1)
-    is_probability = row["block"] not in ("stay", "emission") or row["category"] != ""
+    is_probability = row["block"] in _PROBABILITIES or (
+        row["block"] == "emission" and row["category"] != ""
+    )
     if is_probability:
         decimals = min(max(decimals, 3), 5) if upper > lower else 3
     form = f".{decimals}f" if decimals < 9 and abs(estimate) < 1e15 else ".6g"
@@ -67,6 +71,8 @@ def _method(fit: Fitted) -> list[str]:
         f"{counted(settings.chains, 'chain')} of {settings.draws:,} draws{thinned} after "
         f"{settings.warmup:,} sweeps of warm-up, seed {settings.seed}."
     )
+    if fit.subjects is not None:
+        start += " Each subject has its own parameters, and the tables are the group's."
     if table["rhat"].notna().any():
         how += f" Largest R-hat {table['rhat'].max():.3f}, smallest ESS {table['ess'].min():.0f}."
     return [f"{start} {order}.", how]
@@ -94,15 +100,33 @@ def results(fit: Fitted) -> dict[str, list[Section]]:
         emissions.append(Section(f"Emissions: {outcome.name}", table=grid))
     rows = table[table["block"].isin(["initial", "stationary", "stay"])]
     names = rows["block"].replace({"stay": "mean stay, in steps"})
-    return {
+    times = _grid(rows, "state", list(rows["state"]), list(names))
+    found = {
         "transitions": [Section("Transition probabilities", table=transitions)],
         "emissions": emissions,
-        "stays": [
-            Section(
-                "Time in each state", table=_grid(rows, "state", list(rows["state"]), list(names))
-            )
-        ],
+        "stays": [Section("Time in each state", table=times)],
     }
+    if fit.subjects is None:
+        scale = "On the log odds of that move, against staying."
+    else:
+        scale = (
+            "A probability is on the scale of log odds against state 1 or the first category. A "
+            "rate or an sd is on the log scale."
+        )
+    for kind, block, title in (
+        ("effects", "effect", "Effects of one unit of each covariate"),
+        ("subjects", "between", "Differences between subjects"),
+    ):
+        if len(rows := table[table["block"] == block]):
+            heads = [name_of(row | {"block": ""}) for row in rows.to_dict("records")]
+            found[kind] = [
+                Section(
+                    title,
+                    [scale],
+                    _grid(rows, "", heads, [x or "sd" for x in rows["covariate"]]).fillna(""),
+                )
+            ]
+    return found
 
 
 def tables(fit: Fitted) -> list[Section]:
@@ -113,16 +137,21 @@ def sections(fit: Fitted) -> list[Section]:
     return [*trouble(fit.notices), *opening(fit), *tables(fit)]
 
 
-def checks_section(table: pd.DataFrame, every_row: bool = False) -> Section:
+def checks_section(fit: Fitted, table: pd.DataFrame, every_row: bool = False) -> Section:
     failed = table[table["fails"]]
     if failed.empty:
         verdict = f"Data simulated from the fit resemble the real data in all {len(table)} checks."
     else:
         verdict = (
             f"The model fails {len(failed)} of {len(table)} checks: data simulated from it are far "
-            "from the real data. More states may help. So may --copies if the real runs are more "
-            "regular, or fitting sequences apart if they differ."
+            "from the real data. More states may help."
         )
+        if fit.subjects is None:
+            verdict += (
+                " So may --copies, if the real runs are more regular"
+                + ", or --multilevel" * (len(fit.data.names) > 1)
+                + "."
+            )
     rows = (
         table.sort_values("fails", ascending=False, kind="stable") if every_row else failed
     ).head(_MOST_ROWS if every_row else 20)

@@ -18,6 +18,12 @@ def _sampling(text: str, least: int = 1) -> Any:
     return options.count(text, least, "Gibbs sampling")
 
 
+def _subjects(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=text, rich_help_panel="Subjects and covariates"
+    )
+
+
 def fit(
     file: Annotated[Path, typer.Argument(help="A CSV, TSV or xlsx file.")],
     states: Annotated[
@@ -36,7 +42,7 @@ def fit(
         str | None,
         typer.Option(
             metavar="stationary|estimated",
-            help="Default: stationary for one sequence, and estimated for several.",
+            help="Default: stationary for one sequence or --multilevel, else estimated.",
         ),
     ] = None,
     copies: Annotated[
@@ -59,6 +65,27 @@ def fit(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     empty_rows: options.EmptyRows = None,
+    multilevel: Annotated[
+        bool, _subjects("Each sequence is a subject with its own parameters.", "--multilevel")
+    ] = False,
+    covariate: Annotated[
+        list[str] | None,
+        _subjects(
+            "Of each subject or, without --multilevel, of the transition into each row.",
+            metavar="COLUMN",
+        ),
+    ] = None,
+    subjects: Annotated[
+        Path | None, _subjects("A table with the subjects' covariates.", metavar="FILE")
+    ] = None,
+    group_weight: Annotated[
+        float | None,
+        _subjects("The prior's pull towards even odds, in subjects. Default: 1.", metavar="X"),
+    ] = None,
+    group_sd: Annotated[
+        float | None,
+        _subjects("The prior's sd of log odds between subjects. Default: 1.", metavar="X"),
+    ] = None,
     chains: Annotated[int, _sampling("Chains.")] = 4,
     draws: Annotated[int, _sampling("Draws kept from each.")] = 1000,
     warmup: Annotated[int, _sampling("Sweeps dropped first.", 0)] = 500,
@@ -70,12 +97,17 @@ def fit(
     from jaxhmm.analysis import folder, request, summary
     from jaxhmm.analysis.comparison import Comparison
     from jaxhmm.inference.point_fit import FitWarning
+    from jaxhmm.multilevel.groups import GroupPrior
     from jaxhmm.output.pages import Section, plain_text
 
-    if out is not None and file.resolve() in map(
-        Path.resolve, folder.earlier_output(out, overwrite)
-    ):
-        raise InputError(f"{file} would be replaced by the output. Choose another folder")
+    group: dict[str, Any] = {
+        k: x for k, x in (("weight", group_weight), ("sd", group_sd)) if x is not None
+    }
+    if group and not multilevel:
+        raise InputError("--group-weight and --group-sd need --multilevel")
+    for path in [] if out is None else folder.earlier_output(out, overwrite):
+        if path.resolve() in [x.resolve() for x in (file, subjects) if x]:
+            raise InputError(f"{path} is input, and would be replaced. Choose another folder")
 
     def say_what_was_read(data: Any) -> None:
         print(plain_text([Section(f"Read {file}", data.describe())]) + "\n", file=sys.stderr)
@@ -90,6 +122,10 @@ def fit(
             time=time,
             wide=wide,
             categories=_declared(categories or []),
+            multilevel=multilevel,
+            covariate=covariate or None,
+            subjects=subjects,
+            prior=GroupPrior(**group) if group else None,
             missing=missing or None,
             decimal=decimal,
             sheet=sheet,
@@ -124,7 +160,7 @@ def fit(
         with Console(stderr=True).status("Decoding, checking and drawing"):
             result.write(out, overwrite=overwrite)
     if not as_json:
-        print("\n" + plain_text([summary.checks_section(chosen.check())]))
+        print("\n" + plain_text([summary.checks_section(chosen, chosen.check())]))
     if out is not None:
         print(f"\nWrote the tables, fit.nc and {out / 'report.html'}", file=sys.stderr)
 

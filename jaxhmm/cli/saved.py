@@ -82,11 +82,15 @@ def plan(
     model: Model,
     width: Annotated[float | None, typer.Option(help="The wanted width of a 95% interval.")] = None,
     rmse: Annotated[float | None, typer.Option(help="The wanted RMSE.")] = None,
-    block: Annotated[str | None, typer.Option(metavar="transition|emission", help="Default: both.")] = None,
+    block: Annotated[
+        str | None, typer.Option(metavar="transition|emission", help="Default: both.")
+    ] = None,
     average: Annotated[
         bool, typer.Option("--average", help="Over each block, and not for every parameter.")
     ] = False,
-    replicates: Annotated[int | None, options.count("Default: 64 for a width, 256 for an RMSE.", 2)] = None,
+    replicates: Annotated[
+        int | None, options.count("Default: 64 for a width, 256 for an RMSE.", 2)
+    ] = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
@@ -97,7 +101,16 @@ def plan(
 
     truth = load(model).model if _is_saved_fit(model) else read_model(model).model
     with Console(stderr=True).status("Planning") as status:
-        found = plan(truth, width=width, rmse=rmse, block=block, average=average, replicates=replicates, seed=seed, progress=status.update)
+        found = plan(
+            truth,
+            width=width,
+            rmse=rmse,
+            block=block,
+            average=average,
+            replicates=replicates,
+            seed=seed,
+            progress=status.update,
+        )
     print(json.dumps(found.as_json()) if as_json else found)
 
 

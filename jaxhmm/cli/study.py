@@ -90,7 +90,9 @@ def replay(
     folder: Folder,
     replicate: Annotated[int, options.count("Its number, from 0.", 0)],
     only: Only = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.nc", help="For its data and draws.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.nc", help="For its data and draws.")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run one replicate again, with its draws."""
@@ -119,7 +121,8 @@ def submit(
     gpus: Annotated[int, options.count("For each job.", 0)] = 0,
     gigabytes: Annotated[int | None, options.count("Default: 1 more than --cpus.")] = None,
     slurm: Annotated[
-        list[str] | None, typer.Option(metavar="OPTION=VALUE", help="For sbatch, as partition=short.")
+        list[str] | None,
+        typer.Option(metavar="OPTION=VALUE", help="For sbatch, as partition=short."),
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait, and show the results.")] = False,
     replicates: Replicates = None,
@@ -145,7 +148,10 @@ def submit(
         chains=chains,
         seed=seed,
     )
-    print(f"Submitted {len(jobs)} jobs, from {jobs[0].job_id}. Their logs are in {out / 'jobs'}.", flush=True)
+    print(
+        f"Submitted {len(jobs)} jobs, from {jobs[0].job_id}. Their logs are in {out / 'jobs'}.",
+        flush=True,
+    )
     if wait or cluster == "local":
         if failed := [job for job in jobs if job.exception() is not None]:
             sys.exit(f"Error: {len(failed)} jobs failed. See {failed[0].paths.stderr}")
@@ -161,7 +167,9 @@ def _show(result: Any, out: Path, took: str = "", is_shard: bool = False) -> Non
     console = Console(markup=False, highlight=False, emoji=False)
     table = summary_table(result.summary, list(result.design.factors))
     # A number must never be cut or folded, however narrow the terminal.
-    console.width = max(console.width, console.measure(table, options=console.options.update_width(1000)).maximum)
+    console.width = max(
+        console.width, console.measure(table, options=console.options.update_width(1000)).maximum
+    )
     console.print(table, "")
     for note in notes(result.summary):
         console.print(note)

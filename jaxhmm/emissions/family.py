@@ -130,6 +130,10 @@ class Emission(Parameterised):
         """As `sample`, keeping whatever the likelihood takes as given in `y`."""
         return self.sample(key, states)
 
+    def weighted_log_density(self, statistics: Any, other: Self) -> Array:
+        """[state]: under `other`, from the statistics, up to a constant. For multilevel models."""
+        raise NotImplementedError
+
     def floors(self, y: Array) -> Self:
         """The lowest value of each parameter in a point fit, where the likelihood is unbounded."""
         lowest: Self = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), self)

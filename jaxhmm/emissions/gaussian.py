@@ -58,6 +58,10 @@ class Gaussian(Emission):
         shift = jnp.where(held.mean, 0, first / weight)
         return Gaussian(self.mean + shift, jnp.sqrt(_squares_about(shift, statistics) / weight))
 
+    def weighted_log_density(self, statistics: Moments, other: Self) -> Array:
+        squares = _squares_about(other.mean - self.mean, statistics)
+        return -statistics[0] * jnp.log(other.sd / self.sd) - squares / other.sd**2 / 2
+
     def default_prior(self, y: Array) -> "NormalInverseGamma":
         """Worth about two observations on each sd, and next to nothing on each mean.
 

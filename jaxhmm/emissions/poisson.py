@@ -16,6 +16,7 @@ from jaxhmm.errors import InputError
 from jaxhmm.numerics import SMALLEST_PROBABILITY, safe_log, weighted_log
 from jaxhmm.parameters import Constraint, parameter, with_values
 
+_NORMAL_FROM = 10_000
 _STIRLING_FROM = 16
 _SMALL_PEAKS = [n * math.log(n or 1) - n - math.lgamma(n + 1) for n in range(_STIRLING_FROM)]
 
@@ -55,7 +56,13 @@ class Poisson(Emission):
         return log_peak(count) + log_below_peak(count, self.rate)
 
     def sample(self, key: Array, states: Array) -> Array:
-        return jax.random.poisson(key, self.rate[states])
+        # JAX's sampler works in float32, where large rates get the wrong variance.
+        rate, z = self.rate[states], jax.random.normal(key, states.shape, self.rate.dtype)
+        large = jnp.rint(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)  # Cornish and Fisher
+        large = jnp.where(large < float(jnp.iinfo(jnp.result_type(int)).max), large, -1).astype(int)
+        return jnp.where(
+            rate < _NORMAL_FROM, jax.random.poisson(key, jnp.minimum(rate, _NORMAL_FROM)), large
+        )
 
     def statistics(self, y: Array, weights: Array) -> tuple[Array, Array]:
         return weights.sum(0), (weights * y[:, None]).sum(0)
@@ -63,6 +70,10 @@ class Poisson(Emission):
     def maximise(self, statistics: tuple[Array, Array], held: Self) -> "Poisson":
         steps, events = statistics
         return Poisson(events / steps)
+
+    def weighted_log_density(self, statistics: tuple[Array, Array], other: Self) -> Array:
+        steps, events = statistics
+        return events * jnp.log(other.rate / self.rate) - steps * (other.rate - self.rate)
 
     def default_prior(self, y: Array) -> "Gamma":
         """Exponential, with the largest count as its mean, so that a rare burst is not shrunk."""

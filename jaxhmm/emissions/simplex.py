@@ -56,6 +56,9 @@ class SimplexFamily(Emission):
     def maximise(self, statistics: Array, held: Self) -> Self:
         return self.with_probs(statistics / statistics.sum(-1, keepdims=True))
 
+    def weighted_log_density(self, statistics: Array, other: Self) -> Array:
+        return (statistics * jnp.log(other.probs / self.probs)).sum(-1)
+
     def default_prior(self, y: Array) -> "Dirichlet":
         return Dirichlet(jnp.ones((), self.probs.dtype))
 

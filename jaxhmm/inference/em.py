@@ -84,7 +84,7 @@ def _em(
     max_iterations: int,
 ) -> PointFit:
     problem, model, valid = pose(model, y, prior, held)
-    model = problem.floored(model)
+    model = problem.as_start(model)
     most = max(_VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total), 1)
     width = min(starts, _TILE, 1 << (most.bit_length() - 1))
     tiles, trial = -(-starts // width), min(_TRIAL, max_iterations)

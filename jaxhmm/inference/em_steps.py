@@ -15,6 +15,7 @@ from jaxhmm.inference.exact import explain_failure, poisoned
 from jaxhmm.model import HMM, in_one_precision
 from jaxhmm.numerics import accurate_sum, safe_log, weighted_log
 from jaxhmm.observations import Data, Observations, checked_data, observe, trellis_of, values_of
+from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
 from jaxhmm.prior import MatchedPrior, Prior, check_prior, match
 from jaxhmm.recursions import tuned
 from jaxhmm.transitions.counts import ChainCounts, log_first_states, log_moves
@@ -61,11 +62,31 @@ class Problem(NamedTuple):
             emission=jax.tree.map(lift, model.emission, self.floors, self.held.emission)
         )
 
+    def as_start(self, model: HMM) -> HMM:
+        """A probability that an earlier fit left near 0 could not grow again, so it is lifted."""
+
+        def lifted(p: Parameter, held: Array) -> Array:
+            if p.constraint not in (Constraint.SIMPLEX, Constraint.NONNEGATIVE):
+                return p.value
+            value = jnp.where(~held & (p.value < 1e-12), 1e-4, p.value)
+            return (
+                settle_rows(p.value, held, value) if p.constraint is Constraint.SIMPLEX else value
+            )
+
+        values = map(lifted, parameters_of(model), jax.tree.leaves(self.held))
+        return self.floored(with_values(model, list(values)))
+
     def collapsed(self, model: HMM) -> Array:
         """[state]: whether one of its emission parameters sits on its floor."""
         arrays = map(jax.tree.leaves, (model.emission, self.floors, self.held.emission))
         on_floor = [(x <= floor) & ~held for x, floor, held in zip(*arrays, strict=True)]
         return jnp.hstack([x.reshape(model.states, -1) for x in on_floor]).any(1)
+
+    @property
+    def is_unbounded(self) -> Array:
+        """Whether a state can raise the objective without end by closing in on a few values."""
+        floors = jnp.stack([jnp.isfinite(x).any() for x in jax.tree.leaves(self.floors)])
+        return floors.any() & (self.prior is None)
 
 
 def check_problem(model: HMM, y: Data, prior: Prior | None, fixed: Fixed) -> tuple[HMM, Data, HMM]:
@@ -87,7 +108,13 @@ def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, 
     return Problem(data, matched, with_zeros_held(held, model), floors), model, valid
 
 
+def _refuse_effects(model: HMM) -> None:
+    if model.effects is not None:
+        raise InputError("EM has no M step for the effects of covariates. Use a gradient fit")
+
+
 def expect(model: HMM, data: Observations) -> Expectations:
+    _refuse_effects(model)
     trellis, copies = trellis_of(model, data), model.chain.tied
     slope = tuned.gradient(trellis)
     counts = ChainCounts.tied(
@@ -124,6 +151,7 @@ def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
 
 
 def _check_fits(model: HMM, data: Observations, expected: Expectations) -> None:
+    _refuse_effects(model)
     rows = len(data.table(model.emission)) if data.is_coded(model.emission) else len(data.values)
     if expected.weights.shape != (rows, model.states):
         raise InputError("the expectations come from other data, or from another kind of model")
@@ -165,7 +193,7 @@ def expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Arra
     return _expected_log_likelihood(model, checked_data(model, y), expected)
 
 
-@jax.jit
+@compiled()
 def _expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Array:
     model = in_one_precision(model)
     data, valid = observe(model, y)

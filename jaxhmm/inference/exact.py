@@ -3,9 +3,8 @@
 In place of an `HMM` and its observations, each function takes a `MarkovChain` and [time, state]
 log-likelihoods. Results for `Sequences` run over all their steps, end to end.
 
-Concrete input is checked, and
-impossible data are refused, except by the log probabilities, which give -inf. Under a trace,
-invalid or impossible data give NaN, or -1 in a path.
+Concrete input is checked, and impossible data are refused, except by the log probabilities, which
+give -inf. Under a trace, invalid or impossible data give NaN, or -1 in a path.
 """
 
 from collections.abc import Callable
@@ -125,7 +124,8 @@ def smoothed(model: HMM | MarkovChain, y: Data) -> Array:
 
 
 def _pairs(trellis: Trellis, copies: Copies, y: Data) -> Array:
-    joint = tuned.log_filtered(trellis)[:-1, :, None] + safe_log(trellis.transition)
+    moves = trellis.transition[1:] if trellis.varies else trellis.transition
+    joint = tuned.log_filtered(trellis)[:-1, :, None] + safe_log(moves)
     reachable = (joint != -jnp.inf).any(1, keepdims=True)
     origin = jax.nn.softmax(jnp.where(reachable, joint, 0), axis=1)
     pairs = copies.merge(copies.merge(origin * tuned.smoothed(trellis)[1:, None]), 1)

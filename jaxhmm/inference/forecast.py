@@ -6,14 +6,17 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxhmm.compiling import compiled
 from jaxhmm.emissions.family import Emission
+from jaxhmm.errors import InputError
 from jaxhmm.inference.exact import last_filters, poisoned
 from jaxhmm.model import HMM, as_hmm, in_one_precision
 from jaxhmm.numerics import log_sum_exp, safe_log
-from jaxhmm.observations import Data, check_observations
-from jaxhmm.parameters import whole_number
+from jaxhmm.observations import Data, chain_of, check_observations
+from jaxhmm.parameters import Constraint, checked, parameters_of, whole_number
 from jaxhmm.sequences import as_numbers
 from jaxhmm.transitions.chain import MarkovChain
 
@@ -28,16 +31,25 @@ class Forecast(eqx.Module):
     emission: Emission
 
     @property
+    def _is_batch(self) -> bool:
+        """As `vmap` returns it."""
+        return any(p.value.ndim > p.axes for p in parameters_of(self.emission))
+
+    @property
     def observations(self) -> Any:
         """[step, ...]: each symbol's probability for `Categorical`, and otherwise the mean.
 
         `Independent` gives a tuple with one such array for each outcome.
         """
+        if self._is_batch:
+            return jax.vmap(lambda one: one.observations)(self)
         mix = functools.partial(jnp.tensordot, self.states, axes=1, precision="highest")
         return jax.tree.map(mix, self.emission.expectation())
 
     def log_density(self, values: Any) -> Array:
         """[step, value]: the log probability, or density, of each of `values` at each step."""
+        if self._is_batch:
+            return jax.vmap(lambda one: one.log_density(values))(self)
         values = as_numbers("values", values)
         check_observations(self.emission, values)
         by_state = self.emission.log_density(jnp.asarray(values))
@@ -45,20 +57,29 @@ class Forecast(eqx.Module):
         return poisoned(self.emission.accepts(jnp.asarray(values)).all(), mixed)
 
 
-def forecast(model: HMM | MarkovChain, y: Data, steps: int) -> Forecast:
-    """The states and observations of the next `steps` steps, given `y`."""
+def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = None) -> Forecast:
+    """The states and observations of the next `steps` steps, given `y`.
+
+    A model with effects needs their `covariates`: [step, covariate], or that for each sequence.
+    """
     model, steps = as_hmm(model), whole_number("steps", steps, 1)
-    return Forecast(states_ahead(model, last_filters(model, y), steps), model.emission)
+    last = last_filters(model, y)
+    if model.effects is not None:
+        shape = (steps, model.effects.shape[-1])
+        if np.shape(covariates) not in (shape, (*last.shape[:-1], *shape)):
+            raise InputError(f"a forecast with effects needs covariates of shape {shape}")
+        covariates = checked("covariates", covariates, Constraint.REAL)
+    return Forecast(states_ahead(model, last, steps, covariates), model.emission)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def states_ahead(model: HMM, last: Array, steps: int) -> Array:
-    copies = model.chain.tied
-    moves = copies.expand(in_one_precision(model).transition)
+@compiled("steps")
+def states_ahead(model: HMM, last: Array, steps: int, covariates: Array | None = None) -> Array:
+    model = in_one_precision(model)
+    by_step = None if covariates is None else jnp.moveaxis(covariates, -2, 0)
 
-    def step(now: Array, _: None) -> tuple[Array, Array]:
-        following = jnp.matmul(now, moves, precision="highest")
+    def step(now: Array, covariates: Array | None) -> tuple[Array, Array]:
+        following = (now[..., None] * chain_of(model, covariates)[1]).sum(-2)
         following /= following.sum(-1, keepdims=True)
         return following, following
 
-    return copies.merge(jnp.moveaxis(lax.scan(step, last, length=steps)[1], 0, -2))
+    return model.chain.tied.merge(jnp.moveaxis(lax.scan(step, last, by_step, steps)[1], 0, -2))

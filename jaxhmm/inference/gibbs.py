@@ -28,6 +28,7 @@ from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.sequences import Sequences
 from jaxhmm.transitions.counts import ChainCounts
 from jaxhmm.transitions.draw import draw_transition
+from jaxhmm.transitions.regression import Moves, draw_regression
 
 _BLOCK = 50  # sweeps
 
@@ -37,6 +38,14 @@ class Schedule:
     draws: int
     warmup: int
     thin: int
+
+    @classmethod
+    def checked(cls, draws: int, warmup: int, thin: int) -> "Schedule":
+        counts = ("draws", draws, 1), ("warmup", warmup, 0), ("thin", thin, 1)
+        schedule = cls(*(whole_number(*count) for count in counts))
+        if schedule.sweeps >= 2**31:
+            raise InputError(f"{schedule.sweeps} sweeps are above the limit of {2**31 - 1}")
+        return schedule
 
     @property
     def sweeps(self) -> int:
@@ -62,20 +71,14 @@ def gibbs(
     Use `jax.vmap` for more chains or more data sets; they run side by side. Under a trace,
     a chain on invalid or impossible data has NaN draws.
     """
-    schedule = Schedule(
-        whole_number("draws", draws, 1),
-        whole_number("warmup", warmup, 0),
-        whole_number("thin", thin, 1),
-    )
-    if schedule.sweeps >= 2**31:
-        raise InputError(f"{schedule.sweeps} sweeps are above the limit of {2**31 - 1}")
+    schedule = Schedule.checked(draws, warmup, thin)
     y, prior = checked_data(model, y), Prior() if prior is None else prior
     check_prior(prior, model)
     arguments = (typed_key(key), model, y, prior)
-    if is_concrete(arguments) and any(
-        np.any(x == 0) for x in jax.device_get(jax.tree.leaves((model, prior)))
-    ):
-        check_possible(restricted(prior, model, y), y)
+    if is_concrete(model, y, prior):
+        arrays = jax.device_get(jax.tree.leaves((model, prior)))
+        if any(np.any(x == 0) for x in arrays):
+            check_possible(restricted(prior, model, y), y)
     posterior = folding(functools.partial(run_chains, schedule=schedule), *arguments)
     explain_failure(model, y, posterior.acceptance)
     return posterior
@@ -117,14 +120,14 @@ def _run(
     keys: Array, start: HMM, prior: MatchedPrior, data: TileData, sequences: int, schedule: Schedule
 ) -> tuple[HMM, Array, Array]:
     """The draws, the acceptance rate after warm-up, and whether every sweep found a path."""
-    update = jax.vmap(functools.partial(_draw_parameters, sequences=sequences))
+    update = functools.partial(_draw_parameters, sequences=sequences)
     blocks = -(-schedule.sweeps // _BLOCK)
     size = -(-schedule.sweeps // blocks)
 
     def sweep(model: HMM, index: Array, arithmetic: Arithmetic | None) -> Any:
         path_keys, *parameter_keys = subkeys(keys, 4, index)
-        counts, statistics, found = data.draw_path(path_keys, model, arithmetic)
-        model, moved = update(parameter_keys, model, prior, counts, statistics)
+        counts, statistics, found, moves = data.draw_path(path_keys, model, arithmetic)
+        model, moved = each(update, parameter_keys, model, prior, counts, statistics, moves)
         return model, (model, moved, found)
 
     def run_block(model: HMM, indices: Array, possible: Array) -> Any:
@@ -172,20 +175,25 @@ def _draw_parameters(
     prior: MatchedPrior,
     counts: ChainCounts,
     statistics: Any,
+    moves: Moves | None,
     sequences: int,
 ) -> tuple[HMM, Array]:
-    transition, moved = draw_transition(
-        keys[0],
-        model.transition,
-        prior.transition,
-        counts,
-        model.chain.tied,
-        sequences if model.initial is None else 0,
-    )
+    effects, starts = model.effects, sequences if model.initial is None else 0
+    if effects is None or prior.effects is None or moves is None:
+        transition, moved = draw_transition(
+            keys[0], model.transition, prior.transition, counts, model.chain.tied, starts
+        )
+    else:
+        current, firsts = (model.transition, effects), counts.initial if starts else None
+        transition, effects, moved = draw_regression(
+            keys[0], current, (prior.transition, prior.effects), moves, firsts
+        )
     emission = prior.emission.draw(keys[1], model.emission, statistics)
     initial = model.initial
     if prior.initial is not None:
         concentration = conjugate.posterior_concentration(prior.initial, counts.initial)
         initial = conjugate.dirichlet(keys[2], concentration)
-    drawn = model.replace(transition=transition, emission=emission, initial=initial)
+    drawn = model.replace(
+        transition=transition, emission=emission, initial=initial, effects=effects
+    )
     return in_one_precision(drawn, model.transition.dtype), moved

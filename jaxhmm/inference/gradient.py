@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxhmm.batching import as_batch, select
 from jaxhmm.compiling import compiled
-from jaxhmm.constraints import Coordinates, Fixed, held_entries
+from jaxhmm.constraints import Coordinates, Fixed, held_entries, settle
 from jaxhmm.errors import InputError
 from jaxhmm.inference.em_steps import Problem, check_problem, pose
 from jaxhmm.inference.exact import log_likelihood
@@ -80,7 +80,7 @@ def _optimise(
     max_iterations: int,
 ) -> PointFit:
     problem, model, valid = pose(model, y, prior, held)
-    model = problem.floored(model)
+    model = problem.as_start(model)
     coordinates, steps = Coordinates.holding(model, problem.held), len(problem.data.values)
     optimiser = optax.with_extra_args_support(optimiser)
     precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
@@ -116,6 +116,7 @@ def _optimise(
         turn,
         (jnp.int32(0), first, optimiser.init(first), Visit.pending(model), history, True),
     )
+    best = best._replace(model=settle(model, problem.held, best.model))  # so that no zero is made
     return PointFit.at(best, problem, valid, history, as_batch(best))
 
 

@@ -19,7 +19,7 @@ from jaxhmm.parameters import Constraint, parameters_of, with_values
 from jaxhmm.prior import Prior, restricted
 
 SAME_OPTIMUM = 0.01  # starts whose objectives differ by less have reached the same value
-_UNVISITED = 1e-3  # expected steps
+_UNVISITED, _FEW = 1e-3, 10  # expected steps
 
 
 class FitWarning(UserWarning):
@@ -56,6 +56,7 @@ class PointFit(eqx.Module):
     start_models: HMM  # where each start ended
     start_objectives: Array
     unvisited: Array  # [state]: the data give it no weight, so its parameters are not estimates
+    slight: Array  # [state]: it rests on so few steps that it may be an accident of the data
     collapsed: Array  # [state]: a parameter of it sits on its floor
 
     @classmethod
@@ -77,6 +78,9 @@ class PointFit(eqx.Module):
             **poisoned(valid, arrays),
             iterations=(~jnp.isnan(history[1:])).sum(),
             unvisited=end.occupancy < _UNVISITED,
+            slight=problem.is_unbounded
+            & (end.occupancy >= _UNVISITED)
+            & (end.occupancy < jnp.minimum(_FEW, end.occupancy.sum() / 10)),
             collapsed=problem.collapsed(end.model),
         )
 
@@ -102,6 +106,11 @@ class PointFit(eqx.Module):
             found.append(
                 f"States {collapsed} have collapsed onto identical values, where the likelihood "
                 "has no maximum, and were stopped at a floor. Use a prior, or fewer states."
+            )
+        if slight := np.flatnonzero(self.slight & ~self.collapsed).tolist():
+            found.append(
+                f"States {slight} rest on fewer than {_FEW} steps, and may fit a chance cluster. "
+                "Compare a fit with prior=jaxhmm.Prior()."
             )
         return found
 

@@ -8,11 +8,12 @@ from jax import Array
 
 from jaxhmm.batching import each, member
 from jaxhmm.model import HMM
-from jaxhmm.observations import Observations
+from jaxhmm.observations import Observations, chain_of
 from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.sweeps import PathSampler
 from jaxhmm.transitions.counts import ChainCounts
+from jaxhmm.transitions.regression import Moves
 
 
 def _lanes_first(tree: Any) -> Any:
@@ -26,14 +27,19 @@ class TileData:
         alphabet = 0 if codes is None else len(self.form.table(like.emission))
         self.steps = layout.prepare(codes, alphabet, data.restart, length)
         self.sampler = PathSampler(layout, self.steps, self.copies.total, alphabet)
+        self.covariates, self.restart = data.covariates, data.restart
+        data = data._replace(covariates=None)
         self.dense = jax.tree.map(layout.spread_steps, data) if codes is None else None
 
     def draw_path(
         self, keys: Array, models: HMM, arithmetic: Arithmetic | None
-    ) -> tuple[ChainCounts, Any, Array]:
-        """A path's counts and emission statistics for each member, and whether it has a path."""
+    ) -> tuple[ChainCounts, Any, Array, Moves | None]:
+        """For each member: a path's counts and emission statistics, and whether it has a path.
+
+        With covariates, counts are not enough, so the moves come too.
+        """
         layout, copies, dtype = self.layout, self.copies, models.transition.dtype
-        first, moves = jax.vmap(lambda model: model.chain.over_copies())(models)
+        first, moves = each(chain_of, models, self.covariates)
         if self.dense is None:
             evidence = layout.spread(copies.repeat(jax.vmap(self.form.table)(models.emission)))
         else:
@@ -53,4 +59,12 @@ class TileData:
             by_lane = each(Observations.statistics, *lanes, _lanes_first(weights))
             statistics = jax.tree.map(lambda x: layout.sum_chunks(jnp.moveaxis(x, 0, -1)), by_lane)
         tied = jax.vmap(lambda *counts: ChainCounts.tied(copies, *counts))(initial, transition)
-        return tied, statistics, possible
+        return tied, statistics, possible, self._moves(path)
+
+    def _moves(self, path: Array) -> Moves | None:
+        if self.covariates is None:
+            return None
+        continues = (
+            (jnp.arange(self.layout.steps) > 0)[None] if self.restart is None else ~self.restart
+        )
+        return Moves(self.layout.gather_steps(path), self.covariates, continues)

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-_FORMULA = re.compile(r"\s*(?![-+]?[\d.,]+([eE][-+]?\d+)?\s*$)[=+\-@]")
+_FORMULA = re.compile(r"\s*(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\s*$)[=+\-@]")
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from jaxhmm.compiling import is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM
+from jaxhmm.parameters import unchecked
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 
@@ -62,8 +63,14 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
         return np.take_along_axis(x, index, orders.ndim - 1)
 
     rows = jax.tree.map(take, models)
-    transition = np.take_along_axis(rows.transition, orders[..., None, :], -1)
-    changed: HMM = eqx.tree_at(lambda model: model.transition, rows, transition)
+    pairs = (rows.transition, rows.effects)  # these have a second axis of states
+
+    def take_columns(x: np.ndarray) -> np.ndarray:
+        index = np.expand_dims(orders[..., None, :], tuple(range(orders.ndim + 1, x.ndim)))
+        return np.take_along_axis(x, index, orders.ndim)
+
+    transition, effects = jax.tree.map(take_columns, pairs)
+    changed: HMM = unchecked(HMM, **vars(rows) | {"transition": transition, "effects": effects})
     return changed
 
 
@@ -91,20 +98,27 @@ def _pooled(by_entry: Any) -> Any:
     )
 
 
+def _weights(variance: Any) -> Any:
+    """1 / [state, feature] variances. Each state has its own for its emissions.
+
+    Pooling those would let one wide state hide the difference between two narrow ones.
+    """
+    xp, pooled = variance.__array_namespace__(), _pooled(variance)
+    is_move = np.arange(variance.shape[1]) < len(variance)
+    variance = xp.where(is_move, pooled, xp.maximum(variance, 1e-8 * pooled))
+    return (variance > 1e-35) / xp.maximum(variance, 1e-35)
+
+
 def is_aligned(x: Array, orders: Array) -> Array:
     """On the device: whether [draw, state, feature] draws are a fixed point of `align` already."""
-    states = orders.shape[1]
-    x -= _pooled(x[0])
-    centre, variance = x.mean(0), _pooled(x.var(0))
-    target = jnp.where(variance > 0, centre / variance, 0)
+    states, centre, weights = orders.shape[1], x.mean(0), _weights(x.var(0))
 
-    def score(order: Array) -> Array:
+    def distance(order: Array) -> Array:
         moved = jnp.concatenate([x[:, order][..., order], x[:, order, states:]], -1)
-        return (moved * target).sum((1, 2))
+        return ((moved - centre) ** 2 * weights).sum((1, 2))
 
-    return (jax.vmap(score)(orders) <= score(jnp.arange(states))).all(
-        where=(orders != jnp.arange(states)).any(1)[:, None]
-    )
+    others = (orders != jnp.arange(states)).any(1)[:, None]
+    return (jax.vmap(distance)(orders) >= distance(jnp.arange(states))).all(where=others)
 
 
 def align(draws: HMM, allowed: Orders) -> np.ndarray:
@@ -116,10 +130,11 @@ def align(draws: HMM, allowed: Orders) -> np.ndarray:
     if allowed.count == 1 or sound.sum() * count < 2:
         return result
     x = (x if sound.all() else x[sound]).reshape(-1, *x.shape[2:])
-    x -= _pooled(x[count - 1])
+    # Around the middle state, so that a far one does not take the digits of the others.
+    x[..., states:] -= np.median(x[count - 1, :, states:], 0)
 
     def mean_square(differences: np.ndarray) -> np.ndarray:
-        return _pooled(np.einsum("nkf,nkf->kf", differences, differences) / len(differences))
+        return np.asarray(np.einsum("nkf,nkf->kf", differences, differences) / len(differences))
 
     # Consecutive draws mostly share their labels, so they show each feature's noise.
     centre, variance = (
@@ -127,9 +142,12 @@ def align(draws: HMM, allowed: Orders) -> np.ndarray:
         mean_square(np.diff(x[:count][-200:] if count > 1 else x, axis=0)),
     )
     orders = np.full((len(x), states), -1)
+    # With these, a weighted distance is a product, up to what no order changes.
+    with_squares = np.concatenate([x, x[..., states:] ** 2], -1)
     for _ in range(_MOST_ROUNDS):
-        weighted = np.divide(centre, variance, out=np.zeros_like(centre), where=variance > 1e-70)
-        previous, orders = orders, best_orders(x, weighted, allowed)
+        weights = _weights(variance)
+        target = np.hstack([centre * weights, -weights[:, states:] / 2])
+        previous, orders = orders, best_orders(with_squares, target, allowed)
         if np.array_equal(previous, orders):
             break
         unmoved = (orders == np.arange(states)).all()

@@ -109,5 +109,5 @@ def can_scale(initial: Array, transition: Array) -> Array:
     Every predicted probability is at least the smallest entry m, whatever the evidence. A kernel
     holds products of up to three such numbers, so m**4 must still be a normal float.
     """
-    smallest = jnp.minimum(initial.min(-1), transition.min((-2, -1)))
+    smallest = jnp.minimum(initial.min(-1), transition.reshape(len(transition), -1).min(1))
     return ~(smallest < float(jnp.finfo(smallest.dtype).tiny) ** 0.25)

@@ -50,7 +50,7 @@ class Lanes(eqx.Module):
     """Trellises in lanes. Probabilities are in the form that `arithmetic` works with."""
 
     initial: Array  # [state, lane]
-    transition: Array  # [state, state, lane]
+    transition: Array  # [state, state, lane], or one such for each step
     evidence: Array  # [step, state, lane] log-likelihoods, or a scaled [code, state, lane] table
     log_scale: Array | None  # [code, lane]: what scaling each row to a maximum of 1 took away
     steps: Steps
@@ -85,11 +85,24 @@ class Lanes(eqx.Module):
         lane_lengths = None if lane_lengths is None else lane_lengths - first
         steps = Steps(cut(codes), cut(restart), opens & (first == 0), length - first, lane_lengths)
         evidence = cut(self.evidence) if codes is None else self.evidence
-        return dataclasses.replace(self, evidence=evidence, steps=steps)
+        transition = cut(self.transition) if self.varies else self.transition
+        return dataclasses.replace(self, transition=transition, evidence=evidence, steps=steps)
 
     @property
     def states(self) -> int:
-        return len(self.transition)
+        return len(self.initial)
+
+    @property
+    def varies(self) -> bool:
+        return self.transition.ndim == 4
+
+    def transition_at(self, step: Array) -> Array:
+        return at(self.transition, step) if self.varies else self.transition
+
+    def columns(self) -> Callable[[Array], Array]:
+        """A step's transposed matrix. A constant one is transposed here, outside the loop."""
+        transposed = self.transition.swapaxes(-3, -2)
+        return lambda step: at(transposed, step) if self.varies else transposed
 
     def certain(self, state: Array | int) -> Array:
         """[state, lane]: all the probability on one state in each lane."""
@@ -128,7 +141,7 @@ class Lanes(eqx.Module):
         """From the filter before a step, [state, ..., lane], to the prediction for that step."""
         times, total = self.arithmetic.times, self.arithmetic.total
         extra = range(1, before.ndim - 1)
-        rows = zip(before, self.transition, strict=True)
+        rows = zip(before, self.transition_at(step), strict=True)
         moved = total([times(weight, jnp.expand_dims(row, extra)) for weight, row in rows])
         begun = times(total(list(before)), jnp.expand_dims(self.initial, extra))
         return jnp.where(self.restart_at(step), begun, moved)

@@ -60,6 +60,9 @@ class Layout:
             return lax.optimization_barrier(x.astype(jnp.uint8).reshape(self.chunk_steps, -1))
         return jnp.moveaxis(x, 0, -1)
 
+    def spread_moves(self, transition: Array) -> Array:
+        return self.spread(transition) if transition.ndim == 3 else self.spread_steps(transition)
+
     def gather_steps(self, x: Array) -> Array:
         """[step, ..., lane] to [member, step, ...]."""
         x = jnp.moveaxis(x, -1, 0)

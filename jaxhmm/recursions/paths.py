@@ -90,7 +90,7 @@ def _by_packed_origins(
         origins, before, stream = carry
         stream, uniform = next_uniform(stream)
         fields = [
-            _origin(lanes, step, before, lanes.transition[:, j], uniform) << 2 * j
+            _origin(lanes, step, before, lanes.transition_at(step)[:, j], uniform) << 2 * j
             for j in range(lanes.states)
         ]
         byte = functools.reduce(operator.or_, fields)
@@ -113,10 +113,10 @@ def _by_stored_filters(
     lanes: Lanes, entry: Array, end: Array | None, stream: Stream | None
 ) -> tuple[PackedPath, Array]:
     filters, last, _ = store_forward(lanes, entry)
-    columns = lanes.transition.swapaxes(0, 1)
+    columns = lanes.columns()
 
     def origin_of(step: Array, state: Array, uniform: Array | None) -> Array:
-        origin = _origin(lanes, step, at(filters, step), look_up(columns, state), uniform)
+        origin = _origin(lanes, step, at(filters, step), look_up(columns(step), state), uniform)
         return origin.astype(state.dtype)
 
     stream, uniform = next_uniform(stream)

@@ -10,28 +10,32 @@ from jax import Array, lax
 from jaxhmm.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
 from jaxhmm.recursions.trellis import Trellis
 
-
-def _restarts(trellis: Trellis) -> Array:
-    return jnp.arange(trellis.steps) == 0 if trellis.restart is None else trellis.restart
+Move = tuple[Array, Array | None]  # whether a sequence begins, and the step's own matrix, if any
 
 
-def _log_moves(trellis: Trellis, restart: Array) -> Array:
+def _moves(trellis: Trellis) -> Move:
+    restart = jnp.arange(trellis.steps) == 0 if trellis.restart is None else trellis.restart
+    return restart, trellis.transition if trellis.varies else None
+
+
+def _log_moves(trellis: Trellis, move: Move) -> Array:
     """log P(state now | state before). A new sequence ignores the state before."""
-    return safe_log(jnp.where(restart, trellis.initial, trellis.transition))
+    restart, own = move
+    return safe_log(jnp.where(restart, trellis.initial, trellis.transition if own is None else own))
 
 
 def _forward(trellis: Trellis) -> tuple[Array, Array]:
     """log P(state | the past and the present), and log P(observation | the past), by step."""
 
-    def step(before: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        evidence, restart = inputs
-        joint = log_sum_exp(before[:, None] + _log_moves(trellis, restart), axis=0) + evidence
+    def step(before: Array, inputs: tuple[Array, Move]) -> tuple[Array, tuple[Array, Array]]:
+        evidence, move = inputs
+        joint = log_sum_exp(before[:, None] + _log_moves(trellis, move), axis=0) + evidence
         total = log_sum_exp(joint)
         now = joint - finite_or_zero(total)
         return now, (now, total)
 
     anywhere = safe_log(jnp.zeros_like(trellis.initial).at[0].set(1))
-    return lax.scan(step, anywhere, (trellis.log_evidence(), _restarts(trellis)))[1]
+    return lax.scan(step, anywhere, (trellis.log_evidence(), _moves(trellis)))[1]
 
 
 def log_likelihood(trellis: Trellis) -> Array:
@@ -43,12 +47,12 @@ def log_filtered(trellis: Trellis) -> Array:
 
 
 def smoothed(trellis: Trellis) -> Array:
-    def step(future: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        evidence, restart = inputs
-        before = log_sum_exp(_log_moves(trellis, restart) + evidence + future)
+    def step(future: Array, inputs: tuple[Array, Move]) -> tuple[Array, Array]:
+        evidence, move = inputs
+        before = log_sum_exp(_log_moves(trellis, move) + evidence + future)
         return before - lax.stop_gradient(before.max()), future
 
-    inputs = (trellis.log_evidence(), _restarts(trellis))
+    inputs = (trellis.log_evidence(), _moves(trellis))
     _, future = lax.scan(step, jnp.zeros_like(trellis.initial), inputs, reverse=True)
     return jax.nn.softmax(log_filtered(trellis) + future)
 
@@ -56,22 +60,22 @@ def smoothed(trellis: Trellis) -> Array:
 def sample_path(key: Array, trellis: Trellis) -> Array:
     """Forward filtering, backward sampling."""
 
-    def step(onward: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        key, filtered, restart = inputs
+    def step(onward: Array, inputs: tuple[Array, Array, Move]) -> tuple[Array, Array]:
+        key, filtered, move = inputs
         state = jax.random.categorical(key, filtered + onward)
-        return _log_moves(trellis, restart)[:, state], state
+        return _log_moves(trellis, move)[:, state], state
 
-    inputs = (jax.random.split(key, trellis.steps), log_filtered(trellis), _restarts(trellis))
+    inputs = (jax.random.split(key, trellis.steps), log_filtered(trellis), _moves(trellis))
     return lax.scan(step, jnp.zeros_like(trellis.initial), inputs, reverse=True)[1]
 
 
 def viterbi(trellis: Trellis) -> Array:
-    def forward(best: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        evidence, restart = inputs
-        scores = best[:, None] + _log_moves(trellis, restart)
+    def forward(best: Array, inputs: tuple[Array, Move]) -> tuple[Array, Array]:
+        evidence, move = inputs
+        scores = best[:, None] + _log_moves(trellis, move)
         best = scores.max(0) + evidence
         return best - best.max(), scores.argmax(0)
 
-    inputs = (trellis.log_evidence(), _restarts(trellis))
+    inputs = (trellis.log_evidence(), _moves(trellis))
     last, origins = lax.scan(forward, jnp.zeros_like(trellis.initial), inputs)
     return lax.scan(lambda s, origin: (origin[s], s), last.argmax(), origins, reverse=True)[1]

@@ -40,7 +40,7 @@ def run_backward(
     arithmetic, states = lanes.arithmetic, lanes.states
     times, total, plain = arithmetic.times, arithmetic.total, arithmetic.to_probability
 
-    columns = lanes.transition.swapaxes(0, 1)
+    columns = lanes.columns()
     never = arithmetic.from_probability(jnp.zeros((), future.dtype))
 
     def normalised(future: Array, step: Array) -> Array:
@@ -48,7 +48,7 @@ def run_backward(
         after, _ = lanes.advance(at(filters, step), step)
         return times(future, arithmetic.inverse(total(list(times(after, future)))))
 
-    def one_step(lanes: Lanes, filters: Array, step: Array, carry: Any) -> Any:
+    def one_step(lanes: Lanes, filters: Array, first: Array, step: Array, carry: Any) -> Any:
         future, sums, kept = carry
         before, (evidence, _) = at(filters, step), lanes.evidence_at(step)
         real, restart = lanes.steps.is_real(step), lanes.restart_at(step)
@@ -69,7 +69,7 @@ def run_backward(
         moved = times(jnp.where(restart, never, before)[:, None], ahead)
         sums = Derivatives(sums.initial + plain(begun), sums.transition + plain(moved), table)
 
-        onward = total([times(*pair) for pair in zip(columns, ahead, strict=True)])
+        onward = total([times(*pair) for pair in zip(columns(first + step), ahead, strict=True)])
         if lanes.steps.restart is not None:
             onward = jnp.where(restart, total(list(times(lanes.initial, ahead))), onward)
         return jnp.where(real, onward, future), sums, kept
@@ -91,7 +91,7 @@ def run_backward(
         future, sums, word = lax.fori_loop(
             0,
             WORD,
-            lambda turn, carry: one_step(*window, jnp.int32(WORD - 1 - turn), carry),
+            lambda turn, carry: one_step(*window, first, jnp.int32(WORD - 1 - turn), carry),
             (future, nothing, zeros(WORD) if per_step else None),
         )
         if per_step:

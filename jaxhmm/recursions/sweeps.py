@@ -37,7 +37,7 @@ class PathSampler:
         that needs log space is reported as not possible.
         """
         layout = self.layout
-        parameters = (layout.spread(initial), layout.spread(transition), evidence)
+        parameters = (layout.spread(initial), layout.spread_moves(transition), evidence)
 
         def run(arithmetic: Arithmetic) -> _Drawn:
             lanes = Lanes.build(arithmetic, layout, self.steps, parameters)

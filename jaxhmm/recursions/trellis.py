@@ -12,6 +12,7 @@ class Trellis(NamedTuple):
 
     Without `codes`, `evidence` is the [time, state] log-likelihood. With them, it is a
     [code, state] table of likelihoods (not logs), and `codes` picks a row for each step.
+    `transition` may be [time, state, state], with the matrix of the move into each step.
     """
 
     initial: Array
@@ -23,6 +24,10 @@ class Trellis(NamedTuple):
     @property
     def steps(self) -> int:
         return self.evidence.shape[-2] if self.codes is None else self.codes.shape[-1]
+
+    @property
+    def varies(self) -> bool:
+        return self.transition.ndim > self.initial.ndim + 1
 
     def log_evidence(self) -> Array:
         return (

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.batching import batch_size, folding, in_tiles
-from jaxhmm.numerics import accurate_sum
+from jaxhmm.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
 from jaxhmm.recursions import kernels, reference
 from jaxhmm.recursions.arithmetic import BEST_PATH, Arithmetic, can_scale
 from jaxhmm.recursions.lanes import Lanes
@@ -37,7 +37,7 @@ def _on_batch(
     def on_tile(tile: Trellis, *keys: Array) -> Any:
         steps = layout.prepare(tile.codes, tile.evidence.shape[1], tile.restart)
         evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
-        parameters = (layout.spread(tile.initial), layout.spread(tile.transition), evidence)
+        parameters = (layout.spread(tile.initial), layout.spread_moves(tile.transition), evidence)
 
         def run(arithmetic: Arithmetic) -> Any:
             return kernel(Lanes.build(arithmetic, layout, steps, parameters), *keys)
@@ -58,12 +58,12 @@ def _run(
     return folding(functools.partial(_on_batch, kernel, arithmetic, strategy), *arguments)
 
 
-def _differentiated_as(kernel: Callable[..., Any], plain: Callable[[Trellis], Any]) -> Any:
+def _differentiated_as(fast: Callable[..., Any], plain: Callable[[Trellis], Any]) -> Any:
     """The kernel's value, with the derivatives of the same function written as a plain scan."""
 
     @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
     def function(trellis: Trellis, strategy: Strategy | None) -> Any:
-        return _run(kernel, strategy, trellis)
+        return fast(strategy, trellis)
 
     @function.defjvp
     def derivative(strategy: Strategy | None, primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -80,9 +80,24 @@ def _plain_gradient(trellis: Trellis) -> Gradient:
     return Gradient(value, *derivatives)
 
 
-_gradient = _differentiated_as(kernels.gradient, _plain_gradient)
-_log_filtered = _differentiated_as(kernels.log_filtered, reference.log_filtered)
-_smoothed = _differentiated_as(kernels.smoothed, reference.smoothed)
+def _fast_gradient(strategy: Strategy | None, trellis: Trellis) -> Gradient:
+    slope: Gradient = _run(kernels.gradient, strategy, trellis)
+    if not trellis.varies:
+        return slope
+    # The kernel sums over the steps. Each step's own is filter before x smoothed / predicted.
+    before = jnp.roll(_run(kernels.log_filtered, strategy, trellis), 1, 0)[:, :, None]
+    here = slope.evidence if trellis.codes is None else _run(kernels.smoothed, strategy, trellis)
+    predicted = log_sum_exp(before + safe_log(trellis.transition), 1)
+    by_step = jnp.exp(before + (safe_log(here) - finite_or_zero(predicted))[:, None])
+    begins = jnp.arange(trellis.steps) == 0 if trellis.restart is None else trellis.restart
+    return slope._replace(transition=jnp.where(begins[:, None, None], 0, by_step))
+
+
+_gradient = _differentiated_as(_fast_gradient, _plain_gradient)
+_log_filtered = _differentiated_as(
+    functools.partial(_run, kernels.log_filtered), reference.log_filtered
+)
+_smoothed = _differentiated_as(functools.partial(_run, kernels.smoothed), reference.smoothed)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -116,7 +131,7 @@ def smoothed(trellis: Trellis, strategy: Strategy | None = None) -> Array:
 
 
 def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:
-    return jnp.where(possible, Packing(len(trellis.transition)).unpack(words)[: trellis.steps], -1)
+    return jnp.where(possible, Packing(len(trellis.initial)).unpack(words)[: trellis.steps], -1)
 
 
 def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) -> Array:

@@ -24,7 +24,7 @@ Vector = list[Array]
 
 
 def suits(lanes: Lanes) -> bool:
-    small = lanes.states <= MOST_PACKED_STATES
+    small = lanes.states <= MOST_PACKED_STATES and not lanes.varies
     return small and not lanes.layout.strategy.for_cpu and lanes.arithmetic is not LOGARITHMIC
 
 

@@ -15,6 +15,7 @@ from jaxhmm.study.scenario import MOST_KEPT_VALUES, Scenario
 _CPU_CHAINS = 64
 _GPU_CHAINS, _GPU_PIECES = 512, 5
 _POINT_FITS, _POINT_VALUES = 16, 2**19
+_SUBJECT_LANES, _SUBJECT_STEPS = 256, 2**24
 _SHARED_LENGTH_RATIO = 8
 _LONGEST_SHARED = 2**17
 _MOST_SHARED_SYMBOLS = 16
@@ -49,12 +50,20 @@ def kind(scenario: Scenario) -> Hashable:
     settings = scenario.settings
     if not scenario.is_plain:
         return scenario.index
-    return scenario.truth.states, scenario.truth.copies, scenario.schedule, settings.chains, settings.initial
+    return (
+        scenario.truth.states,
+        scenario.truth.copies,
+        scenario.schedule,
+        settings.chains,
+        settings.initial,
+    )
 
 
 def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
     capacities, capacity = {}, 0
-    for length in sorted({scenario.settings.length for scenario in scenarios if scenario.is_plain}, reverse=True):
+    for length in sorted(
+        {scenario.settings.length for scenario in scenarios if scenario.is_plain}, reverse=True
+    ):
         if not 0 < capacity <= min(_LONGEST_SHARED, length * _SHARED_LENGTH_RATIO):
             capacity = length
         capacities[length] = capacity
@@ -64,7 +73,9 @@ def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
     for scenario in scenarios:
         alphabet = scenario.symbols if on_cpu() else max(scenario.symbols, _MOST_SHARED_SYMBOLS)
         length = scenario.settings.length
-        groups[kind(scenario), capacities[length] if scenario.is_plain else length, alphabet].append(scenario)
+        groups[
+            kind(scenario), capacities[length] if scenario.is_plain else length, alphabet
+        ].append(scenario)
     batchings: dict[Scenario, Batching] = {}
     for (_, capacity, _), group in groups.items():
         batchings |= dict.fromkeys(group, _batching(group, capacity))
@@ -73,12 +84,22 @@ def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
 
 def _batching(group: list[Scenario], capacity: int) -> Batching:
     widest = max(group, key=lambda scenario: scenario.symbols)
-    states, chains, steps = widest.truth.chain.tied.total, widest.settings.chains, capacity * widest.settings.sequences
+    states, chains, steps = (
+        widest.truth.chain.tied.total,
+        widest.settings.chains,
+        capacity * widest.settings.sequences,
+    )
     if widest.settings.estimator != "gibbs":
         # A batch waits for its slowest fit, and its Hessians keep [time, state, state] each.
         most = _POINT_FITS if on_cpu() else _GPU_CHAINS
         replicates = min(max(_POINT_VALUES // (steps * states**2), 1), most)
         return Batching(replicates, 1, capacity, widest.symbols, choose(replicates, steps, states))
+    if widest.settings.multilevel:
+        lanes = _SUBJECT_LANES if on_cpu() else _GPU_CHAINS * _SUBJECT_LANES // 8
+        replicates = (
+            min(lanes // widest.settings.sequences, _SUBJECT_STEPS // (steps * states)) // chains
+        )
+        return Batching(max(replicates, 1), 1, capacity, widest.symbols, Strategy(1))
     kept = widest.schedule.draws * sum(x.size for x in jax.tree.leaves(widest.start))
     if on_cpu():
         strategy = choose(max(min(_CPU_CHAINS, MOST_KEPT_VALUES // kept), 1), steps, states)

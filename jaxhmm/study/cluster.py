@@ -14,7 +14,9 @@ from jaxhmm.study.runner import run_study
 from jaxhmm.study.scenario import Level
 
 
-def _run_share(design: dict[str, Any], out: Path, only: Any, threads: int | None, shard: str) -> None:
+def _run_share(
+    design: dict[str, Any], out: Path, only: Any, threads: int | None, shard: str
+) -> None:
     run_study(design, out, only=only, threads=threads, shard=shard)
 
 
@@ -46,7 +48,9 @@ def submit_study(
     manifest.stored_batchings(folder, loaded)
     count = whole_number("shards", shards, 1, 10_000)
     if one_of("cluster", cluster, ("slurm", "local")) == "slurm" and not shutil.which("sbatch"):
-        raise InputError("sbatch was not found. Run this on a Slurm login node, or give --cluster local")
+        raise InputError(
+            "sbatch was not found. Run this on a Slurm login node, or give --cluster local"
+        )
     if "%" in str(folder):
         raise InputError(f"Slurm reads % in a path as a pattern, so {folder} cannot be used")
     executor = submitit.AutoExecutor(folder / "jobs", cluster=cluster)

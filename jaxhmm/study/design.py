@@ -49,7 +49,9 @@ class Design:
                     f"{factor} is not a factor of this design{suggestion(factor, self.factors)}. "
                     f"Its factors are: {', '.join(self.factors) or 'none'}"
                 )
-            given = levels if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
+            given = (
+                levels if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
+            )
             wanted[factor] = [_find_level(factor, self.factors[factor], x) for x in given]
         return [s for s in self.scenarios if all(s.levels[f] in x for f, x in wanted.items())]
 

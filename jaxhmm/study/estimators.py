@@ -15,11 +15,13 @@ from jaxhmm.inference.gibbs import run_chains
 from jaxhmm.inference.gradient import optimise
 from jaxhmm.inference.information import standard_errors
 from jaxhmm.model import HMM, in_one_precision
+from jaxhmm.multilevel.groups import GroupPrior
+from jaxhmm.multilevel.sweeps import Problem, State, pose, run_multilevel
 from jaxhmm.observations import Data
 from jaxhmm.parameters import unchecked, with_values
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Symmetry
-from jaxhmm.prior import Prior, match, stays_scalable
+from jaxhmm.prior import Prior, match, smoothing_prior, stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.study.batches import Batching, Piece
 from jaxhmm.study.replicates import Replicates, Shape, set_up
@@ -63,7 +65,9 @@ def replicates_of(piece: Piece, batching: Batching, seed: int) -> tuple[Replicat
     shape = Shape(batching.capacity, settings.sequences, chains, scenario.random_start)
     numbers = np.arange(first, first + batching.replicates, dtype=np.uint32)
     missing = np.float32(settings.missing) if settings.missing else None
-    return set_up(scenario.key(seed), numbers, truth, start, missing, shape=shape), as_batch(prior)
+    return set_up(
+        scenario.key(seed), numbers, truth, start, missing, scenario.between, shape=shape
+    ), as_batch(prior)
 
 
 @jax.jit
@@ -80,12 +84,65 @@ def _parted(posterior: Posterior, pieces: int, replicates: int) -> list[Posterio
     return [jax.tree.map(functools.partial(part, index=i), posterior) for i in range(pieces)]
 
 
+@compiled("starts", "chains", "estimated")
+def _pooled_starts(
+    keys: Array,
+    start: HMM,
+    y: Data,
+    prior: GroupPrior,
+    *,
+    starts: int,
+    chains: int,
+    estimated: bool,
+) -> tuple[State, Problem]:
+    """A replicate's chains all start at one pooled fit, or at the start that the design gives."""
+
+    def one(key: Array, start: HMM, y: Data) -> tuple[State, Problem]:
+        if starts:
+            free = Prior(initial=1.0).with_initial(start)
+            pooled = em(
+                key,
+                free,
+                y,
+                starts=starts,
+                prior=smoothing_prior(free),
+                max_iterations=60,
+                tolerance=0.01,
+            )
+            start = pooled.model.replace(initial=start.initial)
+        return pose(start, y, (None, None), prior, estimated)
+
+    keys, y, start = jax.tree.map(lambda x: x[::chains], (keys, y, start))
+    return jax.tree.map(lambda x: jnp.repeat(x, chains, 0), each(one, keys, start, y))
+
+
+def _sample_groups(piece: Piece, batching: Batching, seed: int) -> Posterior:
+    (keys, start, y, _), _ = replicates_of(piece, batching, seed)
+    scenario, settings = piece.scenario, piece.scenario.settings
+    options = {"starts": settings.starts * bool(scenario.random_start), "chains": settings.chains}
+    posed = _pooled_starts(
+        keys, start, y, scenario.group_prior, estimated=settings.initial == "estimated", **options
+    )
+    lengths = (settings.length,) * settings.sequences
+    draws, _ = run_multilevel(
+        keys, *posed, lengths=lengths, schedule=scenario.schedule, keep_subjects=False
+    )
+    alike = np.ones((len(keys), draws.states, draws.states))
+    return Posterior(
+        draws, draws.transition[:, -1].sum((1, 2)) / draws.states, Symmetry(alike, alike)
+    )
+
+
 def sample(batch: list[Piece], batching: Batching, seed: int) -> list[Posterior]:
-    """For each piece, `batching.replicates` replicates, with the leading axes [replicate, chain]."""
+    """A full piece for each of the batch, with the leading axes [replicate, chain]."""
+    if batch[0].scenario.settings.multilevel:
+        return _parted(_sample_groups(batch[0], batching, seed), 1, batching.replicates)
     inputs = []
     for piece in batch:
         (keys, starts, y, _), prior = replicates_of(piece, batching, seed)
-        length = np.array([piece.scenario.settings.length], "i") if piece.scenario.is_plain else None
+        length = (
+            np.array([piece.scenario.settings.length], "i") if piece.scenario.is_plain else None
+        )
         inputs.append((keys, starts, y, prior, length))
     inputs += inputs[-1:] * (batching.pieces - len(batch))
     arguments = inputs[0] if batching.pieces == 1 else _joined(inputs)
@@ -97,11 +154,16 @@ def sample(batch: list[Piece], batching: Batching, seed: int) -> list[Posterior]
 @compiled("estimator", "starts", "fixed")
 def _point_fits(*batch: Any, estimator: str, starts: int, fixed: tuple[str, ...]) -> PointEstimates:
     def one(key: Array, start: HMM, y: Data, prior: Prior | None) -> PointEstimates:
-        start, given = in_one_precision(start, float), {"prior": prior, "fixed": fixed}
+        given: dict[str, Any] = {"prior": prior, "fixed": fixed}
+        start = in_one_precision(start, float)
         if estimator == "em":
             fit = em(key, start, y, starts=starts, **given)
         else:
-            near = start if starts == 1 else em(key, start, y, starts=starts, max_iterations=40, **given).model
+            near = (
+                start
+                if starts == 1
+                else em(key, start, y, starts=starts, max_iterations=40, **given).model
+            )
             fit = optimise(near, y, **given)
         errors = standard_errors(fit.model, y, **given)
         matched, within = match(prior or Prior(), start, y)
@@ -119,5 +181,7 @@ def estimate(piece: Piece, batching: Batching, seed: int) -> PointEstimates:
     fixed = ("initial",) if settings.initial == "fixed" else ()
     scalable = settings.estimator == "em" and stays_scalable(scenario.start, scenario.prior)
     with jax.enable_x64(True), surely_scalable(scalable):
-        fits: PointEstimates = jax.device_get(_point_fits(keys, starts, y, prior, fixed=fixed, **options))
+        fits: PointEstimates = jax.device_get(
+            _point_fits(keys, starts, y, prior, fixed=fixed, **options)
+        )
     return fits

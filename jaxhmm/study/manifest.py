@@ -58,7 +58,9 @@ def _read(folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / NAME).read_text(encoding="utf-8"))
         is_newer = manifest["format_version"] > FORMAT_VERSION
         if not is_newer:
-            manifest["batchings"] = [Batching.from_json(x["batching"]) for x in manifest["scenarios"]]
+            manifest["batchings"] = [
+                Batching.from_json(x["batching"]) for x in manifest["scenarios"]
+            ]
             manifest["design"] = dict(manifest["design"])
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{folder / NAME} is damaged or is not a study's. {_ADVICE}") from None

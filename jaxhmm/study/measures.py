@@ -58,7 +58,9 @@ def _terms(scores: Scores, truth: np.ndarray, bias: np.ndarray) -> np.ndarray:
     error, width = estimate - truth, upper - lower
     relative = error / np.where(truth == 0, np.nan, truth)
     covered, centred = ((lower <= x) & (x <= upper) for x in (truth, truth + bias))
-    return np.stack([error, relative, error**2, relative**2, covered, width, centred, np.isnan(width)], 1)
+    return np.stack(
+        [error, relative, error**2, relative**2, covered, width, centred, np.isnan(width)], 1
+    )
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -10,6 +10,9 @@ from jaxhmm.emissions.family import Emission
 from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM, MOST_STATES
+from jaxhmm.multilevel.gibbs import check_multilevel
+from jaxhmm.multilevel.groups import GroupPrior
+from jaxhmm.multilevel.links import varying
 from jaxhmm.parameters import Constraint, checked, parameters_of, with_values
 from jaxhmm.prior import Prior, check_prior
 from jaxhmm.study import patterns
@@ -60,7 +63,9 @@ def truth_of(settings: Settings) -> HMM:
     transition = _rows("truth.transition", given.transition, (states, states))
     initial = None if given.initial is None else _rows("truth.initial", given.initial, (states,))
     parts = {"transition": transition, "initial": initial, "copies": given.copies}
-    truth: HMM = built(HMM, parts | {"emission": _emission("truth.emission", given.emission)}, "truth")
+    truth: HMM = built(
+        HMM, parts | {"emission": _emission("truth.emission", given.emission)}, "truth"
+    )
     sizes = (("states", states, MOST_STATES), ("symbols", symbols_of(truth), MOST_SYMBOLS))
     for name, found, most in sizes:
         if found > most:
@@ -101,8 +106,13 @@ def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
     else:
         emission = _emission("start.emission", given.emission, settings.truth.emission)
         found, needed = ([x.shape for x in jax.tree.leaves(e)] for e in (emission, truth.emission))
-        if found != needed or jax.tree.structure(emission) != jax.tree.structure(truth.emission):
-            raise InputError(f"start.emission has shape {str(found)[1:-1]}, but the truth needs {str(needed)[1:-1]}")
+        if found != needed or list(map(type, outcomes_of(emission))) != list(
+            map(type, outcomes_of(truth.emission))
+        ):
+            raise InputError(
+                f"start.emission has shape {str(found)[1:-1]}, but the truth needs "
+                f"{str(needed)[1:-1]}"
+            )
     random = tuple(name for name in Start.RANDOM if getattr(given, name) is None)
     return HMM(transition, emission, initial, truth.copies), random
 
@@ -110,6 +120,32 @@ def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
 def _blank(emission: Emission) -> Emission:
     blanks = [x.blank(x.states, jax.tree.leaves(x)[0].shape[-1]) for x in outcomes_of(emission)]
     return with_values(emission, jax.tree.leaves(blanks))
+
+
+def between_roots(settings: Settings, truth: HMM) -> list[np.ndarray] | None:
+    """The roots of the true covariances between subjects, for each parameter."""
+    if (between := settings.truth.between) is None:
+        return None
+    check_multilevel(truth, 2)
+    sizes = [
+        p.value.shape[-1] - 1 if p.constraint is Constraint.SIMPLEX else 1 for p in varying(truth)
+    ]
+    sds = [between.transition] + [between.emission] * (len(sizes) - 1)
+    return [
+        sd * np.eye(size, dtype=truth.transition.dtype) for sd, size in zip(sds, sizes, strict=True)
+    ]
+
+
+def group_prior_of(settings: Settings, start: HMM) -> GroupPrior | None:
+    if not settings.multilevel:
+        return None
+    if settings.estimator != "gibbs":
+        raise InputError('a multilevel fit needs estimator = "gibbs"')
+    check_multilevel(start, settings.sequences)
+    prior: GroupPrior = built(
+        GroupPrior, (settings.prior or Concentrations()).group or {}, "prior.group"
+    )
+    return prior
 
 
 def prior_of(settings: Settings, start: HMM) -> Prior | None:
@@ -125,12 +161,14 @@ def prior_of(settings: Settings, start: HMM) -> Prior | None:
         usual = jax.eval_shape(family.default_prior, np.ones((1, *family.event_shape), "f"))
         return built(type(usual), values, where) if values else None
 
-    emission = given.emission
+    emission: Any = given.emission
     if len(families) == 1:
         emission = of_outcome("prior.emission", families[0], emission)
     elif emission is not None:
         if not isinstance(emission, list) or len(emission) != len(families):
-            raise InputError(f"prior.emission must list a prior, or {{}}, for each of {len(families)} outcomes")
+            raise InputError(
+                f"prior.emission must list a prior, or {{}}, for each of {len(families)} outcomes"
+            )
         places = [f"prior.emission[{i}]" for i in range(len(families))]
         emission = tuple(map(of_outcome, places, families, emission))
     initial = checked("prior.initial", given.initial, Constraint.NONNEGATIVE)

@@ -26,7 +26,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {level_text(plain(key)): plain(x) for key, x in value.items() if x is not None}
     if isinstance(value, list | tuple | range):
-        parts = [{} if x is None else plain(x) for x in value]
+        parts: list[Any] = [{} if x is None else plain(x) for x in value]
         has_outcomes = any(isinstance(x, Emission) for x in value)
         return [{"probs": x} if has_outcomes and isinstance(x, list) else x for x in parts]
     if hasattr(value, "__array__"):

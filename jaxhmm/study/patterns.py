@@ -22,7 +22,9 @@ def transition(where: str, given: dict[str, Any], states: int | None) -> list[li
     if list(given) != ["stay"] or states is None:
         raise InputError(f"{where} must be a matrix, or {{stay = P}} with states given")
     stay = _share(f"{where}.stay", given["stay"]) if states > 1 else 1
-    rows: list[list[float]] = np.where(np.eye(states), stay, (1 - stay) / max(states - 1, 1)).tolist()
+    rows: list[list[float]] = np.where(
+        np.eye(states), stay, (1 - stay) / max(states - 1, 1)
+    ).tolist()
     return rows
 
 
@@ -38,9 +40,13 @@ def _information(rows: np.ndarray) -> float:
     return float(xlogy(rows, rows / rows.mean(0)).sum(1).mean() / np.log(len(rows)))
 
 
-def emission(where: str, given: dict[str, Any], states: int, symbols: int | None) -> list[list[float]]:
+def emission(
+    where: str, given: dict[str, Any], states: int, symbols: int | None
+) -> list[list[float]]:
     if len(given) != 1 or symbols is None or states < 2:
-        raise InputError(f"{where} takes contrast or information alone, and needs symbols and two states or more")
+        raise InputError(
+            f"{where} takes contrast or information alone, and needs symbols and two states or more"
+        )
     ((key, value),) = given.items()
     value = _share(f"{where}.{key}", value)
     if key == "information" and value > 0:
@@ -49,6 +55,8 @@ def emission(where: str, given: dict[str, Any], states: int, symbols: int | None
                 f"{where}.information is {value}, but {symbols} symbols can carry only "
                 f"{most:.3f} about {states} states"
             )
-        value = brentq(lambda x: _information(_with_contrast(x, states, symbols)) - given[key], 0, 1)
+        value = brentq(
+            lambda x: _information(_with_contrast(x, states, symbols)) - given[key], 0, 1
+        )
     rows: list[list[float]] = _with_contrast(round(value, 9), states, symbols).tolist()
     return rows

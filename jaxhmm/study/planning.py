@@ -46,8 +46,13 @@ class LengthPlan:
         return [Section("Sequence length", [self.verdict], shown if len(shown) else None)]
 
     def as_json(self) -> dict[str, Any]:
-        expected = None if math.isinf(self.information_length) else math.ceil(self.information_length)
-        return vars(self) | {"information_length": expected, "trials": self.trials.to_dict("records")}
+        expected = (
+            None if math.isinf(self.information_length) else math.ceil(self.information_length)
+        )
+        return vars(self) | {
+            "information_length": expected,
+            "trials": self.trials.to_dict("records"),
+        }
 
     def __repr__(self) -> str:
         return plain_text(self.sections())
@@ -73,18 +78,27 @@ def plan(
     meet the target, as a study's summary gives it. The fit is Gibbs with the default prior.
     """
     check_model(model)
+    if model.effects is not None:
+        raise InputError("the planner cannot use a model with the effects of covariates")
     target, name = (width, "interval_width") if rmse is None else (rmse, "rmse")
     if target is None or (width is not None and rmse is not None) or not 0 < target < math.inf:
         raise InputError("give one target above 0: --width or --rmse")
     one_of("block", block, (None, "transition", "emission"))
-    count = whole_number("replicates", replicates or (256 if width is None else 64), 2, MOST_REPLICATES)
+    count = whole_number(
+        "replicates", replicates or (256 if width is None else 64), 2, MOST_REPLICATES
+    )
     check_unique(model.transition, ", so one sequence cannot show it all")
     if len(transient := np.flatnonzero(np.asarray(model.chain.stationary()) == 0)):
         raise InputError(
-            f"the chain leaves states {listed(transient + 1)} (counting from 1) for good, so a longer "
-            "sequence says no more about them. Run a study with sequences as a factor"
+            f"the chain leaves states {listed(list(transient + 1))} (counting from 1) for good, "
+            "so a longer sequence says no more about them. Run a study with sequences as a factor"
         )
-    zeros = {"truth": model, "start": "truth", "seed": whole_number("seed", seed, 0), "replicates": count}
+    zeros = {
+        "truth": model,
+        "start": "truth",
+        "seed": whole_number("seed", seed, 0),
+        "replicates": count,
+    }
 
     progress("Working out the Fisher information")
     table = pd.DataFrame(load_design(zeros | {"length": 1}).scenarios[0].parameters)
@@ -93,15 +107,21 @@ def plan(
     if table.empty:
         raise InputError("the model has no free parameter there")
     table["interval_width"] = 2 * ndtri(INTERVAL[1]) * table["rmse"]
-    by_block = table.groupby("block").agg({"rmse": lambda x: np.sqrt((x**2).mean()), "interval_width": "mean"})
-    at_one_step = (by_block if average else table.set_index("parameter"))[name]
+    power = 2 if width is None else 1  # a block's RMSE is a root of mean squares
+    by_block = (table[name] ** power).groupby(table["block"]).mean() ** (1 / power)
+    at_one_step = by_block if average else table.set_index("parameter")[name]
     limiting, expected = str(at_one_step.idxmax()), float((at_one_step.max() / target) ** 2)
     wanted = f"{'an RMSE' if width is None else 'a mean interval width'} of {target:g}"
     if expected > LONGEST:
-        need = "no length is enough" if math.isinf(expected) else f"it takes about {expected:.1e} steps"
+        need = (
+            "no length is enough"
+            if math.isinf(expected)
+            else f"it takes about {expected:.1e} steps"
+        )
         verdict = (
-            f"The model is too weakly identified for any sensible length: for {wanted} on {limiting}, "
-            f"{need}. Make its states more distinct, use fewer, or ask for less precision."
+            f"The model is too weakly identified for any sensible length: for {wanted} on "
+            f"{limiting}, {need}. Make its states more distinct, use fewer, or ask for less "
+            "precision."
         )
         return LengthPlan(None, expected, limiting, pd.DataFrame(), verdict)
 
@@ -109,15 +129,21 @@ def plan(
         trial = _Trials(zeros, Path(folder), name, block, average, _ladder(expected), progress)
         length = trial.search(target, expected)
     trials = pd.DataFrame(trial.rows.values()).sort_values("length", ignore_index=True)
-    first = f"The Fisher information gives {math.ceil(expected):,} steps for {wanted}, set by {limiting}."
+    first = (
+        f"The Fisher information gives {math.ceil(expected):,} steps for {wanted}, set by "
+        f"{limiting}."
+    )
     if length is None:
         verdict = (
-            f"{first} In simulation even {trials['length'].max():,} are not enough, so the model is too "
-            "weakly identified for any sensible length."
+            f"{first} In simulation even {trials['length'].max():,} are not enough, so the model "
+            "is too weakly identified for any sensible length."
         )
     else:
         limiting = trial.rows[length]["limiting"]
-        verdict = f"Use {length:,} steps. {first} {length:,} is the shortest length that met it in {count} simulated fits."
+        verdict = (
+            f"Use {length:,} steps. {first} {length:,} is the shortest length that met it in "
+            f"{count} simulated fits."
+        )
         if trial.rows[length]["not_converged"] > _MOST_UNCONVERGED * count:
             verdict += " Many of their chains had not converged, so take it as a lower bound."
     return LengthPlan(length, expected, limiting, trials, verdict)
@@ -143,7 +169,14 @@ class _Trials:
         lengths: list[int],
         progress: Callable[[str], None],
     ) -> None:
-        self.design = load_design(design | {"min_ess": 40, "max_rhat": 1.1, "factors": {"length": lengths, "sweeps": list(_SWEEPS)}})
+        self.design = load_design(
+            design
+            | {
+                "min_ess": 40,
+                "max_rhat": 1.1,
+                "factors": {"length": lengths, "sweeps": list(_SWEEPS)},
+            }
+        )
         self.folder, self.measure, self.block, self.average = folder, measure, block, average
         self.lengths, self.progress, self.sweeps = lengths, progress, list(_SWEEPS)
         self.rows: dict[int, dict[str, Any]] = {}
@@ -160,7 +193,9 @@ class _Trials:
             self.sweeps.pop(0)
             return self._run(length)
         rows = summary if self.average else parameters
-        worst = rows[rows["block"] == (self.block or rows["block"])].nlargest(1, self.measure).iloc[0]
+        worst = (
+            rows[rows["block"] == (self.block or rows["block"])].nlargest(1, self.measure).iloc[0]
+        )
         self.rows[length] = chosen | {
             self.measure: worst[self.measure],
             "mcse": worst[f"{self.measure}_mcse"],

@@ -31,7 +31,9 @@ class Roles(NamedTuple):
         varied = [name for name in factors if summary[name].nunique() > 1] or list(factors[-1:])
         if not varied:
             return cls(None, [], [])
-        along = max(varied, key=lambda x: (x == "length", summary[x].dtype.kind in "if", varied.index(x)))
+        along = max(
+            varied, key=lambda x: (x == "length", summary[x].dtype.kind in "if", varied.index(x))
+        )
         lines, facets = [name for name in varied if name != along], []
         while len(lines) > 1 and len(summary[lines].drop_duplicates()) > _MOST_LINES:
             facets.append(lines.pop(0))
@@ -82,11 +84,17 @@ def by_scenario(
         places = _places(panel, levels)
         for name, line in groups(rows, roles.lines):
             i = names.index(name)
-            x = levels[line.index].map(places).to_numpy(float) + 0.2 * ((i + 0.5) / len(names) - 0.5)
+            x = levels[line.index].map(places).to_numpy(float) + 0.2 * (
+                (i + 0.5) / len(names) - 0.5
+            )
             order = np.argsort(x)
-            y, error = (line[column].to_numpy(float)[order] for column in (measure, f"{measure}_mcse"))
+            y, error = (
+                line[column].to_numpy(float)[order] for column in (measure, f"{measure}_mcse")
+            )
             style = {"color": colours(len(names))[i], "marker": _MARKERS[i % len(_MARKERS)]}
-            handles[literal(name, 60)] = panel.errorbar(x[order], y, 1.96 * error, linewidth=1, markersize=3.5, **style)
+            handles[literal(name, 60)] = panel.errorbar(
+                x[order], y, 1.96 * error, linewidth=1, markersize=3.5, **style
+            )
         if reference is not None:
             panel.axhline(reference, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
         elif log and (rows[measure] > 0).all():
@@ -118,9 +126,17 @@ def by_parameter(parameters: pd.DataFrame, roles: Roles, measure: str, title: st
             (handles[literal(name)],) = panel.plot(x, y, "o", color=colour, markersize=2.5)
         panel.axvline(0, color="0.5", linewidth=0.8, zorder=0)
         # Plain text, since ticks take several times as long to draw.
-        for name, y in places.items():
+        for name, place in places.items():
             short = name.removeprefix("transition").removeprefix("emission").lstrip(".")
-            panel.text(-0.02, y, short, fontsize=7, ha="right", va="center", transform=panel.get_yaxis_transform())
+            panel.text(
+                -0.02,
+                place,
+                short,
+                fontsize=7,
+                ha="right",
+                va="center",
+                transform=panel.get_yaxis_transform(),
+            )
         panel.set(yticks=[], ylim=(len(places) - 0.5, -0.5))
         panel.locator_params(axis="x", nbins=3)
         panel.set_title(literal(facet, 70).replace(", ", "\n"), fontsize=9)
@@ -143,9 +159,23 @@ def zips(intervals: dict[str, np.ndarray], columns: int, title: str) -> Figure:
         image = np.where(inside[..., None], shade[:, None], 1.0)
         extent = (left - reach, left + reach, bottom, bottom + 1)
         panel.imshow(image, extent=extent, origin="lower", aspect="auto", interpolation="nearest")
-        panel.plot([left, left, np.nan, *extent[:2]], bottom + np.array([0, 1, np.nan, 0.95, 0.95]), "k", linewidth=0.6)
-        panel.text(left, bottom + 1.03, literal(name, 70).replace(", ", "\n", 1), fontsize=7, ha="center", va="bottom")
-    panel.set(xlim=(-reach, (columns * 2.2 - 1.1) * reach), ylim=(-(rows - 1) * 1.4, 1.4), title=title)
+        panel.plot(
+            [left, left, np.nan, *extent[:2]],
+            bottom + np.array([0, 1, np.nan, 0.95, 0.95]),
+            "k",
+            linewidth=0.6,
+        )
+        panel.text(
+            left,
+            bottom + 1.03,
+            literal(name, 70).replace(", ", "\n", 1),
+            fontsize=7,
+            ha="center",
+            va="bottom",
+        )
+    panel.set(
+        xlim=(-reach, (columns * 2.2 - 1.1) * reach), ylim=(-(rows - 1) * 1.4, 1.4), title=title
+    )
     panel.axis("off")
     legend(figure, {"covers the truth": Patch(color=covering), "misses it": Patch(color=missing)})
     return figure

@@ -43,7 +43,10 @@ class Replay(NamedTuple):
             axes = ("chain", "draw", "state", "to" if name == "transition" else f"{name}_symbol")
             variables[name] = (axes[: value.ndim], value)
         values = np.asarray(values_of(self.y))
-        data = {"y": (("step", "column")[: values.ndim], values), "true_state": ("step", self.states)}
+        data = {
+            "y": (("step", "column")[: values.ndim], values),
+            "true_state": ("step", self.states),
+        }
         groups = {"posterior": xarray.Dataset(variables), "observed_data": xarray.Dataset(data)}
         return xarray.DataTree.from_dict(groups)
 
@@ -52,7 +55,10 @@ def replay(
     folder: str | Path, replicate: int, only: Mapping[str, Iterable[Level] | Level] | None = None
 ) -> Replay:
     """`only` must pick one scenario of the study in `folder`. Replicates are numbered from 0."""
-    store, number = Store.existing(Path(folder)), whole_number("replicate", replicate, 0, MOST_REPLICATES - 1)
+    store, number = (
+        Store.existing(Path(folder)),
+        whole_number("replicate", replicate, 0, MOST_REPLICATES - 1),
+    )
     scenario, *others = store.design.select(only or {})
     if others:
         factor = next(name for name, x in scenario.levels.items() if x != others[-1].levels[name])
@@ -68,12 +74,16 @@ def replay(
         scores = score_points(fits, scenario, 1)
         draws, symmetry = member(fits.estimate, (slice(1), None)), member(fits.symmetry, 0)
     shapes = [x.shape for x in jax.tree.leaves(scenario.start)]  # without the batch's extra symbols
-    draws = with_values(draws, [x[..., : s[-1]] for x, s in zip(jax.tree.leaves(draws), shapes, strict=True)])
+    draws = with_values(
+        draws, [x[..., : s[-1]] for x, s in zip(jax.tree.leaves(draws), shapes, strict=True)]
+    )
 
     matches = None
     for shard in store.shards(scenario):
         if number in shard.replicates:
-            stored = shard.read(store.fingerprint(scenario))[0].estimate[number - shard.replicates.start]
+            stored = shard.read(store.fingerprint(scenario))[0].estimate[
+                number - shard.replicates.start
+            ]
             matches = np.array_equal(stored, scores.estimate[0], equal_nan=True)
     made = replicates_of(piece, batching, store.design.seed)[0]
     states, y = member(jax.device_get((made.states, made.y)), 0)

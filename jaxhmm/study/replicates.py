@@ -1,6 +1,5 @@
 """Each replicate's data, keys and starts, from its number."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -10,14 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.batching import as_batch
+from jaxhmm.compiling import compiled
 from jaxhmm.constraints import held_entries
 from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.generators import threefry, uniforms
 from jaxhmm.inference.em_steps import pose
 from jaxhmm.inference.starts import varied_start
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.by_subject import simulate_group
 from jaxhmm.observations import Data
-from jaxhmm.parameters import Constraint, parameters_of, unchecked, with_values
+from jaxhmm.parameters import Constraint, parameters_of, with_values
 from jaxhmm.sequences import Sequences
 from jaxhmm.simulation import simulate_steps
 
@@ -42,30 +43,47 @@ class Replicates(NamedTuple):
     states: Array  # by replicate
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@compiled("shape")
 def set_up(
-    key: Array, numbers: Array, truth: HMM, start: HMM, missing: Array | None, *, shape: Shape
+    key: Array,
+    numbers: Array,
+    truth: HMM,
+    start: HMM,
+    missing: Array | None,
+    between: list[Array] | None,
+    *,
+    shape: Shape,
 ) -> Replicates:
     def keys_for(streams: Array) -> Array:
         words = jnp.stack(threefry(key, numbers[:, None], streams), -1)
         return jax.random.wrap_key_data(words.reshape(-1, 2), impl="threefry2x32")
 
     def data(key: Array, hiding_key: Array) -> tuple[Array, Data]:
-        lengths, steps = jnp.full(shape.sequences, shape.length, jnp.int32), shape.sequences * shape.length
-        states, y = simulate_steps(key, truth, lengths if shape.sequences > 1 else None, steps)
+        lengths, steps = (
+            jnp.full(shape.sequences, shape.length, jnp.int32),
+            shape.sequences * shape.length,
+        )
+        if between is None:
+            states, y = simulate_steps(key, truth, lengths if shape.sequences > 1 else None, steps)
+        else:
+            states, y = simulate_group(key, truth, between, lengths, steps)
         if missing is not None:
             widths = [math.prod(x.event_shape) for x in outcomes_of(truth.emission)]
             hidden = uniforms(hiding_key, steps * len(widths)).reshape(steps, -1) < missing
-            y = jnp.where(hidden[:, np.repeat(range(len(widths)), widths)].reshape(y.shape), jnp.nan, y)
+            y = jnp.where(
+                hidden[:, np.repeat(range(len(widths)), widths)].reshape(y.shape), jnp.nan, y
+            )
         elif shape.sequences == 1:
             return states, y
-        return states, unchecked(Sequences, values=y, lengths=lengths, states=None)
+        return states, Sequences.end_to_end(y, lengths)
 
     states, y = jax.vmap(data)(*(keys_for(jnp.full(1, x, jnp.uint32)) for x in (0, _MISSINGNESS)))
     y = jax.tree.map(lambda x: jnp.repeat(x, shape.chains, 0), y)
     chain, starts = jnp.arange(shape.chains), as_batch(start)
     if shape.random:
-        starts = jax.vmap(lambda *x: _dispersed(*x, start, shape.random))(keys_for(2 * chain + 2), y)
+        starts = jax.vmap(lambda key, y: _dispersed(key, y, start, shape.random))(
+            keys_for(2 * chain + 2), y
+        )
     return Replicates(keys_for(2 * chain + 1), starts, y, states)
 
 
@@ -82,6 +100,10 @@ def _dispersed(key: Array, y: Data, start: HMM, parts: tuple[str, ...]) -> HMM:
         # Rates and means have no natural scale, so they come from stretches of the data.
         problem, *_ = pose(start, y, None, held_entries(start))
         return start.replace(emission=varied_start(key, jnp.int32(0), start, problem).emission)
-    noise = uniforms(key, even.value.size).reshape(even.value.shape[::-1]).T.astype(even.value.dtype)
+    noise = (
+        uniforms(key, even.value.size).reshape(even.value.shape[::-1]).T.astype(even.value.dtype)
+    )
     weights = jnp.where(even.value > 0, -jnp.log(noise), 0)
-    return start.replace(emission=with_values(start.emission, [weights / weights.sum(1, keepdims=True)]))
+    return start.replace(
+        emission=with_values(start.emission, [weights / weights.sum(1, keepdims=True)])
+    )

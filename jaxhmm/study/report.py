@@ -9,13 +9,17 @@ from jaxhmm.errors import counted
 from jaxhmm.output.pages import Section, image_of, page
 from jaxhmm.study import manifest, plots
 from jaxhmm.study.display import notes
-from jaxhmm.study.scores import FLAGS
 from jaxhmm.study.plots import BLOCKS, Roles
 from jaxhmm.study.scenario import Scenario, level_text
+from jaxhmm.study.scores import FLAGS
 from jaxhmm.study.store import Store
 
 _MOST_ZIPS, _ZIP_LINES, _ZIP_REPLICATES = 84, 200, 2000
-_RATES = {"switched": "Other labels than the truth's", "switched_midway": "Labels changed midway", "not_converged": "Not converged"}
+_RATES = {
+    "switched": "Other labels than the truth's",
+    "switched_midway": "Labels changed midway",
+    "not_converged": "Not converged",
+}
 
 
 def _overview(store: Store, summary: pd.DataFrame) -> Section:
@@ -23,16 +27,21 @@ def _overview(store: Store, summary: pd.DataFrame) -> Section:
     made_with = json.loads((store.folder / manifest.NAME).read_bytes())["environment"]
     run = (summary["replicates"] + summary["failed"])[::2]
     replicates = f"{run.min():,}" + (f" to {run.max():,}" if run.max() > run.min() else "")
-    factors = [f"{name}: {', '.join(map(level_text, levels))}" for name, levels in design.factors.items()]
+    factors = [
+        f"{name}: {', '.join(map(level_text, levels))}" for name, levels in design.factors.items()
+    ]
     methods = {
-        f"Gibbs, with {counted(x.chains, 'chain')} of {x.sweeps:,} sweeps" if x.estimator == "gibbs" else f"{x.estimator}, with Wald intervals"
+        f"Gibbs, with {counted(x.chains, 'chain')} of {x.sweeps:,} sweeps"
+        if x.estimator == "gibbs"
+        else f"{x.estimator}, with Wald intervals"
         for x in (scenario.settings for scenario in design.scenarios)
     }
     lines = [
-        f"{len(run)} of {counted(len(design.scenarios), 'scenario')}, with {replicates} replicates each. "
-        f"Fitted by {'; '.join(sorted(methods)[:6])}. Seed {design.seed}.",
+        f"{len(run)} of {counted(len(design.scenarios), 'scenario')}, with {replicates} "
+        f"replicates each. Fitted by {'; '.join(sorted(methods)[:6])}. Seed {design.seed}.",
         *factors,
-        f"Begun with jaxhmm {made_with['jaxhmm']} and JAX {made_with['jax']}, on {made_with['device']}.",
+        f"Begun with jaxhmm {made_with['jaxhmm']} and JAX {made_with['jax']}, on "
+        f"{made_with['device']}.",
         "Intervals are at 95%. Error bars are 95% Monte Carlo intervals.",
         *notes(summary),
     ]
@@ -40,18 +49,24 @@ def _overview(store: Store, summary: pd.DataFrame) -> Section:
 
 
 def _table(summary: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
-    shown = summary[[*factors, "block", "replicates"]].map(lambda x: level_text(np.asarray(x).item()))
+    shown = summary[[*factors, "block", "replicates"]].map(
+        lambda x: level_text(np.asarray(x).item())
+    )
     for name in ("bias", "rmse", "coverage", "interval_width"):
         pairs = summary[[name, f"{name}_mcse"]].to_numpy(float)
         shown[name] = [f"{x:.4g} ({error:.2g})".replace("nan", "-") for x, error in pairs]
-    return shown.assign(**{name: summary[name].astype(str) for name in FLAGS if summary[name].any()})
+    return shown.assign(
+        **{name: summary[name].astype(str) for name in FLAGS if summary[name].any()}
+    )
 
 
 def _zip_ends(store: Store, scenario: Scenario) -> dict[str, np.ndarray]:
     """For each block, evenly spaced intervals among those ranked by their standardised error."""
     parts, table = [], pd.DataFrame(scenario.parameters)
     for scores in store.read(scenario):
-        parts.append(np.stack([scores.lower, scores.upper, scores.estimate, scores.sd], -1)[~scores.failed])
+        parts.append(
+            np.stack([scores.lower, scores.upper, scores.estimate, scores.sd], -1)[~scores.failed]
+        )
         if sum(map(len, parts)) * len(table) >= 40 * _ZIP_REPLICATES:
             break
     found, values = {}, np.concatenate(parts).astype(float)
@@ -75,7 +90,9 @@ def _zips(store: Store, roles: Roles) -> list[str]:
         for x in scenarios[:_MOST_ZIPS]
     }
     columns = len({x.levels[roles.along] for x in scenarios}) if roles.along else 1
-    by_block = {block: {name: x[block] for name, x in ends.items() if block in x} for block in BLOCKS}
+    by_block = {
+        block: {name: x[block] for name, x in ends.items() if block in x} for block in BLOCKS
+    }
     return [
         image_of(plots.zips(tiles, columns if 2 < columns < 8 else 5, f"Zip plots: {block}"))
         for block, tiles in by_block.items()
@@ -102,27 +119,39 @@ def report(store: Store, summary: pd.DataFrame, parameters: pd.DataFrame) -> str
         rates[f"{name}_mcse"] = np.sqrt(rates[name] * (1 - rates[name]) / run)
     troubles = plots.by_scenario(rates, roles, [("transition", *x) for x in _RATES.items()])
     about_bias = (
-        "Each parameter's mean error, and that over its true value. Rows and columns count from 0. "
-        f"At most {plots.MOST_PANELS} panels of {plots.MOST_PARAMETERS} parameters are drawn; parameters.csv has all."
+        "Each parameter's mean error, and that over its true value. Rows and columns count from "
+        f"0. At most {plots.MOST_PANELS} panels of {plots.MOST_PARAMETERS} parameters are drawn; "
+        "parameters.csv has all."
     )
     about_coverage = (
         "Bias-eliminated coverage is that of the mean estimate, in place of the truth. Where it is "
         "near 95% and plain coverage is not, the cause is bias, and not the intervals' width."
     )
     about_zips = (
-        "Each line is one interval, around the truth and in units of its own sd, ranked by its error. "
-        "With nominal coverage, the misses begin at the horizontal line. A zip that leans shows bias. "
-        f"At most {_MOST_ZIPS} scenarios are drawn."
+        "Each line is one interval, around the truth and in units of its own sd, ranked by its "
+        "error. With nominal coverage, the misses begin at the horizontal line. A zip that leans "
+        f"shows bias. At most {_MOST_ZIPS} scenarios are drawn."
     )
     coverages = {"coverage": "Coverage", "bias_eliminated_coverage": "Bias-eliminated coverage"}
     sections = [
         _overview(store, summary),
-        Section("RMSE", images=[both_blocks("rmse", "RMSE"), both_blocks("relative_rmse", "Relative RMSE")]),
-        Section("Coverage", [about_coverage], images=[both_blocks(*x, 0.95) for x in coverages.items()]),
+        Section(
+            "RMSE",
+            images=[both_blocks("rmse", "RMSE"), both_blocks("relative_rmse", "Relative RMSE")],
+        ),
+        Section(
+            "Coverage", [about_coverage], images=[both_blocks(*x, 0.95) for x in coverages.items()]
+        ),
         Section("Interval width", images=[both_blocks("interval_width", "Mean width")]),
-        Section("Convergence and label switching", ["Shares of the replicates."], images=[image_of(troubles)]),
+        Section(
+            "Convergence and label switching",
+            ["Shares of the replicates."],
+            images=[image_of(troubles)],
+        ),
         Section("Bias", [about_bias], images=biases),
         Section("Zip plots", [about_zips], images=_zips(store, roles)),
-        Section("Summary", ["Monte Carlo standard errors are in brackets."], _table(summary, factors)),
+        Section(
+            "Summary", ["Monte Carlo standard errors are in brackets."], _table(summary, factors)
+        ),
     ]
     return page(f"Simulation study: {store.design.name}", sections)

@@ -33,7 +33,9 @@ def measured(store: Store) -> StudyResult:
             summary += blocks
             parameters += entries
     columns = [*store.design.factors, *COLUMNS]
-    tables = [pd.DataFrame(rows, columns=None if rows else columns) for rows in (summary, parameters)]
+    tables = [
+        pd.DataFrame(rows, columns=None if rows else columns) for rows in (summary, parameters)
+    ]
     return StudyResult(tables[0], tables[1], store.design)
 
 
@@ -68,6 +70,8 @@ def merge_studies(folders: Iterable[str | Path], out: str | Path) -> StudyResult
             for shard in [shard for source in sources for shard in source.shards(scenario)]:
                 scores, about = shard.read(store.fingerprint(scenario))
                 for part in uncovered(shard.replicates, store.stored(scenario)):
-                    rows = slice(part.start - shard.replicates.start, part.stop - shard.replicates.start)
+                    rows = slice(
+                        part.start - shard.replicates.start, part.stop - shard.replicates.start
+                    )
                     store.write(scenario, part, Scores._make(x[rows] for x in scores), about)
     return report_study(out)

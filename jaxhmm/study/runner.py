@@ -8,7 +8,7 @@ import queue
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from threadpoolctl import threadpool_limits
@@ -75,7 +75,9 @@ def fill(
     def compute(batch: _Batch) -> list[Scores]:
         first, batching = batch[0], store.batchings[batch[0].scenario.index]
         if first.scenario.settings.estimator != "gibbs":
-            return [score_points(estimate(first, batching, seed), first.scenario, len(first.replicates))]
+            return [
+                score_points(estimate(first, batching, seed), first.scenario, len(first.replicates))
+            ]
         pairs = zip(sample(batch, batching, seed), batch, strict=True)
         on_device = not batching.strategy.for_cpu
         return [score(drawn, x.scenario, len(x.replicates), on_device) for drawn, x in pairs]

@@ -13,6 +13,7 @@ from jax import Array
 from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.model import HMM
+from jaxhmm.multilevel.groups import GroupPrior
 from jaxhmm.parameters import Constraint, parameters_of, place
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 from jaxhmm.prior import Prior, match
@@ -47,6 +48,8 @@ class Scenario:
     random_start: tuple[str, ...]  # the parts of `start` that each chain draws for itself
     prior: Prior | None
     schedule: Schedule
+    between: list[np.ndarray] | None  # roots of the true covariances between subjects
+    group_prior: GroupPrior | None  # for a multilevel fit
 
     @classmethod
     def build(cls, index: int, levels: dict[str, Level], settings: Settings) -> "Scenario":
@@ -57,7 +60,18 @@ class Scenario:
         truth = models.truth_of(settings)
         start, random_start = models.start_of(settings, truth)
         prior, schedule = models.prior_of(settings, start), _schedule(settings, truth)
-        return cls(index, levels, settings, truth, start, random_start, prior, schedule)
+        return cls(
+            index,
+            levels,
+            settings,
+            truth,
+            start,
+            random_start,
+            prior,
+            schedule,
+            models.between_roots(settings, truth),
+            models.group_prior_of(settings, start),
+        )
 
     @property
     def symbols(self) -> int:
@@ -67,7 +81,7 @@ class Scenario:
     def is_plain(self) -> bool:
         """Whether it can share a compiled program with scenarios of other lengths and symbols."""
         settings = self.settings
-        complete = settings.sequences == 1 and not settings.missing
+        complete = settings.sequences == 1 and not settings.missing and self.between is None
         has_table = jax.device_get(self.truth.emission).table() is not None
         return complete and settings.estimator == "gibbs" and has_table
 
@@ -82,7 +96,8 @@ class Scenario:
         return [
             {
                 "block": name.partition(".")[0],
-                "parameter": name.replace("emission.probs", "emission") + place(index).replace(" ", ""),
+                "parameter": name.replace("emission.probs", "emission")
+                + place(index).replace(" ", ""),
                 "row": index[0],
                 "column": index[1] if len(index) > 1 else 0,
                 "truth": value,
@@ -95,7 +110,9 @@ class Scenario:
     def free(self) -> np.ndarray:
         """False for structural zeros, and for a probability that has its row to itself."""
         start = self.start
-        if self.prior is not None and any(np.any(np.asarray(x) == 0) for x in jax.tree.leaves(self.prior)):
+        if self.prior is not None and any(
+            np.any(np.asarray(x) == 0) for x in jax.tree.leaves(self.prior)
+        ):
             start = match(self.prior, start, np.ones((1, *start.emission.event_shape), "f"))[1]
         masks = []
         for p in parameters_of(jax.device_get(start))[: len(self.true_values)]:

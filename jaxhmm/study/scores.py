@@ -1,6 +1,5 @@
 """From a replicate's draws to the few numbers that a study keeps."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,20 +8,20 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.batching import member
+from jaxhmm.compiling import compiled
 from jaxhmm.model import HMM
+from jaxhmm.parameters import Constraint, parameters_of
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.relabelling import (
     MOST_LISTED_ORDERS,
     align,
     best_orders,
-    features,
     is_aligned,
     reorder_features,
     reordered,
 )
 from jaxhmm.posterior.symmetry import Orders, Symmetry
-from jaxhmm.parameters import Constraint, parameters_of
 from jaxhmm.study.estimators import PointEstimates
 from jaxhmm.study.scenario import Scenario
 
@@ -70,7 +69,7 @@ def _summaries(x: Any) -> Any:
     return xp.stack(found).reshape(len(found), *x.shape[2:])
 
 
-@jax.jit
+@compiled()
 def _usual_case(draws: HMM, orders: Array) -> tuple[Array, Array]:
     """Each replicate's summaries, and whether they stand because no draw needs relabelling."""
 
@@ -89,6 +88,11 @@ def _on_host(draws: HMM, allowed: Orders, relabel: bool) -> tuple[np.ndarray, np
     aligned = _side_by_side(reordered(draws, orders))
     summaries = _summaries(aligned if relabel else _side_by_side(draws))
     return summaries, summaries[0] if relabel else aligned.mean((0, 1)), midway
+
+
+def _moves_draws(scenario: Scenario) -> bool:
+    """A multilevel prior is not symmetric, so only a whole replicate changes its labels."""
+    return scenario.settings.relabel and not scenario.settings.multilevel
 
 
 def score(posterior: Posterior, scenario: Scenario, count: int, on_device: bool) -> Scores:
@@ -111,7 +115,7 @@ def score(posterior: Posterior, scenario: Scenario, count: int, on_device: bool)
             scores.append(judge(usual[i], usual[i, 0], False))
         else:
             own = jax.device_get(member(draws, i))
-            scores.append(judge(*_on_host(own, allowed, scenario.settings.relabel)))
+            scores.append(judge(*_on_host(own, allowed, _moves_draws(scenario))))
     return Scores(*map(np.stack, zip(*scores, strict=True)))
 
 
@@ -121,7 +125,9 @@ def score_points(fits: PointEstimates, scenario: Scenario, count: int) -> Scores
         found = [_side_by_side(member(models, i)) for models in fits[:4]]
         summaries = np.stack(found + [np.full_like(found[0], np.nan)] * 2)
         sound = np.isfinite(found[0]).all()
-        scores.append(judge(summaries, found[0], False, fits.converged[i]) if sound else judge.failure())
+        scores.append(
+            judge(summaries, found[0], False, fits.converged[i]) if sound else judge.failure()
+        )
     return Scores(*map(np.stack, zip(*scores, strict=True)))
 
 
@@ -130,7 +136,8 @@ def scored_models(draws: HMM, symmetry: Symmetry, scenario: Scenario) -> HMM:
     if not scenario.settings.relabel or np.isnan(draws.transition).any():
         return draws
     judge = _Judge(scenario, Orders.allowed_by(symmetry))
-    draws = reordered(draws, align(draws, judge.allowed))
+    if _moves_draws(scenario):
+        draws = reordered(draws, align(draws, judge.allowed))
     order = judge.order(_side_by_side(draws).mean((0, 1)), judge.allowed)
     return reordered(draws, np.broadcast_to(order, draws.transition.shape[:3]))
 
@@ -166,8 +173,13 @@ class _Judge:
         mislabelled = switched = midway or (closest != np.arange(states)).any()
         if settings.relabel:
             applied = self.order(mean, self.allowed)
-            summaries, mislabelled = reorder_features(summaries, applied[None]), (applied != closest).any()
-        numbers = np.hstack([x.reshape(len(x), -1) for x in np.split(summaries, self.ends[:-1], -1)])
+            summaries, mislabelled = (
+                reorder_features(summaries, applied[None]),
+                (applied != closest).any(),
+            )
+        numbers = np.hstack(
+            [x.reshape(len(x), -1) for x in np.split(summaries, self.ends[:-1], -1)]
+        )
         if converged is None:
             rhat, ess = numbers[-2:, self.scenario.free]
             converged = ((rhat <= settings.max_rhat) & (ess >= settings.min_ess)).all()

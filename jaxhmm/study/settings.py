@@ -17,11 +17,19 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
+class Between(Strict):
+    """The sd between subjects, of log odds, logs or means."""
+
+    transition: Annotated[float, Field(ge=0, le=10)] = 0.0
+    emission: Annotated[float, Field(ge=0, lt=1e30)] = 0.0
+
+
 class Truth(Strict):
     transition: Matrix | dict[str, Any]
     emission: Emissions
     initial: list[float] | None = None
     copies: list[int] | None = None
+    between: Between | None = None
 
 
 class Start(Strict):
@@ -36,6 +44,7 @@ class Concentrations(Strict):
     transition: float | Matrix = 1.0
     emission: float | Matrix | dict[str, Any] | list[Any] | None = None
     initial: float | list[float] = 1.0
+    group: dict[str, float] | None = None
 
 
 class Settings(Strict):
@@ -44,6 +53,7 @@ class Settings(Strict):
     missing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     truth: Truth
     estimator: Literal["gibbs", "em", "gradient"] = "gibbs"
+    multilevel: bool = False
     starts: Annotated[int, Field(ge=1, le=1024)] = 8
     start: Start | Literal["truth"] = Start()
     prior: Concentrations | None = None
@@ -62,9 +72,17 @@ class Settings(Strict):
 _TABLES: dict[str, type[Strict]] = {"truth": Truth, "start": Start, "prior": Concentrations}
 KEYS = [
     *Settings.model_fields,
+    *(f"truth.between.{key}" for key in Between.model_fields),
     *(f"{table}.{key}" for table, fields in _TABLES.items() for key in fields.model_fields),
 ]
-_OPEN_TABLES = ("truth.transition.", "start.transition.", "truth.emission.", "start.emission.", "prior.emission.")
+_OPEN_TABLES = (
+    "truth.transition.",
+    "start.transition.",
+    "truth.emission.",
+    "start.emission.",
+    "prior.emission.",
+    "prior.group.",
+)
 
 
 def is_setting(key: str) -> bool:

@@ -23,7 +23,9 @@ class Shard(NamedTuple):
         return [cls(range(int(name[1]), int(name[2]) + 1), path) for name, path in names if name]
 
     @classmethod
-    def write(cls, folder: Path, replicates: range, scores: Scores, about: dict[str, object]) -> None:
+    def write(
+        cls, folder: Path, replicates: range, scores: Scores, about: dict[str, object]
+    ) -> None:
         # Built in memory, because HDF5 does not recover from a full disk.
         content, axes = io.BytesIO(), ("replicate", "parameter")
         with h5netcdf.File(content, "w") as file:

@@ -17,10 +17,10 @@ from jaxhmm.study.shards import Shard, uncovered
 
 
 class Share(NamedTuple):
-    """One of `count` parts of the work. Numbering them from 0 or from 1 comes to the same."""
+    """One of several parts of the work. Numbering them from 0 or from 1 comes to the same."""
 
-    index: int = 0
-    count: int = 1
+    part: int = 0
+    parts: int = 1
 
     @classmethod
     def parse(cls, text: str | None) -> "Share":
@@ -52,15 +52,18 @@ class Store:
         """A new folder, or one that holds this same study, with `share` locked for this run."""
         manifest.stored_batchings(folder, design)
         (folder / ".locks").mkdir(parents=True, exist_ok=True)
-        own = filelock.FileLock(folder / ".locks" / f"{share.index}-of-{share.count}")
+        own = filelock.FileLock(folder / ".locks" / f"{share.part}-of-{share.parts}")
         with _door(folder):
             for other in _running(folder):
-                if other == share or other.count != share.count:
+                if other == share or other.parts != share.parts:
                     raise InputError(f"another run is using {folder}. Wait for it, or stop it")
             stored = manifest.stored_batchings(folder, design)
             store = cls(folder, design, stored or manifest.begin(folder, design, batchings))
             if not _running(folder):
-                for scratch in [*folder.glob(".*.partial"), *folder.glob("replicates/*/.*.partial")]:
+                for scratch in [
+                    *folder.glob(".*.partial"),
+                    *folder.glob("replicates/*/.*.partial"),
+                ]:
                     scratch.unlink()
             own.acquire()
         try:
@@ -92,8 +95,10 @@ class Store:
         size, pieces = self.batchings[scenario.index].replicates, []
         for gap in uncovered(range(count), self.stored(scenario)):
             for cell in range(gap.start // size, -(-gap.stop // size)):
-                if (cell + scenario.index) % share.count == share.index:
-                    pieces.append(range(max(cell * size, gap.start), min((cell + 1) * size, gap.stop)))
+                if (cell + scenario.index) % share.parts == share.part:
+                    pieces.append(
+                        range(max(cell * size, gap.start), min((cell + 1) * size, gap.stop))
+                    )
         return pieces
 
     def set_aside_damaged(self, tell: Callable[[str], None]) -> None:
@@ -107,10 +112,16 @@ class Store:
                         shard.read(self.fingerprint(scenario))
                     except InputError as error:
                         kept = shard.path.replace(shard.path.with_suffix(".damaged"))
-                        tell(f"{error}. It is now {kept.name}, and its replicates count as not run.")
+                        tell(
+                            f"{error}. It is now {kept.name}, and its replicates count as not run."
+                        )
 
     def write(
-        self, scenario: Scenario, replicates: range, scores: Scores, about: dict[str, object] | None = None
+        self,
+        scenario: Scenario,
+        replicates: range,
+        scores: Scores,
+        about: dict[str, object] | None = None,
     ) -> None:
         own = {"format_version": manifest.FORMAT_VERSION, "fingerprint": self.fingerprint(scenario)}
         about = about or {**manifest.environment(), **own, "seed": str(self.design.seed)}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxhmm.errors import InputError, one_of
+from jaxhmm.tables.covariates import Covariate
 from jaxhmm.tables.outcomes import Outcome, parse_outcomes, split_family, with_categories
 
 WIDE_OUTCOME = "outcome"
@@ -23,6 +24,8 @@ class Columns:
     decimal: str | None = None
     sheet: str | None = None
     empty_rows: str | None = None
+    covariates: tuple[Covariate, ...] = ()
+    by_subject: bool = False  # the covariates have one value for each sequence, or else each step
 
     def __post_init__(self) -> None:
         one_of("--decimal", self.decimal, (None, ".", ","))
@@ -34,7 +37,14 @@ class Columns:
 
     @classmethod
     def parse(
-        cls, outcome: Any, *, family: Any = None, categories: Any = None, **options: Any
+        cls,
+        outcome: Any,
+        *,
+        family: Any = None,
+        categories: Any = None,
+        covariate: Any = None,
+        multilevel: bool = False,
+        **options: Any,
     ) -> "Columns":
         """From the arguments of `fit`."""
         wide = options.get("wide")
@@ -46,7 +56,12 @@ class Columns:
         outcomes = [] if outcome is None else parse_outcomes(outcome, family)
         if not outcomes:
             raise InputError("name the outcome's column with --outcome, or a range with --wide")
-        return cls(tuple(with_categories(outcomes, categories))).changed(**options)
+        given: Any = [] if covariate is None else np.atleast_1d(np.array(covariate, object))
+        covariates = tuple(map(Covariate.parse, given))
+        if not multilevel and any("transition" not in x.acts_on for x in covariates):
+            raise InputError("only with --multilevel can a covariate act on the emissions")
+        known = tuple(with_categories(outcomes, categories))
+        return cls(known, covariates=covariates, by_subject=bool(multilevel)).changed(**options)
 
     def changed(self, **options: Any) -> "Columns":
         """With those of the options that are not None."""
@@ -68,6 +83,8 @@ class Columns:
             for name, x in vars(self).items()
             if name not in ("decimal", "sheet", "empty_rows")
         }
+        if self.by_subject:
+            kept["covariates"] = ()  # a known subject's own draws are used
         if options.get("wide"):
             if len(self.outcomes) > 1 or len(self.outcomes[0].columns) > 1:
                 raise InputError("a wide table holds one outcome, but this fit has several")
@@ -87,14 +104,21 @@ class Columns:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Columns":
-        outcomes = [
-            Outcome(x["name"], x["family"], tuple(x["categories"])) for x in stored["outcomes"]
-        ]
-        return cls(tuple(outcomes)).changed(**stored | {"outcomes": None})
+        def restored(kind: Any, fields: dict[str, Any]) -> Any:
+            return kind(
+                **{name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
+            )
+
+        parts = {"outcomes": Outcome, "covariates": Covariate}
+        inner = {name: [restored(kind, x) for x in stored[name]] for name, kind in parts.items()}
+        columns: Columns = restored(cls, stored | inner)
+        return columns
 
 
 def _range(wide: str | Sequence[Any]) -> tuple[str, str]:
-    ends = split_family(wide)[0].split(":") if isinstance(wide, str) else np.atleast_1d(wide)
+    ends: Any = split_family(wide)[0].split(":") if isinstance(wide, str) else np.atleast_1d(wide)
+    if isinstance(wide, str) and len(ends) > 2 and len(ends) % 2 == 0:  # such as 08:00:17:00
+        ends = [":".join(ends[: len(ends) // 2]), ":".join(ends[len(ends) // 2 :])]
     if len(ends) != 2:
         raise InputError(f"--wide takes FIRST:LAST, the names of two columns, but got {wide}")
     return str(ends[0]), str(ends[1])

@@ -25,7 +25,13 @@ def as_table(data: Any, wanted: Sequence[str]) -> Table:
         if getattr(data, "states", None) is not None:
             raise InputError("fit cannot use known states. Pass these to jaxhmm.gibbs or jaxhmm.em")
         parts = data.split(data.values) if isinstance(data, Sequences) else data
-        frames = [_frame(part).assign(**{SEQUENCE: i}) for i, part in enumerate(parts, 1)]
+        frames = list(map(_frame, parts))
+        if SEQUENCE in wanted and any(SEQUENCE in frame for frame in frames):
+            raise InputError(
+                f"the tables have a column {SEQUENCE}. Join them, and give sequence={SEQUENCE!r}"
+            )
+        if SEQUENCE in wanted:
+            frames = [frame.assign(**{SEQUENCE: i}) for i, frame in enumerate(frames, 1)]
         frame = pd.concat(frames, ignore_index=True)
     else:
         frame = _frame(data)
@@ -64,7 +70,6 @@ def sole_column(data: Any, taken: Sequence[str | None]) -> list[str] | None:
     """The outcome of data in memory that have only one column to choose from."""
     if isinstance(data, str | os.PathLike):
         return None
-    taken = [*taken, SEQUENCE] if is_list_of_sequences(data) else taken
     names = [name for name in as_table(data, []).header if name not in map(str, taken)]
     if len(names) > 1:
         raise InputError(

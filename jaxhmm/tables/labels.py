@@ -1,7 +1,6 @@
 """Cells as labels: categories, and the names of sequences."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -9,20 +8,25 @@ import numpy as np
 
 from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.tables.numbers import BLANK, PERHAPS_BLANK, distinct_texts
-from jaxhmm.tables.table import Cells
+from jaxhmm.tables.table import Cells, tidied
 
 Label = int | str
 
-_WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:[.,]0+)?", re.A)
+_WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:\.0+|,00?)?", re.A)
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _DECIMAL = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?", re.A)
 
 
 def as_label(cell: Any) -> Label:
     """2, 2.0 and "2,0" are one label, and so are words that differ only in their spaces."""
-    text = unicodedata.normalize("NFC", " ".join(str(cell).split()))
+    text = tidied(str(cell))
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
-    return text.replace(",", ".") if _DECIMAL.fullmatch(text) else text
+    return text
+
+
+def value_of(label: Label) -> float:
+    return float(str(label).replace(",", "."))
 
 
 def is_numeric(label: Label) -> bool:
@@ -34,7 +38,7 @@ def in_order(labels: Iterable[Label]) -> list[Label]:
 
     def key(label: Label) -> tuple[float, list[str]]:
         parts = re.split(r"(\d+)", str(label).casefold())
-        return float(label) if is_numeric(label) else np.inf, [
+        return value_of(label) if is_numeric(label) else np.inf, [
             x.zfill(24) if x.isdigit() else x for x in parts
         ]
 
@@ -43,8 +47,13 @@ def in_order(labels: Iterable[Label]) -> list[Label]:
 
 def _spelling(label: Label) -> Any:
     """What labels share if they may be one label spelt in two ways."""
-    short_number = is_numeric(label) and len(str(label)) < 16
-    return float(label) if short_number else str(label).casefold()
+    # As codes, 1.1 and 1.10 are two, but 1.5 and 1,5 are one, and so may 01 and 1 be.
+    text = str(label)
+    return (
+        int(text)
+        if text.isascii() and text.isdigit()
+        else text.casefold().replace(",", ".", int(is_numeric(label)))
+    )
 
 
 def found_labels(
@@ -72,6 +81,11 @@ def without_doubtful(
     cells: Cells, index: np.ndarray, labels: list[Label | None]
 ) -> list[Label | None]:
     """Among numbers, a label such as n/a is missing. Among words, only the user can tell."""
+    broken = np.array([_SHEET_ERROR.fullmatch(str(x)) is not None for x in labels])
+    if broken.any():
+        cells.refuse(
+            broken[index], "which is a spreadsheet's error. Mend it, or give it to --missing"
+        )
     doubtful = np.array([x is not None and str(x).casefold() in PERHAPS_BLANK for x in labels])
     sure = [None if is_doubtful else x for x, is_doubtful in zip(labels, doubtful, strict=True)]
     if doubtful.any() and not all(x is None or is_numeric(x) for x in sure):

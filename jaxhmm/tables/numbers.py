@@ -43,7 +43,10 @@ def as_numbers(cells: Cells, missing: Collection[str], decimal: str | None) -> n
         decimal = _decimal_mark(cells, index, texts, decimal)
         marks = dict.fromkeys(map(ord, ".,' \u00a0\u202f")) | {ord(decimal): ".", 0x2212: "-"}
         numbers = np.where(absent, np.nan, [float(x.translate(marks)) for x in texts])[index]
-    codes = [float(x) for x in missing if re.fullmatch(r"-?\d+(\.\d*)?", x)]
+    codes = np.array(
+        [float(x.replace(",", ".")) for x in missing if re.fullmatch(r"-?\d+([.,]\d*)?", x)]
+    )
+    codes = codes.astype(np.float32) if cells.values.dtype == np.float32 else codes
     return np.where(np.isin(numbers, codes), np.nan, numbers)
 
 

@@ -13,7 +13,7 @@ from jaxhmm.emissions.registry import families, family_named
 from jaxhmm.errors import InputError, suggestion
 from jaxhmm.tables import labels
 from jaxhmm.tables.labels import Label
-from jaxhmm.tables.numbers import as_numbers
+from jaxhmm.tables.numbers import BLANK, as_numbers
 from jaxhmm.tables.table import Cells
 
 MOST_CATEGORIES = 1000
@@ -70,7 +70,7 @@ class Outcome:
     ) -> tuple[tuple[Label, ...], np.ndarray]:
         categories = self.categories
         if not categories and isinstance(cells.values.dtype, pd.CategoricalDtype):
-            absent = set(map(labels.as_label, missing))
+            absent = {*BLANK, *map(labels.as_label, missing)}
             declared = map(labels.as_label, cells.values.cat.categories)
             categories = tuple(label for label in declared if label not in absent)
         if not categories and (count := cells.values.nunique()) > 10 * MOST_CATEGORIES:
@@ -98,9 +98,9 @@ class Outcome:
 
     def _check_categorical(self, categories: Sequence[Label], rows: int) -> None:
         numbers = [x for x in categories if labels.is_numeric(x)]
-        fractions = any(float(x) % 1 for x in numbers)
+        fractions = any(labels.value_of(x) % 1 for x in numbers)
         if self.family is None:
-            many = len(numbers) > 20 and len(numbers) ** 2 > rows
+            many = len(numbers) > 50 or (len(numbers) > 20 and len(numbers) ** 2 > rows)
             measured = many or (fractions and len(numbers) > 8)
         else:
             measured = fractions and len(numbers) > max(20, rows / 4)
@@ -141,7 +141,7 @@ def parse_outcomes(given: Any, family: Any) -> list[Outcome]:
     else:
         pairs = [split_family(str(x)) for x in ([given] if np.ndim(given) == 0 else given)]
     names = [name.strip().casefold() for name, _ in pairs]
-    if len({name for name, _ in pairs}) < len(pairs):
+    if len(set(names)) < len(names):
         raise InputError(f"{max(names, key=names.count)} is given as an outcome twice")
     return [Outcome(name.strip(), kind or name_of(family)) for name, kind in pairs]
 
@@ -153,6 +153,8 @@ def with_categories(outcomes: list[Outcome], declared: Any) -> list[Outcome]:
     if not isinstance(declared, Mapping):
         takers = [x for x in outcomes if x.kind.reads is Reads.LABEL] or outcomes
         declared = {x.name: declared for x in takers}
+    if any(np.ndim(given) != 1 for given in declared.values()):
+        raise InputError("categories must be a list of labels, or map each outcome to one")
     by_name = {str(name): tuple(map(labels.as_label, given)) for name, given in declared.items()}
     names = [x.name for x in outcomes]
     for name in by_name.keys() - set(names):

@@ -1,5 +1,6 @@
 """A table's cells, with the place that each has in the user's file."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
@@ -26,11 +27,17 @@ class Cells(NamedTuple):
         raise InputError(f"{self.name} is {shown} at {self.place(index)}, {complaint}")
 
 
+def tidied(text: str) -> str:
+    """Without stray spaces, or the apostrophe that keeps a spreadsheet from running it."""
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
+
+
 def matches(name: str, header: Sequence[str]) -> list[int]:
     """The columns of that name or, if there are none, of that name in another letter case."""
-    exact = [i for i, cell in enumerate(header) if cell.strip() == name.strip()]
-    folded = name.strip().casefold()
-    return exact or [i for i, cell in enumerate(header) if cell.strip().casefold() == folded]
+    wanted, cells = tidied(name), list(map(tidied, header))
+    exact = [i for i, cell in enumerate(cells) if cell == wanted]
+    return exact or [i for i, cell in enumerate(cells) if cell.casefold() == wanted.casefold()]
 
 
 def find_column(name: str, header: Sequence[str]) -> int:
@@ -51,6 +58,7 @@ class Table:
     lines: np.ndarray | None = None  # of each row, if it came from a file
     unit: str = "row"
     separator: str | None = None
+    remarks: tuple[str, ...] = ()
 
     @property
     def header(self) -> list[str]:
@@ -74,5 +82,8 @@ class Table:
             row, column = divmod(index, len(columns))
             return f"{self.place(row)}, column {self.header[columns[column]]}"
 
-        values = pd.Series(self.frame.iloc[:, list(columns)].to_numpy().ravel())
+        block = self.frame.iloc[:, list(columns)]
+        values, first = pd.Series(block.to_numpy().ravel()), block.dtypes.iloc[0]
+        if isinstance(first, pd.CategoricalDtype) and all(x == first for x in block.dtypes):
+            values = values.astype(first)
         return Cells(name, values, place, self.separator)

@@ -11,12 +11,15 @@ from jaxhmm.errors import InputError
 from jaxhmm.tables.numbers import BLANK, as_numbers, distinct_texts, is_number
 from jaxhmm.tables.table import Cells
 
-_CLOCK = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
+_CLOCK = re.compile(
+    r"((?P<days>\d+) days?,? )?(?P<time>\d+(:\d\d){1,2}([.,]\d+)?) ?(?P<half>[aApP][mM])?"
+)
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)\b(.*)")
 _HAS_YEAR = re.compile(r".*\b\d{4}(\b|Q).*|\d\d?[ -][A-Za-z]{3,}[ -]\d\d\b.*")
-_COUNTED = re.compile(r"([A-Za-z_ ]+?) ?(\d+)")
+_COUNTED = re.compile(r"([A-Za-z_ ]+?) ?(-?\d+)")
 _ADVICE = "Use numbers, or dates such as 2024-01-31"
 
+_LONGEST_GAP = 20  # times the rows; more is taken for a slip of the pen
 _OFF_THE_GRID = 0.26  # of a step; rounded frame times are off by a quarter
 _REGULAR, _NEARLY_ALWAYS = 0.25, 0.8  # shares of the differences that are one step
 
@@ -28,7 +31,9 @@ class Order(NamedTuple):
 
 
 def in_time_order(cells: Cells, sequence: np.ndarray, decimal: str | None) -> Order:
-    first, *others = [_order(cells, times, sequence) for times in _readings(cells, decimal)]
+    first, *others = [
+        _order(cells, times, sequence) for times in _readings(cells, sequence, decimal)
+    ]
     if any(not np.array_equal(first[:2], other[:2]) for other in others):
         cells.refuse(
             np.ones(1, bool), f"and the dates may have the day or the month first. {_ADVICE}"
@@ -51,16 +56,7 @@ def _order(cells: Cells, times: np.ndarray, sequence: np.ndarray) -> Order:
     if not len(later):
         return Order(rows, strides, True)
 
-    # The step is the difference that is most often met, give or take a little.
-    ordered = np.sort(differences)
-    ends = np.searchsorted(ordered, ordered * 1.35, side="right")
-    first = int(np.argmax(ends - np.arange(len(ordered))))
-    share, steps = (
-        (ends[first] - first) / len(ordered),
-        differences / ordered[first : ends[first]].mean(),
-    )
-    whole = np.rint(steps)
-    off = (whole == 0) | (np.abs(steps - whole) > np.maximum(_OFF_THE_GRID, 0.02 * steps))
+    whole, off, share = _in_steps(differences)
     if off.any() and share >= _NEARLY_ALWAYS:
         cells.refuse(
             np.arange(len(rows)) == rows[later[np.argmax(off)]],
@@ -69,15 +65,74 @@ def _order(cells: Cells, times: np.ndarray, sequence: np.ndarray) -> Order:
         )
     if off.any() or share < _REGULAR:
         return Order(rows, strides, False)
-    strides[later] = np.minimum(whole, 2**31)
+    if whole.max() > _LONGEST_GAP * len(rows):
+        cells.refuse(
+            np.arange(len(rows)) == rows[later[whole.argmax()]],
+            f"after a gap of {whole.max() - 1:,.0f} steps, in a table of {len(rows):,} rows. "
+            "Correct it or, if the gap is real, make the parts separate sequences",
+        )
+    strides[later] = whole
     return Order(rows, strides, True)
 
 
-def _readings(cells: Cells, decimal: str | None) -> list[np.ndarray]:
+def _in_steps(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each difference in steps, whether it is off their grid, and the share that are one step."""
+    ordered, never = np.sort(differences), np.zeros(len(differences), bool)
+    # Rounded frame times alternate between two differences, in a way that keeps their sums even.
+    sizes = np.unique(np.round(ordered / ordered[0], 4))[:2] * ordered[0]
+    small = differences <= sizes[-1] * 1.001
+    sums = np.convolve(differences[small], np.ones(12), "valid")
+    is_even = np.quantile(sums, 0.95) - np.quantile(sums, 0.05) <= 1.01 * np.ptp(sizes)
+    alternates = (
+        len(sizes) == 2
+        and sizes[1] < 2.01 * sizes[0]
+        and 0.1 < (differences < sizes[0] * 1.001).mean() < 0.9
+    )
+    if alternates and sizes[0] % 1 > 1e-6 and small.sum() > 36 and small.mean() > 0.9 and is_even:
+        return np.where(small, 1, np.rint(differences / differences[small].mean())), never, 1.0
+
+    # Otherwise the step is the smallest difference or the commonest, give or take a little.
+    ends = np.searchsorted(ordered, ordered * 1.35, side="right")
+    for first in (0, int(np.argmax(ends - np.arange(len(ordered))))):
+        steps, share = (
+            differences / ordered[first : ends[first]].mean(),
+            (ends[first] - first) / len(ordered),
+        )
+        whole = np.rint(steps)
+        off = (whole == 0) | (np.abs(steps - whole) > np.maximum(_OFF_THE_GRID, 0.02 * steps))
+        if share >= _REGULAR and not off.any():
+            break
+    return whole, off, share
+
+
+def _clock(cells: Cells, index: np.ndarray, texts: list[str], sequence: np.ndarray) -> np.ndarray:
+    times = []
+    for match in filter(None, map(_CLOCK.fullmatch, texts)):
+        parts = list(map(float, match["time"].replace(",", ".").split(":")))
+        if match["half"]:
+            parts[0] = parts[0] % 12 + 12 * (match["half"][0] in "pP")
+        times.append(np.polyval([parts[0] + 24 * int(match["days"] or 0), *parts[1:]], 60))
+    by_row = pd.Series(np.array(times)[index])
+    own = by_row.groupby(sequence)
+    falls = own.diff() < 0
+    # Rows that only rise, except for one fall from the latest time to the earliest, have wrapped.
+    wraps = falls & (falls.groupby(sequence).transform("sum") == 1) & (own.transform("size") > 2)
+    wraps &= own.transform("last") < own.transform("first")
+    if wraps.any():
+        cells.refuse(
+            wraps.to_numpy(),
+            "as if the clock had passed midnight or noon. Add the date, or leave out --time",
+        )
+    return by_row.to_numpy()
+
+
+def _readings(cells: Cells, sequence: np.ndarray, decimal: str | None) -> list[np.ndarray]:
     """The times as numbers, for each way in which the column can be read."""
     values = cells.values
     if values.isna().any():
         cells.refuse(values.isna().to_numpy(), "but every row needs a time")
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+        return [values.cat.codes.to_numpy(float)]
     if isinstance(values.dtype, pd.PeriodDtype):
         return [values.astype("int64").to_numpy(float)]
     if pd.api.types.is_timedelta64_dtype(values):
@@ -93,8 +148,8 @@ def _readings(cells: Cells, decimal: str | None) -> list[np.ndarray]:
     if is_number(texts[0]) and sum(map(is_number, texts)) > len(texts) / 2:
         return [_from_numbers(cells, decimal)]
     if all(map(_CLOCK.fullmatch, texts)):
-        parts = [text.replace(",", ".").split(":") for text in texts]
-        return [np.array([np.polyval(list(map(float, x)), 60) for x in parts])[index]]
+        return [_clock(cells, index, texts, sequence)]
+    texts = [re.sub(r"^(\d{4})[ -]?[Qq]([1-4])$", r"\1Q\2", text) for text in texts]
     counted = [match for match in map(_COUNTED.fullmatch, texts) if match]
     if len(counted) == len(texts) and len({match[1] for match in counted}) == 1:
         return [np.array([float(match[2]) for match in counted])[index]]
@@ -105,10 +160,17 @@ def _from_numbers(cells: Cells, decimal: str | None) -> np.ndarray:
     numbers = as_numbers(cells, (), decimal)
     if not np.isfinite(numbers).all():
         cells.refuse(~np.isfinite(numbers), "but every row needs a time")
-    # 20240131 is followed by 20240201, with no gap.
-    for scale, form in ((10**4, "%Y%m%d"), (10**2, "%Y%m")):
-        if ((numbers % 1 == 0) & (numbers > 1700 * scale) & (numbers < 2200 * scale)).all():
-            dates = pd.to_datetime(numbers.astype(int).astype(str), format=form, errors="coerce")
+    # 20240131 is followed by 20240201, 202452 by 202501, and 2024.12 by 2025.01, with no gap.
+    for factor, digits, form in (
+        (1, 4, "%Y%m%d"),
+        (1, 2, "%Y%m"),
+        (1, 2, "%G%V%u"),
+        (100, 2, "%Y%m"),
+    ):
+        codes = np.round(numbers * factor, 6)
+        if ((codes % 1 == 0) & (codes > 1700 * 10**digits) & (codes < 2200 * 10**digits)).all():
+            spelt = np.char.add(codes.astype(int).astype(str), "1" * ("%u" in form))
+            dates = pd.to_datetime(spelt, format=form, errors="coerce")
             if not dates.isna().any():
                 return _on_a_scale(dates)
     return numbers

@@ -17,7 +17,7 @@ from jaxhmm.recursions import reference
 from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.sequences import as_numbers
 from jaxhmm.transitions.durations import Copies, leaving
-from jaxhmm.transitions.stationary import check_unique, is_unique, stationary
+from jaxhmm.transitions.stationary import check_unique, is_unique, stationary, stationary_start
 
 MOST_COPIES = 1024
 
@@ -99,7 +99,7 @@ class MarkovChain(Parameterised):
     def over_copies(self) -> tuple[Array, Array]:
         """The initial distribution and transition matrix of the copies."""
         if self.initial is None:
-            first = self.tied.settled(stationary(self.transition))
+            first = self.tied.settled(stationary_start(self.transition))
         else:
             first = self.tied.entering(self.initial)
         return first, self.tied.expand(self.transition)

@@ -48,6 +48,24 @@ def _to_gammas(transition: Array, fresh: Array) -> Array:
     return jnp.nan_to_num(jnp.hstack([own, advance]), nan=-jnp.inf, neginf=-jnp.inf)
 
 
+def accepted_rows(current: Array, proposed: Array, margin: Array, firsts: Array | None) -> Array:
+    """The rows whose `margin` is above 0, once any stationary first states are counted in."""
+    if firsts is None:
+        return margin > 0
+    states = len(current)
+
+    def tilt(accepted: Array) -> Array:
+        rows = jnp.where(accepted[:, None], proposed, current)
+        return log_first_states(Copies((1,) * states), rows, firsts)
+
+    def try_row(row: Array, accepted: Array) -> Array:
+        trial = accepted | (jnp.arange(states) == row)
+        tilts = jax.vmap(tilt)(jnp.stack([trial, accepted]))
+        return jnp.where(margin[row] + tilts[0] - tilts[1] > 0, trial, accepted)
+
+    return jnp.asarray(jax.lax.fori_loop(0, states, try_row, jnp.zeros(states, bool)))
+
+
 def draw_transition(
     key: Array,
     current: Array,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -40,6 +41,21 @@ def stationary(transition: Array) -> Array:
     _, flows = lax.scan(eliminate, transition, index[1:], reverse=True, unroll=unroll)
     first = (index == 0).astype(transition.dtype)
     return lax.scan(restore, first, (index[1:], *flows), unroll=unroll)[0]
+
+
+@jax.custom_jvp
+def stationary_start(transition: Array) -> Array:
+    """`stationary`, with a derivative that also holds where a zero makes a state transient."""
+    return stationary(transition)
+
+
+@stationary_start.defjvp
+def _with_transient_states(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    shares, usual = jax.jvp(stationary, primals, tangents)
+    identity, is_usual = jnp.eye(len(shares), dtype=shares.dtype), (shares > 0).all()
+    fundamental = jnp.linalg.inv(jnp.where(is_usual, identity, identity - primals[0] + shares))
+    flow = (shares[:, None] * tangents[0]).sum(0) - shares * tangents[0].sum(1)
+    return shares, jnp.where(is_usual, usual, (flow[:, None] * jnp.nan_to_num(fundamental)).sum(0))
 
 
 def is_unique(transition: Array) -> Array:

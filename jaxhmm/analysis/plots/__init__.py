@@ -15,6 +15,8 @@ _PLOTS: dict[str, Callable[..., Figure]] = {
     "emissions": parameters.emissions,
     "states": states.over_time,
     "stays": states.stays,
+    "effects": parameters.effects,
+    "subjects": parameters.subjects,
     "checks": adequacy.checks,
     "residuals": adequacy.residuals,
 }

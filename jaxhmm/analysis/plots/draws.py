@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxhmm.analysis.estimates import name_of, series
+from jaxhmm.analysis.entries import name_of
+from jaxhmm.analysis.estimates import series
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.errors import InputError
 from jaxhmm.output.figures import colours, literal, panels
@@ -19,7 +20,7 @@ def _panels(fit: Fitted, title: str) -> tuple[Figure, Iterator[tuple[Any, np.nda
     """A panel, the [chain, draw] values and the estimates' row, for the least settled."""
     table = fit.estimates
     free = (
-        table[table["block"].isin(["transition", "emission"]) & table["rhat"].notna()]
+        table[table["block"].isin(["transition", "emission", "effect"]) & table["rhat"].notna()]
         if fit.is_bayesian
         else table[:0]
     )
@@ -36,9 +37,9 @@ def _panels(fit: Fitted, title: str) -> tuple[Figure, Iterator[tuple[Any, np.nda
         )
     )
     for panel, (_, row) in zip(axes, chosen.iterrows(), strict=True):
-        panel.set_title(literal(name_of(row)), fontsize=9)
+        panel.set_title(literal(name_of(row), 48), fontsize=9)
     return figure, zip(
-        axes, series(fit.draws)[chosen.index], chosen.to_dict("records"), strict=True
+        axes, series(fit.drawn, fit.data)[chosen.index], chosen.to_dict("records"), strict=True
     )
 
 

@@ -1,13 +1,19 @@
 """Plots of the estimates."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
+from jaxhmm.analysis.entries import name_of
 from jaxhmm.analysis.fitted import Fitted
+from jaxhmm.errors import InputError
 from jaxhmm.output.figures import colours, legend, literal, panels
 
 _MOST_LABELLED = 12
 _MOST_CATEGORIES = 30
+_MOST_ROWS = 40
 
 
 def transitions(fit: Fitted) -> Figure:
@@ -86,4 +92,60 @@ def emissions(fit: Fitted) -> Figure:
         panel.set_title(title, fontsize=10)
     figure.suptitle("Emissions, with 95% intervals")
     legend(figure, handles)
+    return figure
+
+
+def _name_rows(panel: Any, rows: pd.DataFrame) -> None:
+    names = [literal(name_of(row | {"block": ""}), 48) for row in rows.to_dict("records")]
+    panel.set_yticks(range(len(names)), names)
+    panel.set_ylim(len(names) - 0.5, -0.5)
+
+
+def effects(fit: Fitted) -> Figure:
+    table = fit.estimates[fit.estimates["block"] == "effect"]
+    if table.empty:
+        raise InputError("this fit has no covariates")
+    groups = [
+        (name, rows.head(_MOST_ROWS)) for name, rows in table.groupby("covariate", sort=False)
+    ][:8]
+    figure, axes = panels(len(groups), 2, (4.8, 0.7 + 0.2 * max(len(rows) for _, rows in groups)))
+    for panel, (name, rows) in zip(axes, groups, strict=True):
+        panel.axvline(0, color="0.6", linewidth=0.8)
+        panel.hlines(range(len(rows)), rows["lower"], rows["upper"], color=colours(1)[0])
+        panel.plot(rows["estimate"], range(len(rows)), "o", color=colours(1)[0], markersize=4)
+        panel.set_title(literal(name), fontsize=10)
+        _name_rows(panel, rows)
+    figure.suptitle("Effects of one unit, with 95% intervals")
+    return figure
+
+
+def subjects(fit: Fitted) -> Figure:
+    """A panel for all the probabilities, and one for each other kind of parameter."""
+    if fit.subjects is None:
+        raise InputError("this fit is not multilevel")
+    values = fit.subjects["estimate"].to_numpy().reshape(len(fit.data.names), -1)[:500]
+    table = fit.estimates[: values.shape[1]]
+    kinds = (table["outcome"] + ": " + table["parameter"]).where(
+        (table["to"] == "") & (table["category"] == ""), "probability"
+    )
+    groups = [(name, rows.head(_MOST_ROWS)) for name, rows in table.groupby(kinds, sort=False)]
+    heights = [len(rows) + 1.5 for _, rows in groups]
+    size = (8, 0.5 + 0.2 * sum(heights) / len(groups))
+    figure, axes = panels(len(groups), 1, size, height_ratios=heights)
+    jitter = np.linspace(-0.25, 0.25, len(values))[:, None]
+    for panel, (name, rows) in zip(axes, groups, strict=True):
+        y = np.arange(len(rows))
+        dots = panel.scatter(
+            values[:, rows.index],
+            y + jitter,
+            s=7,
+            color="0.6",
+            linewidths=0,
+            rasterized=len(values) > 50,
+        )
+        panel.hlines(y, rows["lower"], rows["upper"], color=colours(1)[0])
+        (centre,) = panel.plot(rows["estimate"], y, "D", color=colours(1)[0], markersize=4)
+        panel.set_xlabel(literal(name))
+        _name_rows(panel, rows)
+    legend(figure, {"a subject": dots, "the group, with its 95% interval": centre})
     return figure

@@ -1,0 +1,98 @@
+"""The states and outcomes that follow each sequence, averaged over the posterior."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxhmm.analysis.fitted import LEVEL, Fitted, affordable, spaced
+from jaxhmm.analysis.steps import one_step_ahead
+from jaxhmm.batching import as_batch, member
+from jaxhmm.compiling import compiled
+from jaxhmm.emissions.family import Emission, Reads
+from jaxhmm.emissions.registry import outcomes_of
+from jaxhmm.errors import InputError
+from jaxhmm.inference.forecast import states_ahead
+from jaxhmm.model import HMM
+from jaxhmm.parameters import whole_number
+from jaxhmm.tables.dataset import Dataset
+
+MOST_FORECAST_ROWS = 5_000_000
+
+_SAMPLES = 50_000  # for each state, behind an interval
+_GRID = 1001
+
+
+@compiled("count")
+def _samples(key: Array, family: Emission, count: int) -> Array:
+    """[draw, state x sample]."""
+    states, keys = (
+        np.repeat(np.arange(family.states), count),
+        jax.random.split(key, len(jax.tree.leaves(family)[0])),
+    )
+    return jax.vmap(lambda key, one: one.sample(key, states))(keys, family)
+
+
+_states_ahead = compiled("steps")(
+    lambda models, last, steps, covariates: jax.vmap(states_ahead, (0, 0, None, None))(
+        models, last, steps, covariates
+    )
+)
+
+
+def _interval(weights: np.ndarray, samples: np.ndarray) -> list[np.ndarray]:
+    """Of mixtures with [row, component] weights, from each component's samples."""
+    grid = np.unique(np.quantile(samples, np.linspace(0, 1, _GRID), method="inverted_cdf"))
+    shares = np.stack([np.searchsorted(np.sort(x), grid, "right") / len(x) for x in samples])
+    blocks = np.array_split(weights, len(weights) // 10_000 + 1)
+    tails = np.array([1 - LEVEL, 1 + LEVEL]) / 2
+    places = np.vstack([((x @ shares)[..., None] < tails).sum(1) for x in blocks])
+    return list(grid[np.minimum(places, len(grid) - 1)].T)
+
+
+def _columns(
+    fit: Fitted, models: HMM, last: np.ndarray, steps: int, covariates: Any
+) -> pd.DataFrame:
+    """From [draw] models, and the [draw, sequence, copy] filters at the sequences' ends."""
+    ahead = np.asarray(_states_ahead(models, last, steps, covariates)).reshape(
+        len(last), -1, fit.states
+    )
+    weights = ahead.swapaxes(0, 1).reshape(ahead.shape[1], -1) / len(last)
+    table = {f"p_state_{i}": x for i, x in enumerate(ahead.mean(0).T, 1)}
+    for outcome, family in zip(fit.data.outcomes, outcomes_of(models.emission), strict=True):
+        means = weights @ np.asarray(family.expectation()).reshape(weights.shape[1], -1)
+        if outcome.kind.reads is not Reads.NUMBER:
+            names = [f"p_{outcome.name}_{label}" for label in outcome.categories]
+            table |= dict(zip(names, (means / means.sum(1, keepdims=True)).T, strict=True))
+            continue
+        samples = np.asarray(
+            _samples(jax.random.key(fit.settings.seed), family, _SAMPLES // len(last))
+        )
+        ends = _interval(weights, samples.reshape(weights.shape[1], -1))
+        names = [f"{outcome.name}_{part}" for part in ("mean", "lower", "upper")]
+        table |= dict(zip(names, [means[:, 0], *ends], strict=True))
+    return pd.DataFrame(table)
+
+
+def forecasts(fit: Fitted, data: Dataset, steps: int) -> pd.DataFrame:
+    """Covariates that vary in time keep each sequence's last values."""
+    rows, covariates = whole_number("steps", steps, 1) * len(data.lengths), data.covariates_by_step
+    if rows > MOST_FORECAST_ROWS:
+        raise InputError(f"{rows:,} forecasts are above the limit of {MOST_FORECAST_ROWS:,}")
+    models = affordable(fit.draws_for(data), len(data.values))
+    models = spaced(as_batch(models), max(2**25 // (rows * models.chain.tied.total), 1))
+    last = np.concatenate([part.last for part in one_step_ahead(models, data.sequences())])
+    if covariates is not None:
+        covariates = np.repeat(covariates[np.cumsum(data.lengths) - 1, None], steps, 1)
+    parts = [(models, last)]
+    if data.columns.by_subject:
+        parts = [member(parts[0], (slice(None), i)) for i in range(len(data.names))]
+    with jax.enable_x64(True):
+        table = pd.concat(
+            [_columns(fit, *part, steps, covariates) for part in parts], ignore_index=True
+        )
+    table.insert(0, "steps_ahead", np.tile(np.arange(1, steps + 1), len(data.names)))
+    table.insert(0, "sequence", pd.Series(data.names).repeat(steps).to_numpy())
+    return table

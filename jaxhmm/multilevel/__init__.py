@@ -1,0 +1,1 @@
+"""Subjects with parameters of their own, drawn from a group distribution (as in mHMMbayes)."""

@@ -1,0 +1,154 @@
+"""From any kind of table to a `Dataset`."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxhmm.errors import InputError, counted, listed
+from jaxhmm.tables.arranging import check_size, from_long, from_wide, sequence_of_row
+from jaxhmm.tables.columns import Columns
+from jaxhmm.tables.covariates import Covariate, check_independent
+from jaxhmm.tables.dataset import Dataset
+from jaxhmm.tables.files import read_table
+from jaxhmm.tables.frames import SEQUENCE, as_table, is_list_of_sequences
+from jaxhmm.tables.table import Cells, Table, matches
+
+
+@contextlib.contextmanager
+def _opened(data: Any, wanted: Sequence[str], **options: Any) -> Iterator[Table]:
+    """An error about a file begins with its name."""
+    if not isinstance(data, str | os.PathLike):
+        yield as_table(data, wanted)
+        return
+    try:
+        yield read_table(Path(data), wanted, **options)
+    except InputError as error:
+        raise InputError(f"{data}: {error}") from None
+
+
+def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
+    """From a file's path, a data frame, an array, or a list of sequences.
+
+    `subjects` is a second table, with a row of covariates for each sequence.
+    """
+    if is_list_of_sequences(data) and not columns.sequence and not columns.wide:
+        columns = dataclasses.replace(columns, sequence=SEQUENCE)
+    if subjects is not None and not (
+        columns.by_subject and columns.sequence and columns.covariates
+    ):
+        raise InputError("--subjects needs --multilevel, --sequence and at least one --covariate")
+    names = [x.name for x in columns.covariates]
+    wanted = columns.wanted + names * (subjects is None)
+    options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": columns.empty_rows}
+    with _opened(data, wanted, **options) as table:
+        dataset, row_of = _outcomes(table, columns)
+        if subjects is None:
+            cells = [table.cells(name) for name in names]
+            return _with_covariates(
+                dataset,
+                [
+                    _own_values(dataset, x, c, row_of)
+                    for x, c in zip(columns.covariates, cells, strict=True)
+                ],
+            )
+
+    with _opened(
+        subjects, [str(columns.sequence)], wide=False, sheet=None, empty_rows="skip"
+    ) as second:
+        rows, found = _rows_of_subjects(second.cells(str(columns.sequence)), dataset), []
+        for x in columns.covariates:
+            if matches(x.name, table.header) and not matches(x.name, second.header):
+                found.append(_own_values(dataset, x, table.cells(x.name), row_of))
+            else:
+                found.append(
+                    _values(dataset, x, second.cells(x.name), rows, np.ones(len(rows), bool))
+                )
+    return _with_covariates(dataset, found)
+
+
+def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
+    """Also the table's row for each of the dataset's."""
+    span = table.span(*columns.wide) if columns.wide else None
+    check_size(len(table.frame) * (len(span) if span else 1), "the table has")
+    outcomes, parts = [], []
+    for outcome in columns.outcomes:
+        cells = [table.cells_across(span, x) if span else table.cells(x) for x in outcome.columns]
+        known, values = outcome.read(cells, columns.missing, columns.decimal)
+        outcomes.append(known)
+        parts.append(values)
+    columns = dataclasses.replace(columns, outcomes=tuple(outcomes))
+    if span:
+        return from_wide(table, columns, span, parts[0].reshape(len(table.frame), -1))
+    return from_long(table, columns, np.hstack(parts)), np.arange(len(table.frame))
+
+
+def _rows_of_subjects(cells: Cells, data: Dataset) -> np.ndarray:
+    sequence, names = sequence_of_row(cells, once=True)
+    rows = dict(zip([names[i] for i in sequence], range(len(sequence)), strict=True))
+    if absent := [name for name in data.names if name not in rows]:
+        raise InputError(
+            f"there is no row for {counted(len(absent), 'subject')}: {cells.name} {listed(absent)}"
+        )
+    return np.array([rows[name] for name in data.names])
+
+
+def _values(
+    data: Dataset, covariate: Covariate, cells: Cells, rows: np.ndarray, needed: np.ndarray
+) -> tuple[Covariate, np.ndarray]:
+    """At the given rows, where they are `needed`, and otherwise NaN."""
+    chosen = cells._replace(
+        values=cells.values.iloc[rows].reset_index(drop=True), place=lambda i: cells.place(rows[i])
+    )
+    covariate = covariate.learn(chosen, data.columns.missing)
+    values = covariate.read(chosen, data.columns.missing, data.columns.decimal)
+    if (lacking := needed & ~np.isfinite(values)).any():
+        chosen.refuse(lacking, "but a covariate cannot be missing")
+    return covariate, np.where(needed, values, np.nan)
+
+
+def _own_values(
+    data: Dataset, covariate: Covariate, cells: Cells, row_of: np.ndarray
+) -> tuple[Covariate, np.ndarray]:
+    """From the data's own table: by subject, or by step."""
+    order = np.argsort(data.steps)
+    steps, rows = data.steps[order], row_of[order]
+    if not data.columns.by_subject:
+        # A step in a gap takes the row that ends the gap. No move leads into a first step.
+        by_step = rows[np.searchsorted(steps, np.arange(len(data.values)))]
+        return _values(
+            data, covariate, cells, by_step, ~np.isin(np.arange(len(by_step)), data.starts)
+        )
+
+    # It may be given in only one of the subject's rows.
+    subject = data.sequence_of_step[steps]
+    known = covariate.learn(cells, data.columns.missing)
+    values = known.read(cells, data.columns.missing, data.columns.decimal)[rows]
+    first = np.lexsort((np.isnan(values), subject))[
+        np.searchsorted(subject, np.arange(len(data.names)))
+    ]
+    if (differs := ~np.isnan(values) & (values != values[first][subject])).any():
+        cells.refuse(
+            np.arange(len(cells.values)) == rows[differs.argmax()],
+            f"and other at {cells.place(rows[first[subject[differs.argmax()]]])}, but with "
+            "--multilevel a covariate has one value for each subject",
+        )
+    return _values(data, covariate, cells, rows[first], np.ones(len(first), bool))
+
+
+def _with_covariates(data: Dataset, found: list[tuple[Covariate, np.ndarray]]) -> Dataset:
+    if not found:
+        return data
+    used = ~np.isnan(found[0][1])
+    covariates = tuple(x.standardised(values[used]) for x, values in found)
+    design = np.hstack(
+        [x.columns(values) for x, (_, values) in zip(covariates, found, strict=True)]
+    )
+    if found[0][0].scale is None:
+        check_independent(covariates, design[used])
+    columns = dataclasses.replace(data.columns, covariates=covariates)
+    return dataclasses.replace(data, columns=columns, covariates=np.nan_to_num(design))
