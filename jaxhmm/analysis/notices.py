@@ -1,5 +1,7 @@
 """What is wrong with a fit, in plain words, and what to do next."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import pandas as pd
@@ -21,6 +23,10 @@ _MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some 
 def _numbered(mask: np.ndarray) -> str:
     states = (np.flatnonzero(mask) + 1).tolist()
     return f"State {states[0]} has" if len(states) == 1 else f"States {listed(states)} have"
+
+
+def _subjects(names: Any) -> str:
+    return f"subject{'s' * (len(names) > 1)} {listed(list(names))}"
 
 
 def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Settings) -> list[str]:
@@ -73,14 +79,14 @@ def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
     swapped = (orders != np.arange(len(group))).any(1).reshape(-1, len(names)).any(0)
     if swapped.any():
         found.append(
-            f"For the subjects {listed(list(names[swapped]))}, in at least one chain, the states "
+            f"For {_subjects(names[swapped])}, in at least one chain, the states "
             "resemble the group's more in another order. Their states may not mean what the "
             "group's do: see their rows of the subjects' table, and try fewer states."
         )
     worst = table.groupby("sequence", sort=False)["rhat"].max()
     if (apart := worst[worst > _MAX_SUBJECT_RHAT]).any():
         found.append(
-            f"The chains disagree about the subjects {listed(list(apart.index))} (R-hat up to "
+            f"The chains disagree about {_subjects(apart.index)} (R-hat up to "
             f"{apart.max():.2f}). If a larger --thin does not mend that, their data support more "
             "than one solution, which also blurs the group's estimates a little."
         )

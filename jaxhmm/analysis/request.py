@@ -52,8 +52,8 @@ def fit(  # type: ignore[misc]
     copies: int | Sequence[int] | None = None,
     prior: Prior | GroupPrior | None = None,
     chains: int = 4,
-    draws: int = 1000,
-    warmup: int = 500,
+    draws: int | None = None,
+    warmup: int | None = None,
     thin: int | None = None,
     seed: int = 0,
     on_read: Callable[[Dataset], None] = lambda data: None,
@@ -70,8 +70,10 @@ def fit(  # type: ignore[misc]
     act on the transition into their own row.
 
     `method` is "gibbs", "em" or "gradient". `initial` is "stationary" (the default for one
-    sequence, and for subjects) or "estimated". Without `thin`, chains that have not converged are
-    extended. A list of `states` gives a `Comparison`. Trouble is issued as a `FitWarning`.
+    sequence, and for subjects) or "estimated". Without `draws` (1000), `warmup` (500) and
+    `thin`, chains that have not converged are extended.
+
+    A list of `states` gives a `Comparison`. Trouble is issued as a `FitWarning`.
     """
     counts = [
         whole_number("states", x, 1, MOST_STATES) for x in np.atleast_1d(np.array(states, object))
@@ -83,9 +85,11 @@ def fit(  # type: ignore[misc]
         one_of("initial", initial, (None, "stationary", "estimated")) or "",
         whole_number("seed", seed, 0, 2**63 - 1),
         whole_number("chains", chains, 1, 256),
-        whole_number("draws", draws, FEWEST_DRAWS),
-        whole_number("warmup", warmup, 0),
-        None if thin is None else whole_number("thin", thin, 1, 10**6),
+        whole_number("draws", 1000 if draws is None else draws, FEWEST_DRAWS),
+        whole_number("warmup", 500 if warmup is None else warmup, 0),
+        None
+        if draws is warmup is thin is None
+        else whole_number("thin", 1 if thin is None else thin, 1, 10**6),
     )
     if outcome is None and wide is None:
         outcome = sole_column(table, [sequence, time, *np.atleast_1d(np.array(covariate, object))])

@@ -87,9 +87,11 @@ def fit(
         _subjects("The prior's sd of log odds between subjects. Default: 1.", metavar="X"),
     ] = None,
     chains: Annotated[int, _sampling("Chains.")] = 4,
-    draws: Annotated[int, _sampling("Draws kept from each.")] = 1000,
-    warmup: Annotated[int, _sampling("Sweeps dropped first.", 0)] = 500,
-    thin: Annotated[int | None, _sampling("Sweeps a draw. Default: as many as are needed.")] = None,
+    draws: Annotated[int | None, _sampling("Draws kept from each. Default: 1000.")] = None,
+    warmup: Annotated[int | None, _sampling("Sweeps dropped first. Default: 500.", 0)] = None,
+    thin: Annotated[
+        int | None, _sampling("Sweeps a draw. Without these three, as many as are needed.")
+    ] = None,
 ) -> None:
     """Fit a hidden Markov model to a table."""
     counts = options.whole_numbers("--states", states)

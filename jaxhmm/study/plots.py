@@ -69,8 +69,6 @@ def by_scenario(
     summary: pd.DataFrame,
     roles: Roles,
     shown: Sequence[tuple[str, str, str]],
-    reference: float | None = None,
-    log: bool = False,
 ) -> Figure:
     """A column of panels for each (block, measure, title), and a row for each facet."""
     facets = list(groups(summary, roles.facets))[:MOST_PANELS]
@@ -95,9 +93,9 @@ def by_scenario(
             handles[literal(name, 60)] = panel.errorbar(
                 x[order], y, 1.96 * error, linewidth=1, markersize=3.5, **style
             )
-        if reference is not None:
-            panel.axhline(reference, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
-        elif log and (rows[measure] > 0).all():
+        if "coverage" in measure:
+            panel.axhline(0.95, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
+        elif "rmse" in measure and 0 < 12 * rows[measure].min() < rows[measure].max():
             panel.set_yscale("log")
         else:
             panel.set_ylim(bottom=0)

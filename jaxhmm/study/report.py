@@ -104,9 +104,9 @@ def report(store: Store, summary: pd.DataFrame, parameters: pd.DataFrame) -> str
     factors = list(store.design.factors)
     roles = Roles.of(summary, factors)
 
-    def both_blocks(measure: str, title: str, reference: float | None = None) -> str:
+    def both_blocks(measure: str, title: str) -> str:
         shown = [(block, measure, f"{title}: {block}") for block in BLOCKS]
-        return image_of(plots.by_scenario(summary, roles, shown, reference))
+        return image_of(plots.by_scenario(summary, roles, shown))
 
     biases = [
         image_of(plots.by_parameter(rows, roles, measure, f"{title}: {block}"))
@@ -139,9 +139,7 @@ def report(store: Store, summary: pd.DataFrame, parameters: pd.DataFrame) -> str
             "RMSE",
             images=[both_blocks("rmse", "RMSE"), both_blocks("relative_rmse", "Relative RMSE")],
         ),
-        Section(
-            "Coverage", [about_coverage], images=[both_blocks(*x, 0.95) for x in coverages.items()]
-        ),
+        Section("Coverage", [about_coverage], images=[both_blocks(*x) for x in coverages.items()]),
         Section("Interval width", images=[both_blocks("interval_width", "Mean width")]),
         Section(
             "Convergence and label switching",

@@ -126,7 +126,8 @@ class Scenario:
 
         Scenarios that differ only in how they are fitted therefore see the same data sets.
         """
-        identity = [seed, self.settings.length, self.settings.truth.model_dump(exclude_none=True)]
+        truth = json.loads(self.settings.truth.model_dump_json(exclude_none=True), parse_int=float)
+        identity = [seed, self.settings.length, truth]
         words = jax.device_put(np.frombuffer(digest(identity)[:8], "<u4"))
         return jax.random.wrap_key_data(words, impl="threefry2x32")
 

@@ -33,11 +33,12 @@ def read_table(
         raise InputError(f"{suffix} files cannot be read. Save the table as .csv or .xlsx")
     if suffix in (".xlsx", ".xlsm"):
         return as_rectangle(_sheet_rows(path, wanted, sheet), wanted, None, wide, empty_rows)
-    separator, rows = _text_rows(path, wanted)
-    return as_rectangle(rows, wanted, separator, wide, empty_rows)
+    separator, rows, quoted = _text_rows(path, wanted)
+    return as_rectangle(rows, wanted, separator, wide, empty_rows, quoted)
 
 
-def _text_rows(path: Path, wanted: Sequence[str]) -> tuple[str, Iterator[Row]]:
+def _text_rows(path: Path, wanted: Sequence[str]) -> tuple[str, Iterator[Row], bool]:
+    """The separator, the rows from the header on, and whether the next opens with a quote."""
     try:
         text = path.read_text(encoding="utf-8").replace("\ufeff", "")  # pasted files have several
     except UnicodeDecodeError as error:
@@ -56,11 +57,11 @@ def _text_rows(path: Path, wanted: Sequence[str]) -> tuple[str, Iterator[Row]]:
     found = {separator: best_header(separator) for separator in _SEPARATORS}
     separator = max(found, key=lambda separator: found[separator][:3])
     *_, cells, index = found[separator]
+    quoted = re.match(r'"[^"]*"([,;\t ])\S', lines[min(index + 1, len(lines) - 1)])
     if cells == 1:
         # One column: a comma in it is a decimal mark, unless it follows one of R's row names.
-        named = re.match(r'"[^"]*"([,;\t ])\S', lines[min(index + 1, len(lines) - 1)])
-        separator = named[1] if named else _NO_SEPARATOR
-    return separator, _parsed(text, separator, index)
+        separator = quoted[1] if quoted else _NO_SEPARATOR
+    return separator, _parsed(text, separator, index), bool(quoted)
 
 
 def _cells_of(line: str, separator: str) -> list[str]:

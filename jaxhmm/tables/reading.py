@@ -44,7 +44,9 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
         raise InputError("--subjects needs --multilevel, --sequence and at least one --covariate")
     names = [x.name for x in columns.covariates]
     wanted = columns.wanted + names * (subjects is None)
-    options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": columns.empty_rows}
+    # A row without a sequence or a time cannot be a step.
+    empty_rows = columns.empty_rows or ("skip" if columns.sequence or columns.time else None)
+    options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": empty_rows}
     with _opened(data, wanted, **options) as table:
         dataset, row_of = _outcomes(table, columns)
         if subjects is None:

@@ -26,6 +26,7 @@ def as_rectangle(
     separator: str | None,
     wide: bool,
     empty_rows: str | None,
+    quoted: bool = False,
 ) -> Table:
     """A sheet has no `separator`."""
     unit, head = "line" if separator else "row", list(itertools.islice(rows, LINES_SEARCHED))
@@ -48,7 +49,7 @@ def as_rectangle(
     body = _without_headers(body, header, unit, remarks)
     if not body:
         raise InputError("the table has a header, but no rows")
-    if separator and _has_row_names(body, len(header), separator):
+    if separator and _has_row_names(body, len(header), separator == "," and not quoted):
         header, used = ["", *header], [i + 1 for i in used]
         remarks.append("The first cell of each row was taken as its name, as R writes it.")
     _drop_notes(body, header, used, unit, remarks)
@@ -106,12 +107,12 @@ def _without_headers(
     return body
 
 
-def _has_row_names(body: list[Row], width: int, separator: str) -> bool:
+def _has_row_names(body: list[Row], width: int, may_be_split: bool) -> bool:
     if len(body) < 2 or any(len(row) != width + 1 or not row[-1].strip() for _, row in body):
         return False
     # Unquoted decimal commas add a cell too, and leave only digits in it.
     splits_numbers = (
-        separator == ","
+        may_be_split
         and width > 1
         and any(
             all(row[i].isdigit() and row[i - 1].lstrip("-").isdigit() for _, row in body)

@@ -1,0 +1,67 @@
+"""Runs the study designs, and keeps a small table and a figure of each in `results/`."""
+
+import argparse
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import jaxhmm as jh
+from jaxhmm.output.files import write_csv
+from jaxhmm.study.builtin import builtin_text
+from jaxhmm.study.plots import Roles, by_scenario
+
+HERE = Path(__file__).parent
+KEPT = ["block", "replicates", "bias", "rmse", "rmse_mcse", "relative_rmse", "coverage"]
+KEPT += ["coverage_mcse", "interval_width", "no_interval", "switched", "not_converged", "failed"]
+
+RMSE = [(block, "rmse", f"RMSE: {block}") for block in ("transition", "emission")]
+COVERAGE = [(block, "coverage", f"Coverage: {block}") for block in ("transition", "emission")]
+RELATIVE = [("emission", "relative_rmse", "Relative RMSE: emission")]
+STAY, INFORMATION = "truth.transition.stay", "truth.emission.information"
+
+# The factor along the axis, those of the lines and those of the rows; and the columns.
+FIGURES = {
+    "thesis": (Roles("length", ["symbols"], []), [*RMSE, COVERAGE[0]]),
+    "followup": (Roles("length", ["design"], []), [*RMSE, COVERAGE[1]]),
+    "relabelling": (Roles("length", ["design"], ["relabel"]), [RMSE[1], COVERAGE[1]]),
+    "states": (Roles("symbols", ["states"], ["distinctness"]), RMSE + RELATIVE),
+    "lengths": (Roles("length", ["symbols"], ["distinctness"]), RMSE + RELATIVE),
+    "flatness": (Roles(INFORMATION, ["symbols", "length"], [STAY]), [*RMSE, COVERAGE[0]]),
+    "estimators": (Roles("length", ["estimator"], []), RMSE + COVERAGE),
+    "subjects": (Roles("length", ["sequences"], []), [*RMSE, COVERAGE[0]]),
+}
+
+
+def design_of(name: str) -> Any:
+    if name != "relabelling":
+        path = HERE / "designs" / f"{name}.toml"
+        return path if path.exists() else name
+    design = tomllib.loads(builtin_text("followup"))
+    chosen = ["clear-5", "moderate-5", "unclear-5", "much-overlap-5"]
+    design["levels"]["design"] = {name: design["levels"]["design"][name] for name in chosen}
+    design["factors"] = {"relabel": [False, True], "design": chosen, "length": [250, 1000, 4000]}
+    return design | {"name": name, "replicates": 192}
+
+
+def keep(name: str, summary: pd.DataFrame, factors: list[str]) -> None:
+    write_csv(HERE / "results" / f"{name}.csv", summary[factors + KEPT], 4)
+    figure = by_scenario(summary, *FIGURES[name])
+    figure.savefig(HERE / "results" / f"{name}.png", dpi=80)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=FIGURES)
+    parser.add_argument("--out", type=Path, default=Path("results"), help="for the study folders")
+    parser.add_argument("--replicates", type=int, help="default: each design's own")
+    options = parser.parse_args()
+    (HERE / "results").mkdir(exist_ok=True)
+    for name in options.names:
+        result = jh.run_study(design_of(name), options.out / name, replicates=options.replicates)
+        keep(name, result.summary, list(result.design.factors))
+
+
+if __name__ == "__main__":
+    main()
