@@ -151,6 +151,7 @@ def test_the_inputs_own_columns_come_back_unchanged(from_text):
         ("y\na\nN/A\n", {}, "may be a category or a missing value"),
         ("y\na\n#DIV/0!\n", {}, "a spreadsheet's error"),
         ("y\na\n\nb\nb\n", {}, "line 3 is empty"),
+        ("y\n" + "1\n2\n" * 20 + "2?\n", {}, "at line 42, among numeric codes"),
         ("y,y\n1,2\n", {}, "columns 1, 2 are all named 'y'"),
         ('t,y\n1,"a\n2,b\n3,a\n', {}, "line 2 opens a quotation mark"),
         ("t,y\n1,0,5\n2,1,5\n", {"family": "gaussian"}, "line 2 has 3 cells"),

@@ -82,7 +82,7 @@ def _parsed(text: str, separator: str, skipped: int) -> Iterator[Row]:
             spanned, end = skipped + reader.line_num - line, stream.tell()
             if spanned:
                 _check_quoting(text[start:end], separator, len(row))
-            yield line, row
+            yield line, [] if row == [""] and text[start:end].isspace() else row
             line, start = line + spanned + 1, end
     except csv.Error:
         raise InputError(f"line {line} opens a quotation mark that it does not close") from None

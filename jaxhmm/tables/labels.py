@@ -1,6 +1,7 @@
 """Cells as labels: categories, and the names of sequences."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ Label = int | str
 
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:\.0+|,00?)?", re.A)
 _SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_SCIENTIFIC = re.compile(r"-?\d([.,]\d{1,9})?[eE]\+0\d", re.A)
 _DECIMAL = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?", re.A)
 
 
@@ -22,6 +24,8 @@ def as_label(cell: Any) -> Label:
     text = tidied(str(cell))
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
+    if _SCIENTIFIC.fullmatch(text) and value_of(text).is_integer():
+        return int(value_of(text))
     return text
 
 
@@ -48,12 +52,10 @@ def in_order(labels: Iterable[Label]) -> list[Label]:
 def _spelling(label: Label) -> Any:
     """What labels share if they may be one label spelt in two ways."""
     # As codes, 1.1 and 1.10 are two, but 1.5 and 1,5 are one, and so may 01 and 1 be.
-    text = str(label)
-    return (
-        int(text)
-        if text.isascii() and text.isdigit()
-        else text.casefold().replace(",", ".", int(is_numeric(label)))
-    )
+    text = unicodedata.normalize("NFKC", str(label)).casefold()
+    if text.isascii() and text.isdigit():
+        return int(text)
+    return text.replace(",", ".") if is_numeric(text) else text.removesuffix(".")
 
 
 def found_labels(
@@ -69,7 +71,7 @@ def check_spellings(cells: Cells, index: np.ndarray, labels: list[Label | None],
     seen: dict[Any, Label] = {}
     for i, label in enumerate(labels):
         if label is not None and (other := seen.setdefault(_spelling(label), label)) != label:
-            how = "how the number is written" if is_numeric(label) else "letter case"
+            how = "letter case" if str(label).casefold() == str(other).casefold() else "spelling"
             where = cells.place(int(np.argmax(index == labels.index(other))))
             cells.refuse(
                 index == i,
@@ -95,6 +97,17 @@ def without_doubtful(
             "categories with --categories",
         )
     return sure
+
+
+def check_all_alike(cells: Cells, index: np.ndarray, labels: list[Label | None]) -> None:
+    """A stray word among numeric codes is a note or a slip."""
+    is_word = np.array([x is not None and not is_numeric(x) for x in labels])[index]
+    numbers = np.array([x is not None and is_numeric(x) for x in labels])[index].sum()
+    if 0 < is_word.sum() <= min(3, numbers / 20):
+        cells.refuse(
+            is_word,
+            "among numeric codes. Correct it, give it to --missing, or list all with --categories",
+        )
 
 
 def coded(

@@ -82,6 +82,7 @@ class Outcome:
             found = labels.without_doubtful(cells, index, found)
             categories = tuple(labels.in_order({x for x in found if x is not None}))
             self._check_categorical(categories, len(index))
+            labels.check_all_alike(cells, index, found)
             labels.check_spellings(cells, index, found, ", or list them with --categories")
         if len(categories) > MOST_CATEGORIES:
             raise InputError(self._too_many(len(categories)))
