@@ -7,6 +7,7 @@ from jaxhmm import InputError
 from jaxhmm.study.batches import make_batchings
 from jaxhmm.study.builtin import builtin_text
 from jaxhmm.study.design import load_design
+from jaxhmm.study.manifest import fingerprint
 from tests.support import assert_trees_close
 
 THESIS = builtin_text("thesis")
@@ -113,6 +114,7 @@ def test_a_design_in_python_is_the_design_of_its_file(load):
     }
     for ours, theirs in zip(load_design(given).scenarios, load(text).scenarios, strict=True):
         assert ours.key(0) == theirs.key(0)
+        assert fingerprint(ours, 0) == fingerprint(theirs, 0)
         assert_trees_close((ours.truth, ours.prior), (theirs.truth, theirs.prior))
     assert [x["parameter"] for x in ours.parameters][-2:] == [
         f"emission.outcomes[1].rate[{i}]" for i in (0, 1)
@@ -144,6 +146,14 @@ def test_patterns_hold_the_information_of_a_symbol_fixed():
         ),
         ({"truth.emission": {"information": 0.9}, "symbols": 3}, "3 symbols can carry only"),
         ({"prior": {"transition": 0.5}, "estimator": "em"}, "no mode"),
+        (
+            {
+                "factors": {"truth.transition.stay": [0.5], "x": [1]},
+                "levels": {"x": {1: {"truth.transition": [[1]]}}},
+            },
+            "set by two factors",
+        ),
+        ({"multilevel": True, "prior.transition": 5}, "the only prior"),
         ({"multilevel": True}, "at least 2 subjects"),
         ({"sequences": 10**7}, "above the limit"),
     ],

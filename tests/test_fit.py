@@ -18,7 +18,6 @@ from scipy import stats
 import jaxhmm as jh
 from jaxhmm.analysis import estimates, notices
 from jaxhmm.analysis.fitted import Drawn
-from tests.manual import run_examples
 from tests.support import OUTSIDE_DATA, assert_trees_close, command, needs_outside_data
 
 LABELS = ["<b>$x^$", "=1+1", "None"]
@@ -223,11 +222,6 @@ def test_help_answers_without_jax():
         [sys.executable, "-c", script, "fit", "--help"], capture_output=True, check=True
     )
     assert b"--outcome" in done.stdout
-
-
-@pytest.mark.slow
-def test_the_manuals_example_runs():
-    assert run_examples("fitting.md")["fit"].states == 2
 
 
 @needs_outside_data

@@ -1,6 +1,7 @@
 """Multilevel fits and covariates, from a table."""
 
 import json
+import warnings
 
 import jax
 import numpy as np
@@ -87,6 +88,8 @@ def test_decoding_checks_and_forecasts_use_each_subjects_own_parameters(fit, fol
     assert far.corr(decoded.groupby("id")["y"].mean()) > 0.85
     with pytest.raises(jh.InputError, match="has not seen the subjects 99"):
         fit.decode({"id": [99], "y": [1]})
+    with pytest.raises(jh.InputError, match="finds its subjects by --sequence"):
+        fit.score({"y": [1]}, sequence="")
 
 
 def test_it_is_saved_whole(fit, tmp_path):
@@ -152,6 +155,22 @@ def test_a_covariate_acts_on_the_move_into_its_own_row(method, tmp_path):
     assert fit.effects["sd"].max() < 0.008
     assert not fit.check()["fails"].any()
     assert fit.forecast(2)["p_state_1"].between(0, 1).all()
+
+
+@pytest.mark.slow
+def test_subjects_keep_their_labels_whatever_their_baselines_and_a_stuck_sensor_is_named():
+    rng = np.random.default_rng(1)
+    states = np.cumsum(rng.random((12, 150)) < 0.1, 1) % 2
+    y = 60 + 10 * rng.normal(size=(12, 1)) + 8 * states + 2 * rng.normal(size=states.shape)
+    table = pd.DataFrame({"id": np.repeat(range(12), 150), "y": y.ravel()})
+    options = {"outcome": "y:gaussian", "sequence": "id", "multilevel": True, "draws": 500}
+    with warnings.catch_warnings(action="ignore", category=jh.FitWarning):
+        fit = jh.fit(table, 2, **options)
+        stuck = jh.fit(table.assign(y=table["y"].mask(table["id"] == 3, 60)), 2, **options)
+    assert np.diff(fit.model.emission.mean)[0] == pytest.approx(8, abs=0.3)
+    assert (fit.decode()["state"].to_numpy().reshape(12, -1) == states + 1).mean(1).min() > 0.9
+    np.testing.assert_allclose(stuck.model.emission.sd, 2, rtol=0.3)
+    assert any("For subject 3" in x and "identical values" in x for x in stuck.notices)
 
 
 @needs_outside_data

@@ -27,11 +27,13 @@ def largest_drift(model, count):
     y = jh.Sequences([np.zeros((n, *model.emission.event_shape)) for n in LENGTHS])
     _, problem = jax.device_get(jax.jit(sweeps.pose)(model, y, (COVARIATE, COVARIATE), prior))
     groups, links = [], []
-    for (centre, weight, degrees, sd), design in zip(problem.priors, problem.designs, strict=True):
+    for (centre, weight, degrees, sd, _), design in zip(
+        problem.priors, problem.designs, strict=True
+    ):
         states, size = centre.shape
         wishart = stats.invwishart(float(degrees), degrees * np.eye(size), seed=rng)
         covariance = wishart.rvs(count * states).reshape(count, states, size, size)
-        covariance *= sd[:, None, None] ** 2
+        covariance *= sd[:, None] * sd[..., None]
         root = np.linalg.cholesky(covariance).swapaxes(-1, -2)
         coefficients = rng.normal(size=(count, states, 2, size)) @ root / np.sqrt(weight)
         coefficients[:, :, 0] += centre

@@ -1,11 +1,16 @@
 """Studies beyond one complete categorical sequence, and the planner."""
 
+import jax
 import numpy as np
 import pytest
 
 import jaxhmm as jh
+from jaxhmm.posterior.symmetry import Symmetry
 from jaxhmm.study import report
+from jaxhmm.study.design import load_design
+from jaxhmm.study.estimators import PointEstimates
 from jaxhmm.study.information import variance_per_step
+from jaxhmm.study.scores import score_points
 
 TRANSITION = [[0.9, 0.1], [0.2, 0.8]]
 
@@ -66,8 +71,20 @@ def test_the_planner_finds_the_length_that_the_textbook_gives_for_a_visible_chai
 def test_the_planner_says_when_no_length_is_enough():
     alike = jh.HMM(TRANSITION, jh.Categorical([[0.5, 0.5], [0.5, 0.5]]))
     assert np.isinf(variance_per_step(alike, 0)[:4]).all()
+    on_the_boundary = alike.replace(emission=jh.Categorical([[1, 1e-30], [0.1, 0.9]]))
+    assert np.isfinite(variance_per_step(on_the_boundary, 0)).all()
     found = jh.plan(alike, width=0.3)
     assert found.length is None
     assert "too weakly identified" in str(found)
     with pytest.raises(jh.InputError, match=r"leaves states 1 \(counting"):
         jh.plan(alike.replace(transition=[[0.9, 0.1], [0, 1]]), width=0.3)
+
+
+def test_a_parameter_that_hardly_differs_between_states_does_not_decide_their_labels():
+    truth = jh.HMM([[0.9, 0.1], [0.1, 0.9]], jh.Gaussian([0, 5], [1, 1.05]))
+    (scenario,) = load_design({"truth": truth, "length": 9}).scenarios
+    estimate = jax.device_get(truth.replace(emission=jh.Gaussian([0.1, 4.9], [1.2, 0.9])))
+    models = jax.tree.map(lambda x: x[None], estimate)
+    alike = Symmetry(np.ones((1, 2, 1)), np.ones((1, 2, 2)))
+    scores = score_points(PointEstimates(*[models] * 4, np.ones(1, bool), alike), scenario, 1)
+    assert not scores.switched.any()

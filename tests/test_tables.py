@@ -193,6 +193,8 @@ def test_covariates_are_standardised_by_subject_or_by_step(from_text):
     second = pd.DataFrame({"ID": [9, 3, 2, 1], "years": [NAN, 40, 30, 20]})
     apart = from_text(SUBJECTS, covariate=["years", "arm"], subjects=second, **options)
     np.testing.assert_allclose(apart.covariates, own.covariates)
+    declared = from_text(SUBJECTS, covariate="arm", categories={"arm": ["y", "x"]}, **options)
+    assert declared.covariates[:, 0].tolist() == [1, 0, 1]
     by_step = from_text("t,y,x\n1,a,\n2,a,5\n4,a,7\n5,a,5\n", "y", time="t", covariate="x")
     np.testing.assert_array_equal(by_step.covariates[:, 0], [0, 0, 1, 1, 0])
 
@@ -202,7 +204,11 @@ def test_covariates_are_standardised_by_subject_or_by_step(from_text):
     [
         ({"covariate": "same"}, "same is constant"),
         ({"covariate": ["age", "twice"]}, "twice follows from age"),
-        ({"covariate": "y"}, "'b' at line 3.*one value for each subject"),
+        ({"covariate": "y"}, "y is an outcome"),
+        (
+            {"covariate": "y", "outcome": "arm"},
+            "'b' at line 3, and a at line 2.*one value for each",
+        ),
         ({"covariate": "x", "subjects": {"id": [1, 2], "x": [0, 1]}}, "no row for 1 subject: id 3"),
         ({"covariate": "x", "subjects": {"id": [1, 2, 3], "x": [0, 1, NAN]}}, "cannot be missing"),
         ({"covariate": "age", "multilevel": False}, "age is empty at line 3"),

@@ -66,7 +66,8 @@ def layout(drawn: Drawn, data: Dataset) -> tuple[pd.DataFrame, np.ndarray, np.nd
     rows += [(Entry(block, i), 1.0) for block in ("stationary", "stay") for i in states]
     for array in arrays if drawn.groups else []:
         terms = terms_of(covariates, array[0][0].block)
-        links = [[x for i, x in enumerate(row) if i or x.to == x.category == ""] for row in array]
+        is_scalar = array[0][0].to == array[0][0].category == ""
+        links = [[row[0] for row in array]] if is_scalar else [row[1:] for row in array]
         rows += [
             (x._replace(block="effect", covariate=name), scale)
             for row in links

@@ -93,6 +93,10 @@ class Fitted:
         """In a multilevel model, those of the data's subjects."""
         if self.drawn.subjects is None or data is self.data:
             return self.drawn.for_the_data
+        if not (data.columns.sequence and self.data.columns.sequence):
+            raise InputError(
+                "a multilevel fit finds its subjects by --sequence, in its own data and in new ones"
+            )
         place = {name: i for i, name in enumerate(self.data.names)}
         if unknown := [name for name in data.names if name not in place]:
             raise InputError(

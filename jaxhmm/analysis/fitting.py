@@ -109,7 +109,7 @@ class Fitter:
             None if x is None else x[:, [i for i, *_ in terms_of(columns, b)]] for b in BLOCKS
         )
         state, problem = jax.device_get(_posed(starts, centre, y, designs, self.group_prior))
-        return MultilevelChains(state, problem, self.settings.seed)
+        return MultilevelChains(state, problem, centre, self.settings.seed)
 
     def _started(self, y: Sequences) -> Chains:
         def search() -> tuple[HMM, HMM]:

@@ -80,6 +80,8 @@ class LabelledModel(NamedTuple):
         )
         for place, (name, x) in zip((0, 1, len(table) + 2), added, strict=True):
             frame.insert(place, f"hmm_{name}" if name in frame else name, x + 1)
+        if self.roots is not None:  # so that they are not taken for the fitted subjects
+            frame.isetitem(0, np.char.add("new ", (sequence + 1).astype(str)))
         return frame
 
 

@@ -12,9 +12,10 @@ from jaxhmm.analysis.fitted import Drawn, Settings
 from jaxhmm.analysis.sampling import MAX_RHAT, MIN_ESS
 from jaxhmm.errors import counted, listed
 from jaxhmm.inference.point_fit import PointFit
+from jaxhmm.multilevel.links import varying
+from jaxhmm.parameters import Constraint
 from jaxhmm.posterior.diagnostics import rhat_and_ess
-from jaxhmm.posterior.relabelling import best_orders, features
-from jaxhmm.posterior.symmetry import Orders
+from jaxhmm.posterior.matching import orders_like
 from jaxhmm.tables.dataset import Dataset
 
 _MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some pass 1.01 by chance
@@ -44,7 +45,7 @@ def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Setting
                 f"The chains settled in different modes: they put the {name_of(table.iloc[worst])} "
                 f"at {means} (R-hat {rhat.max():.2f}). The data support more than one solution, "
                 "and the tables mix them, so do not report these. Try fewer states. "
-                "Otherwise see the traces, and use --method em for the best single solution."
+                "The traces show the solutions."
             ]
     found = []
     if rhat.max() > MAX_RHAT:
@@ -71,17 +72,29 @@ def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Setting
 def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
     found, names = [], np.array(data.names, object)
     means = jax.tree.map(lambda x: x.mean(1), drawn.subjects)  # [chain, subject]
-    x, group = features(means), features(drawn.model)[0]
-    # Each emission feature counts by its range over the states.
-    target = (group - group.mean(0)) / np.maximum(np.ptp(group, 0), 1) ** 2
-    target[:, : len(group)] = 0
-    orders = best_orders(x, target, Orders.unrestricted(len(group)))
-    swapped = (orders != np.arange(len(group))).any(1).reshape(-1, len(names)).any(0)
+    swapped = (orders_like(means, drawn.model) != np.arange(drawn.draws.states)).any((0, 2))
     if swapped.any():
         found.append(
             f"For {_subjects(names[swapped])}, in at least one chain, the states "
             "resemble the group's more in another order. Their states may not mean what the "
             "group's do: see their rows of the subjects' table, and try fewer states."
+        )
+    spreads = table[
+        table["parameter"].isin(
+            [
+                p.name.rpartition(".")[2]
+                for p in varying(drawn.draws)
+                if p.constraint is Constraint.POSITIVE
+            ]
+        )
+    ]
+    usual = spreads.groupby(["outcome", "parameter", "state"])["estimate"].transform("median")
+    if len(flat := spreads[spreads["estimate"] < usual / 8]):
+        found.append(
+            f"For {_subjects(flat['sequence'].unique())}, the {name_of(flat.iloc[0])} or another "
+            "is near zero, which distorts the group's. Look for identical values, as from a "
+            "stuck sensor or a floor, and mark them as missing or treat the outcome as "
+            "categorical."
         )
     worst = table.groupby("sequence", sort=False)["rhat"].max()
     if (apart := worst[worst > _MAX_SUBJECT_RHAT]).any():

@@ -18,6 +18,7 @@ from jaxhmm.analysis.model_file import LabelledModel
 from jaxhmm.errors import InputError
 from jaxhmm.output.pages import fragment, plain_text
 from jaxhmm.tables.dataset import Dataset
+from jaxhmm.tables.frames import is_list_of_sequences
 from jaxhmm.tables.reading import read
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ class Fit(Fitted):
             )
         if table is None:
             return self.data
+        if self.subjects is not None and is_list_of_sequences(table):
+            raise InputError("a multilevel fit needs new data as a table that names the subjects")
         try:
             return read(table, self.data.columns.anew(**options))
         except InputError as error:
@@ -154,9 +157,11 @@ class Fit(Fitted):
         write_folder(Path(folder), self, overwrite)
 
     def as_json(self) -> dict[str, Any]:
-        found = {"states": self.states, "method": self.settings.method}
+        found: dict[str, Any] = {"states": self.states, "method": self.settings.method}
         found |= LabelledModel(self.model, self.data.outcomes).as_json()
         found |= {} if self.is_bayesian else {"log_likelihood": self.log_likelihood}
+        if covariates := self.data.columns.covariates:
+            found["covariates_at"] = {x.name: x.reference for x in covariates}
         # Each row has only the labels that apply to it, and null for a number that is not finite.
         rows = json.loads(self.estimates.to_json(orient="records", double_precision=15))
         rows = [{k: x for k, x in row.items() if x != ""} for row in rows]

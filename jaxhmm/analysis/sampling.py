@@ -15,9 +15,11 @@ from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule, run_chains
 from jaxhmm.model import HMM
 from jaxhmm.multilevel.sweeps import Problem, State, run_multilevel
+from jaxhmm.parameters import unchecked
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Posterior
-from jaxhmm.posterior.relabelling import relabel
+from jaxhmm.posterior.matching import orders_like
+from jaxhmm.posterior.relabelling import relabel, reordered
 from jaxhmm.prior import Prior, stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.sequences import Sequences
@@ -39,7 +41,7 @@ class Chains(abc.ABC):
         self._key, self._blocks = jax.random.key(seed), 0
         self._size = sum(x.size for x in jax.tree.leaves(start))
         sweeps = min(_VALUES_IN_A_BLOCK // self._size, 2**27 // work_of_a_sweep)
-        self._schedule = Schedule(int(np.clip(sweeps, 1, 100)), 0, 1)
+        self._schedule = Schedule(int(np.clip(sweeps, 1, 50)), 0, 1)
 
     @abc.abstractmethod
     def _advance(self, keys: Array) -> Drawn:
@@ -47,6 +49,9 @@ class Chains(abc.ABC):
 
     def _finished(self, drawn: Drawn) -> Drawn:
         return drawn
+
+    def _steer(self) -> None:  # noqa: B027
+        """Between the blocks of the first half of the warm-up, which need not be exact."""
 
     def block(self) -> Drawn:
         self._blocks += 1
@@ -60,6 +65,8 @@ class Chains(abc.ABC):
         parts, size = [], self._schedule.draws
         for first in range(0, schedule.sweeps, size):
             progress(first / schedule.sweeps)
+            if 0 < first <= schedule.warmup // 2:
+                self._steer()
             block = self.block()
             here, fewer = (
                 x[(x >= first) & (x < first + size)] - first
@@ -100,11 +107,19 @@ class PooledChains(Chains):
 class MultilevelChains(Chains):
     """The prior is not symmetric in the states, so the draws keep their labels."""
 
-    def __init__(self, start: State, problem: Problem, seed: int) -> None:
+    def __init__(self, start: State, problem: Problem, pooled: HMM, seed: int) -> None:
+        self._pooled = pooled
         chains, subjects, states = start.subjects.transition.shape[:3]
         size = problem.y.values.size + _PARAMETER_WORK * subjects * len(start.groups)
         super().__init__(start, chains * size * states, seed)
         self._problems, self._lengths = as_batch(problem), tuple(problem.y.lengths.tolist())
+
+    def _steer(self) -> None:
+        """Give every subject the pooled fit's labels. A shared initial distribution stays."""
+        subjects = self.current.subjects
+        turned = reordered(subjects, orders_like(subjects, self._pooled))
+        turned = unchecked(HMM, **vars(turned) | {"initial": subjects.initial})
+        self.current = self.current._replace(subjects=turned)
 
     def _advance(self, keys: Array) -> Drawn:
         run = functools.partial(run_multilevel, lengths=self._lengths, schedule=self._schedule)

@@ -85,7 +85,8 @@ def as_datatree(fit: Fitted) -> "xarray.DataTree":
 
     of_groups = {}
     for name, group in zip(variables, groups or [], strict=False):
-        first, term = ("chain", "draw", "state"), f"{BLOCKS[name != 'transition']}_term"
+        row = "state" if len(variables[name]) > 1 else "all_states"
+        first, term = ("chain", "draw", row), f"{BLOCKS[name != 'transition']}_term"
         if group.covariance.size:
             of_groups[f"{name}_coefficients"] = ((*first, term, f"{name}_link"), group.coefficients)
             of_groups[f"{name}_covariance"] = (

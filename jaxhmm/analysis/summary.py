@@ -56,6 +56,10 @@ def _method(fit: Fitted) -> list[str]:
     start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
     if fit.draws.copies:
         start += f" Stays are negative binomial, with {listed(fit.draws.copies)} copies."
+    if covariates := fit.data.columns.covariates:
+        start += (
+            f" The tables are for {', '.join(f'{x.name} = {x.reference}' for x in covariates)}."
+        )
     order = f"States are in rising order of the mean of {first.name}"
     if first.kind.reads is not Reads.NUMBER:
         order += ", with its categories counted in the order shown"
@@ -73,6 +77,8 @@ def _method(fit: Fitted) -> list[str]:
     )
     if fit.subjects is not None:
         start += " Each subject has its own parameters, and the tables are the group's."
+        how += " The group's transitions and emissions are averaged as log odds or logs."
+        order += ", in the pooled fit"
     if table["rhat"].notna().any():
         how += f" Largest R-hat {table['rhat'].max():.3f}, smallest ESS {table['ess'].min():.0f}."
     return [f"{start} {order}.", how]

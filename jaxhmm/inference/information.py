@@ -17,6 +17,7 @@ from jaxhmm.inference.em_steps import check_problem, pose
 from jaxhmm.inference.exact import explain_failure, poisoned
 from jaxhmm.inference.gradient import objective_of
 from jaxhmm.inference.point_fit import FitWarning, in_float64
+from jaxhmm.matrices import cholesky, inverse
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data
 from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
@@ -85,12 +86,11 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
     informed = coordinates.active & (jnp.abs(jnp.diagonal(information)) >= _LEAST_INFORMATION)
     both = informed[:, None] & informed
     scale = lax.rsqrt(jnp.where(informed, jnp.abs(jnp.diagonal(information)), 1))
-    eigenvalues, axes = jnp.linalg.eigh(
-        jnp.where(both, information * scale * scale[:, None], identity)
-    )
-    root = jnp.where(informed[:, None], scale[:, None] * axes * lax.rsqrt(eigenvalues), 0)
+    axes = inverse(cholesky(jnp.where(both, information * scale * scale[:, None], identity))).T
+    root = jnp.where(informed[:, None], scale[:, None] * axes, 0)
     gain = (jnp.matmul(slopes[0], root, precision="highest") ** 2).sum() / 2
-    identified = eigenvalues[0] > max(1e-7, 100 * float(jnp.finfo(vector.dtype).eps))
+    # This is the smallest eigenvalue, to within a factor of their number.
+    identified = 1 / (axes**2).sum(1).max() > max(1e-7, 100 * float(jnp.finfo(vector.dtype).eps))
     at_maximum = valid & identified & (gain < _MOST_GAIN_AT_A_MAXIMUM)
 
     loadings = jax.vmap(lambda x: jax.jvp(coordinates.to_model, (vector,), (x,))[1], 1, -1)(root)

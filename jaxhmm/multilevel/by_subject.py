@@ -7,7 +7,7 @@ from jax import Array
 from jaxhmm.batching import member
 from jaxhmm.compiling import compiled
 from jaxhmm.generators import subkeys
-from jaxhmm.laplace import times_matrix
+from jaxhmm.matrices import times_matrix
 from jaxhmm.model import HMM
 from jaxhmm.multilevel.links import links_of, with_links
 from jaxhmm.observations import Observations, observe_like, restarts

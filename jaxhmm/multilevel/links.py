@@ -16,17 +16,20 @@ def varying(model: HMM) -> list[Parameter]:
 
 
 def to_link(value: Array, constraint: Constraint) -> Array:
-    """[..., state, coordinate]."""
+    """[..., row, coordinate]. Each state's probabilities are a row.
+
+    The states' rates, means or sds together are one, so that a subject can be high in all of them.
+    """
     if constraint is Constraint.SIMPLEX:
         return jnp.log(value[..., 1:]) - jnp.log(value[..., :1])
-    return (value if constraint is Constraint.REAL else jnp.log(value))[..., None]
+    return (value if constraint is Constraint.REAL else jnp.log(value))[..., None, :]
 
 
 def from_link(x: Array, constraint: Constraint) -> Array:
     if constraint is Constraint.SIMPLEX:
         logits = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(1, 0)])
         return to_simplex(logits, jnp.array(True))
-    return x[..., 0] if constraint is Constraint.REAL else jnp.exp(x[..., 0])
+    return x[..., 0, :] if constraint is Constraint.REAL else jnp.exp(x[..., 0, :])
 
 
 def links_of(model: HMM) -> list[Array]:

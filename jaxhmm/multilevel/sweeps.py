@@ -19,7 +19,7 @@ from jaxhmm.inference.tile_data import TileData
 from jaxhmm.model import HMM
 from jaxhmm.multilevel.groups import Group, GroupPrior, RowPrior
 from jaxhmm.multilevel.links import links_of, with_links
-from jaxhmm.multilevel.subjects import draw_subjects
+from jaxhmm.multilevel.subjects import Population, draw_subjects, swap_labels
 from jaxhmm.observations import Observations, observe_like
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import choose
@@ -116,19 +116,21 @@ def _draw_parameters(
     key: Array, state: State, problem: Problem, counts: Any, statistics: Any
 ) -> State:
     _, designs, priors, initial_prior = problem
-    keys = subkeys(key, 2 * len(priors) + 1)
-    subjects = draw_subjects(keys, state.subjects, counts, statistics, state.groups, designs)
+    keys = subkeys(key, 2 * len(priors) + 2)
+    populations = list(map(Population.of, priors, state.groups, designs))
+    subjects = draw_subjects(keys, state.subjects, counts, statistics, populations)
+    if initial_prior is not None:
+        shared = conjugate.dirichlet(keys[-1], initial_prior + counts.initial.sum(0))
+        subjects = subjects.replace(initial=jnp.broadcast_to(shared, counts.initial.shape))
     parts = zip(
-        keys[len(priors) : -1], state.groups, priors, links_of(subjects), designs, strict=True
+        keys[len(priors) : -2], state.groups, priors, links_of(subjects), designs, strict=True
     )
     groups = [
         prior.draw(k, links, design) if links.size else old
         for k, old, prior, links, design in parts
     ]
-    if initial_prior is not None:
-        shared = conjugate.dirichlet(keys[-1], initial_prior + counts.initial.sum(0))
-        subjects = subjects.replace(initial=jnp.broadcast_to(shared, counts.initial.shape))
-    return State(subjects, groups)
+    populations = list(map(Population.of, priors, groups, designs))
+    return State(swap_labels(keys[-2], subjects, counts.initial, populations), groups)
 
 
 @compiled("lengths", "schedule", "keep_subjects")

@@ -56,7 +56,8 @@ def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
     flat = xp.concatenate([draws[..., :half], draws[..., -half:]], 1).reshape(parameters, -1)
     bulk, ordered = normal_scores(flat)
     median = ordered[:, chains * half - 1 : chains * half + 1].mean(1, keepdims=True)
-    tails, _ = normal_scores(abs(flat - median))
+    with np.errstate(invalid="ignore"):
+        tails, _ = normal_scores(abs(flat - median))
     bulk, tails = (x.reshape(parameters, 2 * chains, half) for x in (bulk, tails))
     varies = (ordered[:, 0] < ordered[:, -1]) & ~xp.isnan(flat).any(1)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -13,12 +13,15 @@ from jaxhmm.errors import InputError, suggestion
 from jaxhmm.study.builtin import builtin_names, builtin_text
 from jaxhmm.study.measures import COLUMNS
 from jaxhmm.study.objects import plain
+from jaxhmm.study.patterns import EMISSION_KEYS
 from jaxhmm.study.scenario import Level, Scenario, describe, level_text
 from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
 from jaxhmm.toml_files import parse_toml, read_toml_text
 
 MOST_SCENARIOS = 2000
 MOST_REPLICATES = 10_000_000
+
+_QUOTE = '. In a [table], a name with a dot needs quotation marks, as in "0.5"'
 
 Source = str | Path | Mapping[str, Any]
 
@@ -122,13 +125,14 @@ def _settings_in(table: Mapping[str, Any], where: str = "") -> dict[str, Any]:
 def _find_level(factor: str, levels: list[Level], given: Level) -> Level:
     text = level_text(given).strip()
     for level in levels:
-        if text == level_text(level):
+        if text == level_text(level).strip():
             return level
     for level in levels:
         if isinstance(level, int | float) and _as_number(text) == level:
             return level
     raise InputError(
         f"{text} is not a level of {factor}. Its levels are: {', '.join(map(level_text, levels))}"
+        + _QUOTE * any("." in level_text(x) for x in levels)
     )
 
 
@@ -170,7 +174,10 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     }
     for factor, tables in header.levels.items():
         if factor not in factors:
-            raise InputError(f"levels.{factor} names no factor{suggestion(factor, factors)}")
+            raise InputError(
+                f"levels.{factor} names no "
+                f"factor{suggestion(factor, factors)}{_QUOTE * any('.' in x for x in factors)}"
+            )
         if not isinstance(tables, dict) or not all(isinstance(x, dict) for x in tables.values()):
             raise InputError(f"levels.{factor} must hold a table for each level")
         for text, table in tables.items():
@@ -187,9 +194,22 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
                     f"table [levels.{factor}.{level_text(level)}]"
                 )
             for key in settings:
-                if owners.setdefault(key, factor) != factor:
-                    raise InputError(f"{key} is set by two factors, {owners[key]} and {factor}")
+                for other, owner in owners.items():
+                    if owner != factor and (
+                        f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
+                    ):
+                        raise InputError(f"{key} is set by two factors, {owner} and {factor}")
+                owners[key] = factor
     return effects
+
+
+def _overlaid(settings: dict[str, Any], level: dict[str, Any]) -> dict[str, Any]:
+    """A level changes single keys, but a family or a pattern replaces its whole table."""
+    parts = [key.rpartition(".") for key in level]
+    replaced = tuple(f"{table}." for table, _, name in parts if name in ("family", *EMISSION_KEYS))
+    return {
+        key: x for key, x in settings.items() if key not in level and not key.startswith(replaced)
+    } | level
 
 
 def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, int]) -> Design:
@@ -204,9 +224,7 @@ def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, 
         for factor, level in levels.items():
             if clash := overrides.keys() & effects[factor][level].keys():
                 raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")
-            # Moved to the end, so that a level's table replaces a matrix, and the reverse.
-            flat = {key: x for key, x in flat.items() if key not in effects[factor][level]}
-            flat |= effects[factor][level]
+            flat = _overlaid(flat, effects[factor][level])
         try:
             scenarios.append(Scenario.build(index, levels, validated(Settings, _nested(flat))))
         except InputError as error:

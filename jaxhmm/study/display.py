@@ -17,8 +17,8 @@ _NOTES = {
     "relabel is off, or the prior, the zeros or a fixed initial distribution forbid the swap.",
     "not_converged": "had too high an R-hat or too low an ESS for some parameter or, in a point "
     "fit, reached the limit on iterations. They are included.",
-    "failed": "had data that are impossible under the zeros of the start or the prior. They are "
-    "left out of the measures.",
+    "failed": "had data that are impossible under the zeros of the start or the prior, or gave no "
+    "finite estimate. They are left out of the measures.",
 }
 
 

@@ -11,6 +11,7 @@ from jaxhmm.constraints import Coordinates
 from jaxhmm.generators import subkeys
 from jaxhmm.inference.exact import log_likelihood
 from jaxhmm.model import HMM, in_one_precision
+from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
 from jaxhmm.simulation import simulate_steps
 
 _AT_ONCE = 128
@@ -32,6 +33,18 @@ def _slopes(key: Array, coordinates: Coordinates, *, steps: int) -> tuple[Array,
     return jax.vmap(score)(subkeys(key, _AT_ONCE)), jnp.asarray(jacobian)
 
 
+def _off_the_boundary(model: HMM) -> HMM:
+    """A point fit leaves probabilities so near 0 that no simulated sequence would show them."""
+
+    def lifted(p: Parameter, is_emission: bool) -> Array:
+        if p.constraint not in (Constraint.SIMPLEX, Constraint.NONNEGATIVE):
+            return p.value
+        value = jnp.where(p.value > 0, jnp.maximum(p.value, 1e-4 if is_emission else 1e-6), 0)
+        return value / value.sum(-1, keepdims=True) if p.constraint is Constraint.SIMPLEX else value
+
+    return with_values(model, [lifted(p, p.name != "transition") for p in parameters_of(model)])
+
+
 def variance_per_step(model: HMM, seed: int) -> np.ndarray:
     """Length times the variance of each entry of a stationary model; inf if it is not identified.
 
@@ -39,8 +52,8 @@ def variance_per_step(model: HMM, seed: int) -> np.ndarray:
     exactly singular where the model is not identified.
     """
     with jax.enable_x64(True):
-        coordinates = Coordinates(in_one_precision(model, float))
-        stay = float(np.max(np.nan_to_num(model.chain.mean_stay(), posinf=1)))
+        coordinates = Coordinates(_off_the_boundary(in_one_precision(model, float)))
+        stay = float(np.max(np.nan_to_num(coordinates.template.chain.mean_stay(), posinf=1)))
         steps = int(np.clip(100 * stay, 512, 2**16))
         count = max(_FEWEST_SEQUENCES, _SEQUENCES_A_PARAMETER * coordinates.size)
         keys = jax.random.split(jax.random.key(seed, impl="threefry2x32"), -(-count // _AT_ONCE))

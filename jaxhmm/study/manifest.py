@@ -12,7 +12,7 @@ from jaxhmm.errors import InputError
 from jaxhmm.output.files import write_whole
 from jaxhmm.study.batches import Batching, make_batchings
 from jaxhmm.study.design import Design, parse_design
-from jaxhmm.study.scenario import Scenario, describe, digest
+from jaxhmm.study.scenario import Scenario, canonical, describe, digest
 
 FORMAT_VERSION = 1
 NAME = "study.json"
@@ -33,7 +33,7 @@ def _identity(scenario: Scenario) -> dict[str, Any]:
 
 
 def fingerprint(scenario: Scenario, seed: int) -> str:
-    return digest([seed, _identity(scenario)]).hex()[:16]
+    return digest([seed, canonical(_identity(scenario))]).hex()[:16]
 
 
 def begin(folder: Path, design: Design, batchings: list[Batching] | None = None) -> list[Batching]:
@@ -67,6 +67,10 @@ def _read(folder: Path) -> dict[str, Any]:
     if is_newer:
         raise InputError(f"{folder} was written by a newer jaxhmm. Upgrade to open it")
     return manifest
+
+
+def stored_environment(folder: Path) -> dict[str, str]:
+    return dict(_read(folder)["environment"])
 
 
 def stored_design(folder: Path) -> Design:

@@ -49,7 +49,7 @@ def _emission(name: str, given: Any, like: Any = None) -> Emission:
     """A start need not name the truth's family again."""
     tables = outcome_tables(given)
     for table, true in zip(tables, [] if like is None else outcome_tables(like), strict=False):
-        table |= {key: true[key] for key in ("family", "trials") if key in true}
+        table |= {key: true[key] for key in ("family", "trials") if key in true} | table
     return emission_from(tables, name)
 
 
@@ -127,9 +127,7 @@ def between_roots(settings: Settings, truth: HMM) -> list[np.ndarray] | None:
     if (between := settings.truth.between) is None:
         return None
     check_multilevel(truth, 2)
-    sizes = [
-        p.value.shape[-1] - 1 if p.constraint is Constraint.SIMPLEX else 1 for p in varying(truth)
-    ]
+    sizes = [p.value.shape[-1] - (p.constraint is Constraint.SIMPLEX) for p in varying(truth)]
     sds = [between.transition] + [between.emission] * (len(sizes) - 1)
     return [
         sd * np.eye(size, dtype=truth.transition.dtype) for sd, size in zip(sds, sizes, strict=True)
@@ -137,14 +135,15 @@ def between_roots(settings: Settings, truth: HMM) -> list[np.ndarray] | None:
 
 
 def group_prior_of(settings: Settings, start: HMM) -> GroupPrior | None:
+    given = settings.prior or Concentrations()
+    prior: GroupPrior = built(GroupPrior, given.group or {}, "prior.group")
     if not settings.multilevel:
         return None
+    if given.model_copy(update={"group": None}).model_dump() != Concentrations().model_dump():
+        raise InputError("the only prior of a multilevel fit is prior.group")
     if settings.estimator != "gibbs":
         raise InputError('a multilevel fit needs estimator = "gibbs"')
     check_multilevel(start, settings.sequences)
-    prior: GroupPrior = built(
-        GroupPrior, (settings.prior or Concentrations()).group or {}, "prior.group"
-    )
     return prior
 
 

@@ -129,10 +129,7 @@ def plan(
         trial = _Trials(zeros, Path(folder), name, block, average, _ladder(expected), progress)
         length = trial.search(target, expected)
     trials = pd.DataFrame(trial.rows.values()).sort_values("length", ignore_index=True)
-    first = (
-        f"The Fisher information gives {math.ceil(expected):,} steps for {wanted}, set by "
-        f"{limiting}."
-    )
+    first = f"The Fisher information gives {math.ceil(expected):,} steps for {wanted}."
     if length is None:
         verdict = (
             f"{first} In simulation even {trials['length'].max():,} are not enough, so the model "
@@ -142,7 +139,8 @@ def plan(
         limiting = trial.rows[length]["limiting"]
         verdict = (
             f"Use {length:,} steps. {first} {length:,} is the shortest length that met it in "
-            f"{count} simulated fits."
+            f"{count} simulated fits. It is set by {limiting}, with states and symbols counted "
+            "from 0."
         )
         if trial.rows[length]["not_converged"] > _MOST_UNCONVERGED * count:
             verdict += " Many of their chains had not converged, so take it as a lower bound."
@@ -182,10 +180,16 @@ class _Trials:
         self.rows: dict[int, dict[str, Any]] = {}
 
     def _run(self, length: int) -> float:
-        self.progress(f"Simulating {length:,} steps")
         chosen, count = {"length": length, "sweeps": self.sweeps[0]}, self.design.replicates
+
+        def show(done: int, total: int) -> None:
+            self.progress(
+                f"Trial {len(self.rows) + 1}, of {count} data sets of {length:,} steps: "
+                f"{done / max(total, 1):.0%}"
+            )
+
         with Store.claimed(self.folder, self.design, Share()) as store:
-            fill(store, self.design.select(chosen), count, Share())
+            fill(store, self.design.select(chosen), count, Share(), None, show)
         summary, parameters = (x.merge(pd.DataFrame([chosen])) for x in measured(store)[:2])
         unconverged = int(summary["not_converged"].iloc[0])
         affordable = len(self.sweeps) > 1 and self.sweeps[1] * length * count <= _MOST_EXTRA_STEPS

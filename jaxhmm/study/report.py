@@ -1,7 +1,5 @@
 """A study's `report.html`."""
 
-import json
-
 import numpy as np
 import pandas as pd
 
@@ -24,7 +22,7 @@ _RATES = {
 
 def _overview(store: Store, summary: pd.DataFrame) -> Section:
     design = store.design
-    made_with = json.loads((store.folder / manifest.NAME).read_bytes())["environment"]
+    made_with = manifest.stored_environment(store.folder)
     run = (summary["replicates"] + summary["failed"])[::2]
     replicates = f"{run.min():,}" + (f" to {run.max():,}" if run.max() > run.min() else "")
     factors = [

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import logging
 import os
 import queue
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -50,7 +49,6 @@ def run_study(
     selected, share = loaded.select(only or {}), Share.parse(shard)
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
     with Store.claimed(Path(out), loaded, share) as store:
-        store.set_aside_damaged(logging.getLogger("jaxhmm").warning)
         fill(store, selected, loaded.replicates, share, threads, progress)
     with store.summarising() as is_last:
         if is_last:

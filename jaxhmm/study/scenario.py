@@ -34,6 +34,11 @@ def describe(levels: dict[str, Level]) -> str:
     return ", ".join(f"{factor}={level_text(level)}" for factor, level in levels.items())
 
 
+def canonical(content: Any) -> Any:
+    """The same whether a number was written as 5 or as 5.0."""
+    return json.loads(json.dumps(content), parse_int=float)
+
+
 def digest(content: Any) -> bytes:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
 
@@ -126,8 +131,8 @@ class Scenario:
 
         Scenarios that differ only in how they are fitted therefore see the same data sets.
         """
-        truth = json.loads(self.settings.truth.model_dump_json(exclude_none=True), parse_int=float)
-        identity = [seed, self.settings.length, truth]
+        truth = self.settings.truth.model_dump(exclude_none=True)
+        identity = [seed, self.settings.length, canonical(truth)]
         words = jax.device_put(np.frombuffer(digest(identity)[:8], "<u4"))
         return jax.random.wrap_key_data(words, impl="threefry2x32")
 

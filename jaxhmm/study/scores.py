@@ -10,9 +10,9 @@ from jax import Array
 from jaxhmm.batching import member
 from jaxhmm.compiling import compiled
 from jaxhmm.model import HMM
-from jaxhmm.parameters import Constraint, parameters_of
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Posterior
+from jaxhmm.posterior.matching import target_of
 from jaxhmm.posterior.relabelling import (
     MOST_LISTED_ORDERS,
     align,
@@ -146,16 +146,9 @@ class _Judge:
     """The truth enters only here, to choose one order for the whole replicate."""
 
     def __init__(self, scenario: Scenario, allowed: Orders) -> None:
-        self.scenario, self.allowed, states = scenario, allowed, scenario.truth.states
-        arrays = [x.reshape(states, -1) for x in scenario.true_values]
-        self.ends = np.cumsum([x.shape[1] for x in arrays])
-        # A rate or a mean counts in units of its range over the states, as a probability does.
-        self.target = np.hstack(
-            [
-                x if p.constraint is Constraint.SIMPLEX else (x - x.mean()) / (np.ptp(x) ** 2 or 1)
-                for x, p in zip(arrays, parameters_of(scenario.truth), strict=False)
-            ]
-        )
+        self.scenario, self.allowed = scenario, allowed
+        self.ends = np.cumsum([x.size // len(x) for x in scenario.true_values])
+        self.target = target_of(jax.device_get(scenario.truth))
 
     def order(self, mean: np.ndarray, allowed: Orders) -> np.ndarray:
         return np.asarray(best_orders(mean[None, :, : self.ends[-1]], self.target, allowed)[0])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxhmm.errors import InputError
+from jaxhmm.model import MOST_STATES
 
 MOST_STEPS = 10_000_000
 
@@ -65,7 +66,7 @@ class Settings(Strict):
     relabel: bool = True
     max_rhat: Annotated[float, Field(gt=1)] = 1.05
     min_ess: Annotated[float, Field(ge=0)] = 100.0
-    states: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    states: Annotated[int, Field(ge=1, le=MOST_STATES)] | None = None
     symbols: Annotated[int, Field(ge=1, le=10_000)] | None = None
 
 

@@ -47,7 +47,10 @@ class Shard(NamedTuple):
             if found.tolist() != list(self.replicates) or about["fingerprint"] != fingerprint:
                 raise ValueError
         except (OSError, KeyError, ValueError, RuntimeError, TypeError):
-            raise InputError(f"{self.path} is damaged, or belongs to another study") from None
+            raise InputError(
+                f"{self.path} is damaged, or belongs to another study. Run the study again to "
+                "replace it"
+            ) from None
         return Scores._make(x.astype(bool) if x.dtype == np.int8 else x for x in arrays), about
 
 

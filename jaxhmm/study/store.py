@@ -1,19 +1,22 @@
 """A study's folder: who may write to it, and which replicates it holds."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import filelock
 
-from jaxhmm.errors import InputError
+from jaxhmm.errors import InputError, listed
 from jaxhmm.study import manifest
 from jaxhmm.study.batches import Batching
 from jaxhmm.study.design import Design
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import Scores
 from jaxhmm.study.shards import Shard, uncovered
+
+_LOG = logging.getLogger("jaxhmm")
 
 
 class Share(NamedTuple):
@@ -60,11 +63,7 @@ class Store:
             stored = manifest.stored_batchings(folder, design)
             store = cls(folder, design, stored or manifest.begin(folder, design, batchings))
             if not _running(folder):
-                for scratch in [
-                    *folder.glob(".*.partial"),
-                    *folder.glob("replicates/*/.*.partial"),
-                ]:
-                    scratch.unlink()
+                store._tidy()
             own.acquire()
         try:
             yield store
@@ -101,20 +100,33 @@ class Store:
                     )
         return pieces
 
-    def set_aside_damaged(self, tell: Callable[[str], None]) -> None:
-        """So that their replicates are computed again."""
-        with _door(self.folder):
-            if len(_running(self.folder)) > 1:
-                return  # the first run to arrive has looked
-            for scenario in self.design.scenarios:
-                for shard in self.shards(scenario):
-                    try:
-                        shard.read(self.fingerprint(scenario))
-                    except InputError as error:
-                        kept = shard.path.replace(shard.path.with_suffix(".damaged"))
-                        tell(
-                            f"{error}. It is now {kept.name}, and its replicates count as not run."
-                        )
+    def _tidy(self) -> None:
+        """Clear what a killed run left, and set damaged shards aside, to be computed again."""
+        for scratch in [
+            *self.folder.glob(".*.partial"),
+            *self.folder.glob("replicates/*/.*.partial"),
+        ]:
+            scratch.unlink()
+        for scenario in self.design.scenarios:
+            for shard in self.shards(scenario):
+                try:
+                    shard.read(self.fingerprint(scenario))
+                except InputError:
+                    kept = shard.path.replace(shard.path.with_suffix(".damaged"))
+                    _LOG.warning(
+                        "%s was damaged. It is now %s, and its replicates count as not run.",
+                        shard.path,
+                        kept.name,
+                    )
+        before, now = manifest.stored_environment(self.folder), manifest.environment()
+        if changed := [
+            f"{name} {before[name]}" for name in before if before[name] != now.get(name)
+        ]:
+            _LOG.warning(
+                "This study began with %s. New replicates will not be identical to those of an "
+                "unbroken run.",
+                listed(changed),
+            )
 
     def write(
         self,

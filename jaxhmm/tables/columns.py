@@ -1,7 +1,7 @@
 """What the columns of a table mean. A fit keeps this, and reads new data in the same way."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.tables.covariates import Covariate
+from jaxhmm.tables.labels import as_label
 from jaxhmm.tables.outcomes import Outcome, parse_outcomes, split_family, with_categories
+from jaxhmm.tables.table import matches
 
 WIDE_OUTCOME = "outcome"
 
@@ -60,6 +62,15 @@ class Columns:
         covariates = tuple(map(Covariate.parse, given))
         if not multilevel and any("transition" not in x.acts_on for x in covariates):
             raise InputError("only with --multilevel can a covariate act on the emissions")
+        if isinstance(categories, Mapping):  # a covariate's first category is its reference
+            categories = {str(name): labels for name, labels in categories.items()}
+            covariates = tuple(
+                dataclasses.replace(x, categories=tuple(map(as_label, categories.pop(x.name, ()))))
+                for x in covariates
+            )
+        for x in covariates:
+            if matches(x.name, [name for outcome in outcomes for name in outcome.columns]):
+                raise InputError(f"{x.name} is an outcome, so it cannot also be a covariate")
         known = tuple(with_categories(outcomes, categories))
         return cls(known, covariates=covariates, by_subject=bool(multilevel)).changed(**options)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxhmm.errors import InputError, listed
 from jaxhmm.tables import labels
@@ -34,8 +35,15 @@ class Covariate:
         name, colon, suffix = str(text).rpartition(":")
         if not colon or (suffix := suffix.lower()) not in (*BLOCKS, "categorical"):
             return cls(str(text))
-        change: Any = {"acts_on": (suffix,)} if suffix in BLOCKS else {"is_categorical": True}
-        return dataclasses.replace(cls.parse(name), **change)
+        rest = cls.parse(name)
+        if suffix not in BLOCKS:
+            return dataclasses.replace(rest, is_categorical=True)
+        return dataclasses.replace(rest, acts_on=(suffix,) if suffix in rest.acts_on else BLOCKS)
+
+    @property
+    def reference(self) -> Label | float:
+        """The value that a fit's tables are for."""
+        return self.categories[0] if self.categories else float(f"{round(self.centre, 10):.7g}") + 0
 
     @property
     def terms(self) -> list[str]:
@@ -43,14 +51,22 @@ class Covariate:
 
     def learn(self, cells: Cells, missing: Collection[str]) -> "Covariate":
         """With its categories, if it has any."""
-        if self.scale is not None:
+        if self.scale is not None or self.categories:
             return self
+        if isinstance(cells.values.dtype, pd.CategoricalDtype):
+            used = cells.values.cat.remove_unused_categories().cat.categories
+            return dataclasses.replace(self, categories=tuple(map(labels.as_label, used)))
         texts = [
             x
             for x in distinct_texts(cells)[1]
             if x not in BLANK and x.casefold() not in PERHAPS_BLANK
         ]
         if not self.is_categorical and 2 * sum(map(is_number, texts)) >= len(texts):
+            if words := [x for x in texts if not is_number(x) and x not in missing]:
+                cells.refuse(
+                    (cells.values.astype(str).str.strip() == words[0]).to_numpy(),
+                    f"among numbers. If they are all labels, write {self.name}:categorical",
+                )
             return self
         index, found = labels.found_labels(cells, missing)
         found = labels.without_doubtful(cells, index, found)
@@ -74,9 +90,19 @@ class Covariate:
         if self.scale is not None:
             return self
         distinct = np.unique(values)
-        if len(distinct) < 2:
+        if len(distinct) < 2 or np.ptp(distinct) < 1e-12 * np.abs(distinct).max():
             raise InputError(
                 f"the covariate {self.name} is constant, so it has no effect to estimate"
+            )
+        if unused := [x for code, x in enumerate(self.categories) if code not in distinct]:
+            raise InputError(
+                f"{self.name} is never {unused[0]} where it can act, so that has no effect to "
+                "estimate"
+            )
+        if len(self.categories) > max(len(values) / 2, 3):
+            raise InputError(
+                f"{self.name} has {len(self.categories)} labels for {len(values)} values, such as "
+                f"{self.categories[0]!r}. If they are amounts, write them as plain numbers"
             )
         if self.categories:
             return dataclasses.replace(self, scale=1.0)

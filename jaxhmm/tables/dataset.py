@@ -101,8 +101,8 @@ class Dataset:
                 what = f"from {seen.min():.6g} to {seen.max():.6g}" if seen.size else "no values"
             lines.append(f"{outcome.name} ({outcome.family}): {what}; {absent.sum():,} missing.")
         for x in self.columns.covariates:
-            reference = x.categories[0] if x.categories else f"{round(x.centre, 10) + 0:.4g}"
-            lines.append(f"{x.name} (covariate): the tables are for the value {reference}.")
+            kind = f"categories {listed(x.categories)}" if x.categories else "a number"
+            lines.append(f"{x.name} (covariate): {kind}.")
         return [*lines, *self.remarks]
 
 

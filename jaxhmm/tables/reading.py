@@ -49,28 +49,23 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
     options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": empty_rows}
     with _opened(data, wanted, **options) as table:
         dataset, row_of = _outcomes(table, columns)
-        if subjects is None:
-            cells = [table.cells(name) for name in names]
-            return _with_covariates(
-                dataset,
-                [
-                    _own_values(dataset, x, c, row_of)
-                    for x, c in zip(columns.covariates, cells, strict=True)
-                ],
-            )
-
-    with _opened(
-        subjects, [str(columns.sequence)], wide=False, sheet=None, empty_rows="skip"
-    ) as second:
-        rows, found = _rows_of_subjects(second.cells(str(columns.sequence)), dataset), []
-        for x in columns.covariates:
-            if matches(x.name, table.header) and not matches(x.name, second.header):
-                found.append(_own_values(dataset, x, table.cells(x.name), row_of))
-            else:
-                found.append(
-                    _values(dataset, x, second.cells(x.name), rows, np.ones(len(rows), bool))
-                )
-    return _with_covariates(dataset, found)
+        found = {
+            x: _own_values(dataset, x, table.cells(x.name), row_of)
+            for x in columns.covariates
+            if subjects is None or matches(x.name, table.header)
+        }
+    if subjects is not None:
+        key = str(columns.sequence)
+        with _opened(subjects, [key], wide=False, sheet=None, empty_rows="skip") as second:
+            rows = _rows_of_subjects(second.cells(key), dataset)
+            for x in columns.covariates:
+                if x in found and matches(x.name, second.header):
+                    raise InputError(f"{x.name} is in both tables. Rename it in one of them")
+                if x not in found:
+                    found[x] = _values(
+                        dataset, x, second.cells(x.name), rows, np.ones(len(rows), bool)
+                    )
+    return _with_covariates(dataset, [found[x] for x in columns.covariates])
 
 
 def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
@@ -134,9 +129,10 @@ def _own_values(
         np.searchsorted(subject, np.arange(len(data.names)))
     ]
     if (differs := ~np.isnan(values) & (values != values[first][subject])).any():
+        other = rows[first[subject[differs.argmax()]]]
         cells.refuse(
             np.arange(len(cells.values)) == rows[differs.argmax()],
-            f"and other at {cells.place(rows[first[subject[differs.argmax()]]])}, but with "
+            f"and {cells.values.iloc[other]} at {cells.place(other)}, but with "
             "--multilevel a covariate has one value for each subject",
         )
     return _values(data, covariate, cells, rows[first], np.ones(len(first), bool))

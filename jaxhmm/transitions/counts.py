@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm.matrices import inverse, product
 from jaxhmm.numerics import weighted_log
 from jaxhmm.transitions.durations import Copies, leaving
 from jaxhmm.transitions.stationary import stationary
@@ -44,10 +45,6 @@ def log_shares(copies: Copies, transition: Array) -> Array:
     return jnp.log(jnp.maximum(shares, jnp.finfo(shares.dtype).tiny))
 
 
-def product(x: Array, y: Array) -> Array:
-    return jnp.matmul(x, y, precision="highest")
-
-
 class Information(NamedTuple):
     """About the logs of a matrix's entries: a diagonal, plus what the first states add.
 
@@ -65,7 +62,7 @@ class Information(NamedTuple):
         root = jnp.sqrt(diagonal)
         loading = jnp.sqrt(firsts)[:, None] * (jacobian / root).reshape(len(firsts), -1)
         identity = jnp.eye(len(firsts), dtype=root.dtype)
-        return cls(root, loading, jnp.linalg.inv(identity + product(loading, loading.T)))
+        return cls(root, loading, inverse(identity + product(loading, loading.T)))
 
     def solve(self, x: Array) -> Array:
         white = (x / self.root).ravel()

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.conjugate import log_gamma
-from jaxhmm.transitions.counts import Information, product
+from jaxhmm.matrices import product
+from jaxhmm.transitions.counts import Information
 
 # The short steps bring in a chain that starts far out, where the long ones are all rejected.
 _STEP_SIZES = (0.6, 0.3, 0.1, 0.01)

@@ -9,6 +9,7 @@ from jax import Array, lax
 from scipy.sparse.csgraph import connected_components
 
 from jaxhmm.errors import InputError
+from jaxhmm.matrices import inverse
 
 _MOST_UNROLLED = 4
 
@@ -53,7 +54,7 @@ def stationary_start(transition: Array) -> Array:
 def _with_transient_states(primals: Any, tangents: Any) -> tuple[Array, Array]:
     shares, usual = jax.jvp(stationary, primals, tangents)
     identity, is_usual = jnp.eye(len(shares), dtype=shares.dtype), (shares > 0).all()
-    fundamental = jnp.linalg.inv(jnp.where(is_usual, identity, identity - primals[0] + shares))
+    fundamental = inverse(jnp.where(is_usual, identity, identity - primals[0] + shares))
     flow = (shares[:, None] * tangents[0]).sum(0) - shares * tangents[0].sum(1)
     return shares, jnp.where(is_usual, usual, (flow[:, None] * jnp.nan_to_num(fundamental)).sum(0))
 

@@ -115,7 +115,11 @@ def effects(fit: Fitted) -> Figure:
         panel.plot(rows["estimate"], range(len(rows)), "o", color=colours(1)[0], markersize=4)
         panel.set_title(literal(name), fontsize=10)
         _name_rows(panel, rows)
-    figure.suptitle("Effects of one unit, with 95% intervals")
+    shown = sum(len(rows) for _, rows in groups)
+    figure.suptitle(
+        "Effects of one unit, with 95% intervals"
+        + f" ({shown} of {len(table)})" * (shown < len(table))
+    )
     return figure
 
 
