@@ -86,14 +86,13 @@ def blank_model(name, case):
     return jh.HMM(even(states, states), family, initial), y
 
 
-USUAL = {"K3_stationary", "binary_K2_estimated", "waiting_K3_estimated", "K2_three_blocks"}
-USUAL |= {"K5_best", "pooled_K3"}
+USUAL = {"K3_stationary", "K2_three_blocks"}
 
 
 @pytest.mark.parametrize(
     ("name", "case"),
     [
-        pytest.param(name, case, marks=() if case in USUAL or "phage" in name else pytest.mark.slow)
+        pytest.param(name, case, marks=() if case in USUAL else pytest.mark.slow)
         for name, case in CASES
     ],
 )

@@ -89,7 +89,7 @@ def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
         )
     ]
     usual = spreads.groupby(["outcome", "parameter", "state"])["estimate"].transform("median")
-    if len(flat := spreads[spreads["estimate"] < usual / 8]):
+    if len(flat := spreads[spreads["lower"] < usual / 8]):
         found.append(
             f"For {_subjects(flat['sequence'].unique())}, the {name_of(flat.iloc[0])} or another "
             "is near zero, which distorts the group's. Look for identical values, as from a "
