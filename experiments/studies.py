@@ -29,7 +29,7 @@ FIGURES = {
     "states": (Roles("symbols", ["states"], ["distinctness"]), RMSE + RELATIVE),
     "lengths": (Roles("length", ["symbols"], ["distinctness"]), RMSE + RELATIVE),
     "flatness": (Roles(INFORMATION, ["symbols", "length"], [STAY]), [*RMSE, COVERAGE[0]]),
-    "estimators": (Roles("length", ["estimator"], []), RMSE + COVERAGE),
+    "estimators": (Roles("length", ["method"], []), RMSE + COVERAGE),
     "subjects": (Roles("length", ["sequences"], []), [*RMSE, COVERAGE[0]]),
 }
 

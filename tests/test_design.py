@@ -145,7 +145,7 @@ def test_patterns_hold_the_information_of_a_symbol_fixed():
             r"truth.emission.rate\[1\] is -2",
         ),
         ({"truth.emission": {"information": 0.9}, "symbols": 3}, "3 symbols can carry only"),
-        ({"prior": {"transition": 0.5}, "estimator": "em"}, "no mode"),
+        ({"prior": {"transition": 0.5}, "method": "em"}, "no mode"),
         (
             {
                 "factors": {"truth.transition.stay": [0.5], "x": [1]},

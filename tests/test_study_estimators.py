@@ -30,13 +30,13 @@ def test_estimators_are_compared_on_the_same_data_sets(tmp_path):
         "sweeps": 400,
         "starts": 1,
         "replicates": 128,
-        "factors": {"estimator": ["gibbs", "em"]},
+        "factors": {"method": ["gibbs", "em"]},
     }
     summary = jh.run_study(design, tmp_path).summary
     np.testing.assert_allclose(summary["coverage"], 0.95, atol=0.04)
     np.testing.assert_allclose(summary["rmse"][:2], summary["rmse"][2:], rtol=0.1)
     assert not summary[["failed", "mislabelled"]].any().any()
-    gibbs, em = (jh.replay(tmp_path, 5, {"estimator": x}) for x in ("gibbs", "em"))
+    gibbs, em = (jh.replay(tmp_path, 5, {"method": x}) for x in ("gibbs", "em"))
     np.testing.assert_array_equal(gibbs.y.values, em.y.values)
     assert 0.1 < np.isnan(em.y.values).mean() < 0.3
     assert gibbs.matches_stored

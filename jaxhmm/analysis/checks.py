@@ -98,8 +98,10 @@ def predictive_checks(fit: Fitted) -> Checks:
 
     def statistics(values: np.ndarray) -> dict[Key, float]:
         columns = np.where(np.isnan(data.values), np.nan, values).T.copy()
-        parts = zip(_columns(data), columns, medians, strict=True)
-        return dict(x for names, *rest in parts for x in _statistics(*names, *rest, sequence))  # type: ignore[call-arg]
+        found: dict[Key, float] = {}
+        for (outcome, name), column, median in zip(_columns(data), columns, medians, strict=True):
+            found.update(_statistics(outcome, name, column, median, sequence))
+        return found
 
     count = int(np.clip(_STEPS_IN_ALL // data.values.size, _FEWEST_REPLICATES, _MOST_REPLICATES))
     models = spaced(fit.drawn.for_the_data, count)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import progress as bars
 from rich.console import Console
 
 from jaxhmm.cli import options
+from jaxhmm.cli.progress import ProgressBar
 from jaxhmm.errors import InputError
 from jaxhmm.study.builtin import builtin_text
 
@@ -49,7 +49,7 @@ def run(
     started, levels = time.monotonic(), _levels(only)
     from jaxhmm.study.runner import run_study
 
-    bar = _ProgressBar()
+    bar = ProgressBar()
     try:
         with bar.display:
             result = run_study(
@@ -188,31 +188,3 @@ def _levels(choices: list[str] | None, option: str = "--only") -> dict[str, list
             raise InputError(f"{option} takes {form}, but got {choice}")
         levels.setdefault(factor.strip(), []).append(level)
     return levels
-
-
-class _ProgressBar:
-    """A bar in a terminal, and a line for each tenth of the work in a log."""
-
-    def __init__(self) -> None:
-        console = Console(stderr=True)
-        self.display = bars.Progress(
-            "Sampling",
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TimeElapsedColumn(),
-            "elapsed,",
-            bars.TimeRemainingColumn(),
-            "remaining",
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-            speed_estimate_period=600,
-        )
-        self.task, self.tenths = self.display.add_task("", total=None), 0
-
-    def update(self, done: int, total: int) -> None:
-        self.display.update(self.task, completed=done, total=total)
-        remaining = self.display.tasks[0].time_remaining
-        if self.display.disable and remaining and 10 * done // total > self.tenths:
-            self.tenths = 10 * done // total
-            print(f"{done / total:.0%} done, about {remaining:.0f} s remaining", file=sys.stderr)

@@ -89,7 +89,7 @@ def _batching(group: list[Scenario], capacity: int) -> Batching:
         widest.settings.chains,
         capacity * widest.settings.sequences,
     )
-    if widest.settings.estimator != "gibbs":
+    if widest.settings.method != "gibbs":
         # A batch waits for its slowest fit, and its Hessians keep [time, state, state] each.
         most = _POINT_FITS if on_cpu() else _GPU_CHAINS
         replicates = min(max(_POINT_VALUES // (steps * states**2), 1), most)

@@ -11,9 +11,9 @@ from pydantic import Field
 
 from jaxhmm.errors import InputError, suggestion
 from jaxhmm.study.builtin import builtin_names, builtin_text
+from jaxhmm.study.dotted import flattened, nested, overlaid
 from jaxhmm.study.measures import COLUMNS
 from jaxhmm.study.objects import plain
-from jaxhmm.study.patterns import EMISSION_KEYS
 from jaxhmm.study.scenario import Level, Scenario, describe, level_text
 from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
 from jaxhmm.toml_files import parse_toml, read_toml_text
@@ -84,32 +84,8 @@ def _read(path: Path) -> str:
     return read_toml_text(path)
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat
-
-
-def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """The reverse, for known keys. A later key replaces what it conflicts with."""
-    nested: dict[str, Any] = {}
-    for key, value in flat.items():
-        *tables, name = key.split(".")
-        inner = nested
-        for table in tables:
-            if not isinstance(inner.get(table), dict):
-                inner[table] = {}
-            inner = inner[table]
-        inner[name] = value
-    return nested
-
-
 def _settings_in(table: Mapping[str, Any], where: str = "") -> dict[str, Any]:
-    flat = _flat(table)
+    flat = flattened(table)
     for key in flat:
         if not is_setting(key):
             last = key.rpartition(".")[2]
@@ -144,7 +120,7 @@ def _as_number(text: str) -> float | None:
 
 
 def _factors(header: _Header) -> dict[str, list[Level]]:
-    factors = _flat(header.factors)
+    factors = flattened(header.factors)
     for factor, levels in factors.items():
         if factor in COLUMNS or factor in _Header.model_fields:
             raise InputError(f"{factor} cannot be the name of a factor")
@@ -203,15 +179,6 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     return effects
 
 
-def _overlaid(settings: dict[str, Any], level: dict[str, Any]) -> dict[str, Any]:
-    """A level changes single keys, but a family or a pattern replaces its whole table."""
-    parts = [key.rpartition(".") for key in level]
-    replaced = tuple(f"{table}." for table, _, name in parts if name in ("family", *EMISSION_KEYS))
-    return {
-        key: x for key, x in settings.items() if key not in level and not key.startswith(replaced)
-    } | level
-
-
 def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, int]) -> Design:
     table = table | overrides
     base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
@@ -224,9 +191,9 @@ def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, 
         for factor, level in levels.items():
             if clash := overrides.keys() & effects[factor][level].keys():
                 raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")
-            flat = _overlaid(flat, effects[factor][level])
+            flat = overlaid(flat, effects[factor][level])
         try:
-            scenarios.append(Scenario.build(index, levels, validated(Settings, _nested(flat))))
+            scenarios.append(Scenario.build(index, levels, validated(Settings, nested(flat))))
         except InputError as error:
             raise InputError(f"{error}" + (f" (in {describe(levels)})" if levels else "")) from None
     name = header.name or default_name

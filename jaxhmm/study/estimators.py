@@ -61,7 +61,7 @@ def replicates_of(piece: Piece, batching: Batching, seed: int) -> tuple[Replicat
     """A full piece, which begins with the replicates that were asked for, and their prior."""
     scenario, settings, first = piece.scenario, piece.scenario.settings, piece.replicates.start
     truth, start, prior = _widened(scenario, batching.symbols)
-    chains = settings.chains if settings.estimator == "gibbs" else 1
+    chains = settings.chains if settings.method == "gibbs" else 1
     shape = Shape(batching.capacity, settings.sequences, chains, scenario.random_start)
     numbers = np.arange(first, first + batching.replicates, dtype=np.uint32)
     missing = np.float32(settings.missing) if settings.missing else None
@@ -151,12 +151,12 @@ def sample(batch: list[Piece], batching: Batching, seed: int) -> list[Posterior]
     return _parted(posterior, batching.pieces, batching.replicates)[: len(batch)]
 
 
-@compiled("estimator", "starts", "fixed")
-def _point_fits(*batch: Any, estimator: str, starts: int, fixed: tuple[str, ...]) -> PointEstimates:
+@compiled("method", "starts", "fixed")
+def _point_fits(*batch: Any, method: str, starts: int, fixed: tuple[str, ...]) -> PointEstimates:
     def one(key: Array, start: HMM, y: Data, prior: Prior | None) -> PointEstimates:
         given: dict[str, Any] = {"prior": prior, "fixed": fixed}
         start = in_one_precision(start, float)
-        if estimator == "em":
+        if method == "em":
             fit = em(key, start, y, starts=starts, **given)
         else:
             near = (
@@ -177,9 +177,9 @@ def estimate(piece: Piece, batching: Batching, seed: int) -> PointEstimates:
     """The data are simulated as they are for Gibbs, and fitted in float64."""
     (keys, starts, y, _), prior = replicates_of(piece, batching, seed)
     scenario, settings = piece.scenario, piece.scenario.settings
-    options = {"estimator": settings.estimator, "starts": settings.starts}
+    options = {"method": settings.method, "starts": settings.starts}
     fixed = ("initial",) if settings.initial == "fixed" else ()
-    scalable = settings.estimator == "em" and stays_scalable(scenario.start, scenario.prior)
+    scalable = settings.method == "em" and stays_scalable(scenario.start, scenario.prior)
     with jax.enable_x64(True), surely_scalable(scalable):
         fits: PointEstimates = jax.device_get(
             _point_fits(keys, starts, y, prior, fixed=fixed, **options)

@@ -141,15 +141,15 @@ def group_prior_of(settings: Settings, start: HMM) -> GroupPrior | None:
         return None
     if given.model_copy(update={"group": None}).model_dump() != Concentrations().model_dump():
         raise InputError("the only prior of a multilevel fit is prior.group")
-    if settings.estimator != "gibbs":
-        raise InputError('a multilevel fit needs estimator = "gibbs"')
+    if settings.method != "gibbs":
+        raise InputError('a multilevel fit needs method = "gibbs"')
     check_multilevel(start, settings.sequences)
     return prior
 
 
 def prior_of(settings: Settings, start: HMM) -> Prior | None:
     """None for a point estimator that maximises the likelihood."""
-    is_point = settings.estimator != "gibbs"
+    is_point = settings.method != "gibbs"
     if settings.prior is None and is_point:
         return None
     given, families = settings.prior or Concentrations(), outcomes_of(start.emission)

@@ -17,18 +17,9 @@ from jaxhmm.output.pages import Section, fragment, plain_text
 from jaxhmm.parameters import whole_number
 from jaxhmm.study.design import MOST_REPLICATES, load_design
 from jaxhmm.study.information import variance_per_step
-from jaxhmm.study.results import measured
-from jaxhmm.study.runner import fill
 from jaxhmm.study.scores import INTERVAL
-from jaxhmm.study.store import Share, Store
+from jaxhmm.study.trials import LONGEST, MOST_UNCONVERGED, Trials
 from jaxhmm.transitions.stationary import check_unique
-
-LONGEST = 1_000_000
-
-_RUNG = 1.07  # from one length that can be tried to the next
-_SWEEPS = (1000, 4000, 16_000)
-_MOST_UNCONVERGED = 0.1
-_MOST_EXTRA_STEPS = 3e10  # of one trial, beyond which its chains are not lengthened
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +84,7 @@ def plan(
             f"the chain leaves states {listed(list(transient + 1))} (counting from 1) for good, "
             "so a longer sequence says no more about them. Run a study with sequences as a factor"
         )
-    zeros = {
+    design = {
         "truth": model,
         "start": "truth",
         "seed": whole_number("seed", seed, 0),
@@ -101,15 +92,7 @@ def plan(
     }
 
     progress("Working out the Fisher information")
-    table = pd.DataFrame(load_design(zeros | {"length": 1}).scenarios[0].parameters)
-    table["rmse"] = np.sqrt(variance_per_step(model.replace(initial=None), seed)[: len(table)])
-    table = table[(table["rmse"] > 0) & (table["block"] == (block or table["block"]))]
-    if table.empty:
-        raise InputError("the model has no free parameter there")
-    table["interval_width"] = 2 * ndtri(INTERVAL[1]) * table["rmse"]
-    power = 2 if width is None else 1  # a block's RMSE is a root of mean squares
-    by_block = (table[name] ** power).groupby(table["block"]).mean() ** (1 / power)
-    at_one_step = by_block if average else table.set_index("parameter")[name]
+    at_one_step = _at_one_step(design, name, block, average)
     limiting, expected = str(at_one_step.idxmax()), float((at_one_step.max() / target) ** 2)
     wanted = f"{'an RMSE' if width is None else 'a mean interval width'} of {target:g}"
     if expected > LONGEST:
@@ -126,8 +109,8 @@ def plan(
         return LengthPlan(None, expected, limiting, pd.DataFrame(), verdict)
 
     with tempfile.TemporaryDirectory() as folder:
-        trial = _Trials(zeros, Path(folder), name, block, average, _ladder(expected), progress)
-        length = trial.search(target, expected)
+        trial = Trials(design, Path(folder), name, block, average, expected, progress)
+        length = trial.search(target)
     trials = pd.DataFrame(trial.rows.values()).sort_values("length", ignore_index=True)
     first = f"The Fisher information gives {math.ceil(expected):,} steps for {wanted}."
     if length is None:
@@ -142,81 +125,21 @@ def plan(
             f"{count} simulated fits. It is set by {limiting}, with states and symbols counted "
             "from 0."
         )
-        if trial.rows[length]["not_converged"] > _MOST_UNCONVERGED * count:
+        if trial.rows[length]["not_converged"] > MOST_UNCONVERGED * count:
             verdict += " Many of their chains had not converged, so take it as a lower bound."
     return LengthPlan(length, expected, limiting, trials, verdict)
 
 
-def _ladder(expected: float) -> list[int]:
-    """Round lengths, from far below the expected one to far above it."""
-    top = min(max(expected, 10) * 32, 2 * LONGEST)
-    lengths = top / _RUNG ** np.arange(math.log(top, _RUNG))
-    return sorted({int(float(f"{x:.2g}")) for x in lengths if x > expected / 64})
-
-
-class _Trials:
-    """Studies at the lengths of a ladder. Neighbouring lengths share a compiled program."""
-
-    def __init__(
-        self,
-        design: dict[str, Any],
-        folder: Path,
-        measure: str,
-        block: str | None,
-        average: bool,
-        lengths: list[int],
-        progress: Callable[[str], None],
-    ) -> None:
-        self.design = load_design(
-            design
-            | {
-                "min_ess": 40,
-                "max_rhat": 1.1,
-                "factors": {"length": lengths, "sweeps": list(_SWEEPS)},
-            }
-        )
-        self.folder, self.measure, self.block, self.average = folder, measure, block, average
-        self.lengths, self.progress, self.sweeps = lengths, progress, list(_SWEEPS)
-        self.rows: dict[int, dict[str, Any]] = {}
-
-    def _run(self, length: int) -> float:
-        chosen, count = {"length": length, "sweeps": self.sweeps[0]}, self.design.replicates
-
-        def show(done: int, total: int) -> None:
-            self.progress(
-                f"Trial {len(self.rows) + 1}, of {count} data sets of {length:,} steps: "
-                f"{done / max(total, 1):.0%}"
-            )
-
-        with Store.claimed(self.folder, self.design, Share()) as store:
-            fill(store, self.design.select(chosen), count, Share(), None, show)
-        summary, parameters = (x.merge(pd.DataFrame([chosen])) for x in measured(store)[:2])
-        unconverged = int(summary["not_converged"].iloc[0])
-        affordable = len(self.sweeps) > 1 and self.sweeps[1] * length * count <= _MOST_EXTRA_STEPS
-        if unconverged > _MOST_UNCONVERGED * count and affordable:
-            self.sweeps.pop(0)
-            return self._run(length)
-        rows = summary if self.average else parameters
-        worst = (
-            rows[rows["block"] == (self.block or rows["block"])].nlargest(1, self.measure).iloc[0]
-        )
-        self.rows[length] = chosen | {
-            self.measure: worst[self.measure],
-            "mcse": worst[f"{self.measure}_mcse"],
-            "limiting": worst["block" if self.average else "parameter"],
-            "not_converged": unconverged,
-        }
-        return float(worst[self.measure])
-
-    def search(self, target: float, guess: float) -> int | None:
-        """Until a length meets the target and the rung below it does not."""
-        fails, meets = -1, len(self.lengths)
-        while meets - fails > 1:
-            rung = int(np.clip(np.searchsorted(self.lengths, guess), fails + 1, meets - 1))
-            value = self._run(self.lengths[rung])
-            fails, meets = (fails, rung) if value <= target else (rung, meets)
-            # Precision goes with the root of the length. Where it does not, take bolder steps.
-            guess = self.lengths[rung] * (value / target) ** (2 * 2 ** max(len(self.rows) - 3, 0))
-            if len(self.rows) > 3 and fails >= 0 and meets < len(self.lengths):
-                guess = self.lengths[(fails + meets) // 2]
-        return self.lengths[meets] if meets < len(self.lengths) else None
+def _at_one_step(design: dict[str, Any], name: str, block: str | None, average: bool) -> pd.Series:
+    """The measure of each parameter or block, times the root of the length."""
+    table = pd.DataFrame(load_design(design | {"length": 1}).scenarios[0].parameters)
+    table["rmse"] = np.sqrt(
+        variance_per_step(design["truth"].replace(initial=None), design["seed"])[: len(table)]
+    )
+    table = table[(table["rmse"] > 0) & (table["block"] == (block or table["block"]))]
+    if table.empty:
+        raise InputError("the model has no free parameter there")
+    table["interval_width"] = 2 * ndtri(INTERVAL[1]) * table["rmse"]
+    power = 2 if name == "rmse" else 1  # a block's RMSE is a root of mean squares
+    by_block = (table[name] ** power).groupby(table["block"]).mean() ** (1 / power)
+    return by_block if average else table.set_index("parameter")[name]

@@ -64,7 +64,7 @@ def replay(
         factor = next(name for name, x in scenario.levels.items() if x != others[-1].levels[name])
         raise InputError(f"{len(others) + 1} scenarios match. Choose one with --only {factor}=...")
     piece, batching = Piece(scenario, range(number, number + 1)), store.batchings[scenario.index]
-    if scenario.settings.estimator == "gibbs":
+    if scenario.settings.method == "gibbs":
         (posterior,) = sample([piece], batching, store.design.seed)
         scores = score(posterior, scenario, 1, not batching.strategy.for_cpu)
         first: Any = member(jax.device_get(posterior), 0)

@@ -30,8 +30,8 @@ def _overview(store: Store, summary: pd.DataFrame) -> Section:
     ]
     methods = {
         f"Gibbs, with {counted(x.chains, 'chain')} of {x.sweeps:,} sweeps"
-        if x.estimator == "gibbs"
-        else f"{x.estimator}, with Wald intervals"
+        if x.method == "gibbs"
+        else f"{x.method}, with Wald intervals"
         for x in (scenario.settings for scenario in design.scenarios)
     }
     lines = [

@@ -72,7 +72,7 @@ def fill(
 
     def compute(batch: _Batch) -> list[Scores]:
         first, batching = batch[0], store.batchings[batch[0].scenario.index]
-        if first.scenario.settings.estimator != "gibbs":
+        if first.scenario.settings.method != "gibbs":
             return [
                 score_points(estimate(first, batching, seed), first.scenario, len(first.replicates))
             ]

@@ -88,7 +88,7 @@ class Scenario:
         settings = self.settings
         complete = settings.sequences == 1 and not settings.missing and self.between is None
         has_table = jax.device_get(self.truth.emission).table() is not None
-        return complete and settings.estimator == "gibbs" and has_table
+        return complete and settings.method == "gibbs" and has_table
 
     @functools.cached_property
     def true_values(self) -> list[np.ndarray]:
@@ -146,7 +146,7 @@ def _schedule(settings: Settings, truth: HMM) -> Schedule:
             f"{max(draws, 0)} draws, but at least {FEWEST_DRAWS} are needed"
         )
     kept = settings.chains * draws * sum(x.size for x in jax.tree.leaves(truth))
-    if kept > MOST_KEPT_VALUES and settings.estimator == "gibbs":
+    if kept > MOST_KEPT_VALUES and settings.method == "gibbs":
         raise InputError(
             f"a replicate would keep {kept:,} numbers, above the limit of {MOST_KEPT_VALUES:,}. "
             "Raise thin"

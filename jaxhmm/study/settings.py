@@ -53,7 +53,7 @@ class Settings(Strict):
     sequences: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 1
     missing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     truth: Truth
-    estimator: Literal["gibbs", "em", "gradient"] = "gibbs"
+    method: Literal["gibbs", "em", "gradient"] = "gibbs"
     multilevel: bool = False
     starts: Annotated[int, Field(ge=1, le=1024)] = 8
     start: Start | Literal["truth"] = Start()
