@@ -93,6 +93,7 @@ def test_results_with_copies_are_those_of_the_semi_markov_model():
     assert joint[np.asarray(jh.viterbi(model, y)) @ 3 ** np.arange(6)[::-1]] > joint.max() / 3
 
 
+@pytest.mark.slow
 def test_em_and_gradients_find_the_same_durations():
     _, y = jh.simulate(keys(1)[0], MODEL, [20] * 150)
     by_em = jh.em(keys(1)[0], MODEL, y, starts=1, tolerance=1e-8)

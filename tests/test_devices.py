@@ -63,6 +63,7 @@ def test_the_thesis_is_one_program_and_batches_shrink_with_memory(as_on_a_gpu, m
     assert small.replicates * small.pieces < 200
 
 
+@pytest.mark.slow
 def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkeypatch, tmp_path):
     (tmp_path / "design.toml").write_text(DESIGN)
     monkeypatch.setattr(report, "report", lambda *arguments: "")
@@ -133,6 +134,7 @@ def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
     assert list(control_flow(jaxpr, 0)) == [("cond", 1)]  # in the loop over blocks of sweeps
 
 
+@pytest.mark.slow
 def test_the_command_uses_every_device_and_keeps_its_programs(tmp_path):
     (tmp_path / "design.toml").write_text(DESIGN)
     script = """

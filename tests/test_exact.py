@@ -93,6 +93,7 @@ def test_a_gap_takes_a_transition_and_trailing_gaps_change_nothing():
         assert jh.log_likelihood(model, jh.Sequences([y])) == pytest.approx(exact, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_hmmlearn_agrees_on_long_ragged_gaussian_data():
     mean, sd, lengths = np.array([0, 2, 5.0]), np.array([1, 0.5, 2]), [1500, 1, 700]
     model = jh.HMM(TRANSITION, jh.Gaussian(mean, sd), [0.4, 0.3, 0.3])

@@ -95,6 +95,7 @@ def test_gibbs_keeps_the_joint_distribution(case):
     assert largest_drift(models, jh.Prior(emission=case.prior), 4) < LIMIT
 
 
+@pytest.mark.slow
 def test_em_and_gradients_reach_one_mode_near_the_truth(case, simulated):
     truth, y = simulated
     gaps = np.random.default_rng(0).random(len(y)) < 0.1

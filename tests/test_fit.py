@@ -197,6 +197,7 @@ def test_short_chains_and_different_modes_are_reported_first(fit, folder, monkey
     assert "different modes: they put the sd of rt" in notice
 
 
+@pytest.mark.slow
 def test_a_comparison_prefers_the_true_states_despite_a_rare_category():
     rng = np.random.default_rng(0)
     states = np.cumsum(rng.random((12, 30)) < 0.1, 1) % 2

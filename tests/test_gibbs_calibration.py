@@ -35,6 +35,7 @@ def test_the_check_fails_without_the_stationary_term(monkeypatch):
     assert drift("stationary", 4, sweeps=5) > 2 * LIMIT  # other sweeps, so another trace
 
 
+@pytest.mark.slow
 def test_many_stationary_sequences_with_durations_gaps_and_known_states():
     lengths = [1, 2, 6, 1, 3, 2, 1, 4]
 
@@ -47,6 +48,7 @@ def test_many_stationary_sequences_with_durations_gaps_and_known_states():
     assert drift("stationary", lengths, copies=(2, 1, 1), count=20_000, hide=hide) < LIMIT
 
 
+@pytest.mark.slow
 def test_thousands_of_stationary_sequences_mix_and_match_the_exact_posterior():
     """The states are observed, so the posterior of the two free entries is a plain integral."""
     truth = jh.HMM([[0.95, 0.05], [0.15, 0.85]], jh.Categorical(np.eye(2)))

@@ -116,6 +116,7 @@ def test_standard_errors_match_the_textbook_when_the_states_are_known():
         assert np.isnan(jh.standard_errors(truth, y).standard_error.transition).all()
 
 
+@pytest.mark.slow
 def test_wald_intervals_cover_hidden_parameters():
     truth = jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Poisson([2, 7]), [0.5, 0.5])
 
@@ -132,6 +133,7 @@ def test_wald_intervals_cover_hidden_parameters():
         np.testing.assert_allclose(((lower < value) & (value < upper)).mean(0), 0.95, atol=0.04)
 
 
+@pytest.mark.slow
 def test_blackjax_samples_the_posterior_that_gibbs_does():
     model = jh.HMM([[0.8, 0.2], [0.3, 0.7]], jh.Gaussian([0, 4], [1, 1]))
     prior = jh.Prior(2.0, jh.NormalInverseGamma([0, 4], 1, 3, 2))

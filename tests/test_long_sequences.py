@@ -30,6 +30,7 @@ def test_ten_million_steps_keep_their_likelihood_and_their_best_path():
     assert score(np.asarray(jh.viterbi(model, y))) > score(oracle.decode(y[:, None])[1]) - 1e-3
 
 
+@pytest.mark.slow
 def test_more_events_in_one_cell_than_float32_can_count():
     steps = 2**24 + 2**21
     y = np.zeros(steps, np.int8)
@@ -49,6 +50,7 @@ def peak_bytes(function, *arguments):
     return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
 
+@pytest.mark.slow
 def test_memory_follows_the_total_length_and_never_holds_pairs():
     states = 8
     model = jh.HMM(np.full((states, states), 1 / states), jh.Poisson(np.arange(states) + 1))
@@ -57,4 +59,4 @@ def test_memory_follows_the_total_length_and_never_holds_pairs():
         for steps in (10**5, 10**6)
     ]
     assert sizes[1] < 11 * sizes[0]
-    assert sizes[1] < 10**6 * states * 4 * 6
+    assert sizes[1] < 10**6 * states**2 * 4  # what the pairs alone would take

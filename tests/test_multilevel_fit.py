@@ -123,6 +123,7 @@ def test_what_cannot_be_multilevel_is_refused():
             jh.fit(table, 2, multilevel=True, **options)
 
 
+@pytest.mark.slow
 def test_intervals_cover_known_effects():
     rng, covariate = np.random.default_rng(1), np.linspace(-1.7, 1.7, 30)
     counts = np.stack([simulated(rng, covariate, 80)[1] for _ in range(96)])

@@ -111,6 +111,7 @@ def test_default_starts_reach_the_best_known_value(name, case):
 
 @pytest.mark.parametrize("initial", ["uniform_initial", "stationary"])
 @pytest.mark.parametrize(("name", "case"), [("earthquakes", "K2"), ("geyser", "binary_K2")])
+@pytest.mark.slow
 def test_gibbs_matches_an_importance_sampler(name, case, initial):
     y, _ = load(name, case, 2)
     first = None if initial == "stationary" else even(2)

@@ -228,6 +228,7 @@ def test_a_full_disk_loses_nothing(design, finished, tmp_path, monkeypatch, caps
     same_results(jh.run_study(design, tmp_path), finished[1])
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes(design, finished, tmp_path):
     arguments = ["-m", "jaxhmm", "study", "run", design, "--out", tmp_path, "--threads", "1"]
     with subprocess.Popen([sys.executable, *arguments], env=without_cache()) as run:
@@ -251,6 +252,7 @@ def test_shards_merge_to_the_result_of_one_machine(design, finished, tmp_path):
         jh.run_study(design, tmp_path / "a", shard="4/3")
 
 
+@pytest.mark.slow
 def test_submitit_finishes_a_study_in_shards(design, finished, folder):
     for shard in folder.glob("replicates/0003/*.nc"):
         shard.unlink()
@@ -309,6 +311,7 @@ def test_the_printed_template_is_a_design(tmp_path):
 
 
 @needs_outside_data
+@pytest.mark.slow
 def test_thesis_scenarios_agree_with_a_separate_sampler(tmp_path):
     only = {"symbols": [3], "length": [1000, 2000]}
     found = jh.run_study("thesis", tmp_path, replicates=256, only=only).summary

@@ -20,6 +20,7 @@ def without_reports(monkeypatch):
     monkeypatch.setattr(report, "report", lambda *arguments: "")
 
 
+@pytest.mark.slow
 def test_estimators_are_compared_on_the_same_data_sets(tmp_path):
     design = {
         "truth": jh.HMM(TRANSITION, jh.Poisson([20, 2]), [0.5, 0.5]),
@@ -43,6 +44,7 @@ def test_estimators_are_compared_on_the_same_data_sets(tmp_path):
     assert em.matches_stored
 
 
+@pytest.mark.slow
 def test_a_multilevel_study_covers_the_groups_parameters(tmp_path):
     between = {"transition": 1, "emission": 1}
     truth = {"transition": TRANSITION, "emission": [[0.97, 0.03], [0.04, 0.96]], "between": between}

@@ -33,6 +33,8 @@ class Scaled:
         return 1 / x
 
     def total(self, terms: Sequence[Array]) -> Array:
+        if len(terms) > 16:  # in halves, so that no addition waits for a long line of others
+            return self.total(terms[::2]) + self.total(terms[1::2])
         return functools.reduce(jnp.add, terms)
 
     def weights(self, terms: Sequence[Array]) -> Sequence[Array]:

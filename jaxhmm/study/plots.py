@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator
 
 from jaxhmm.output.figures import colours, legend, literal, panels
 from jaxhmm.study.scenario import level_text
@@ -97,6 +98,9 @@ def by_scenario(
             panel.axhline(0.95, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
         elif "rmse" in measure and 0 < 12 * rows[measure].min() < rows[measure].max():
             panel.set_yscale("log")
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            panel.minorticks_off()
+            panel.yaxis.set_major_formatter("{x:g}")
         else:
             panel.set_ylim(bottom=0)
         panel.set_title(title + (f"\n{literal(facet, 60)}" if facet else ""), fontsize=10)
