@@ -60,15 +60,17 @@ class Dataset:
         return HMM(even, emission, even[0] if initial == "estimated" else None, copies, effects)
 
     def times(self) -> tuple[str, np.ndarray | None]:
-        """A name for the time axis, and each step's time if the table gives it as a number."""
-        if self.columns.time:
-            given = Table(self.rows).cells(self.columns.time).values
-            if pd.api.types.is_numeric_dtype(given):
-                known = pd.Series(given.to_numpy(float), self.steps).reindex(
-                    range(len(self.values))
-                )
-                return self.columns.time, known.interpolate().to_numpy()
-        return "step", None
+        """A name for the time axis, and each step's time if that is a number or a plain date."""
+        if not self.columns.time:
+            return "step", None
+        given = Table(self.rows).cells(self.columns.time).values
+        if not pd.api.types.is_numeric_dtype(given):
+            dates = pd.to_datetime(given.astype(str), format="ISO8601", errors="coerce", utc=True)
+            given = dates.dt.tz_localize(None)
+        if given.isna().any():
+            return "step", None
+        by_step = given.set_axis(self.steps).reindex(range(len(self.values)))
+        return self.columns.time, by_step.interpolate().to_numpy()
 
     def sequences(self, hidden: np.ndarray | None = None) -> Sequences:
         """For the array functions. The `hidden` steps become missing."""

@@ -67,6 +67,7 @@ def _in_detail(fit: "Fit", spans: dict[Any, slice]) -> Figure:
                 panel.set_yticks(
                     range(len(outcome.categories)), [literal(c, 16) for c in outcome.categories]
                 )
+            panel.margins(y=0.25 if outcome.kind.reads is Reads.LABEL else 0.05)
             panel.scatter(x[::size], y, s=9, c=state_colours, linewidths=0, rasterized=len(y) > 400)
             panel.set_ylabel(literal(outcome.columns[0], 18) if column == 0 else "")
         lowest.stackplot(x[::size], _binned(here, size).T, colors=palette, step="mid", linewidth=0)
