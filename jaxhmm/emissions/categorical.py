@@ -12,6 +12,7 @@ from jaxhmm.emissions.simplex import SimplexFamily
 from jaxhmm.generators import cumulative, pick, uniforms
 from jaxhmm.numerics import safe_log
 
+_MOST_BY_SELECTS = 6  # unlike a gather, they vectorise
 _MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scatter
 
 
@@ -21,7 +22,13 @@ class Categorical(SimplexFamily):
     reads = Reads.LABEL
 
     def log_density(self, y: Array) -> Array:
-        return safe_log(self.probs).T[y.astype(jnp.int32)]
+        table = safe_log(self.probs).T
+        if self.symbols > _MOST_BY_SELECTS:
+            return table[y.astype(jnp.int32)]
+        density = jnp.broadcast_to(table[0], (len(y), table.shape[1]))
+        for symbol in range(1, self.symbols):
+            density = jnp.where(y[:, None] == symbol, table[symbol], density)
+        return density
 
     def sample(self, key: Array, states: Array) -> Array:
         return pick(cumulative(self.probs)[states], uniforms(key, len(states)))
@@ -31,6 +38,10 @@ class Categorical(SimplexFamily):
             indicators = (y[:, None] == jnp.arange(self.symbols)).astype(weights.dtype)
             return jnp.matmul(weights.T, indicators, precision="highest")
         return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
+
+    def present_statistics(self, y: Array, present: Array, weights: Array) -> Array:
+        """No symbol is -1. Masking the data, which a batch shares, spares copying its weights."""
+        return self.statistics(jnp.where(present, y, -1), weights)
 
     def supports(self, y: Any) -> Any:
         return (y >= 0) & (y <= self.symbols - 1) & (y % 1 == 0)

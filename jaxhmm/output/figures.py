@@ -48,12 +48,11 @@ def panels(
     return figure, axes[:count]
 
 
-def legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -> None:
+def legend(figure: Figure, entries: dict[str, Any]) -> None:
     figure.legend(
         list(entries.values()),
         list(entries),
         loc="outside lower center",
-        ncols=min(len(entries), 7),
+        ncols=max(int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, entries)))), 1),
         frameon=False,
-        title=title,
     )

@@ -57,7 +57,7 @@ def _places(panel: Any, levels: pd.Series) -> dict[Any, float]:
     places = np.arange(len(distinct), dtype=float)
     if levels.dtype.kind in "if" and len(distinct) > 1:
         numbers = np.array(distinct, float)
-        places = np.log(numbers) if 0 < 8 * numbers.min() <= numbers.max() else numbers
+        places = np.log(numbers) if 0 < 8 * numbers.min() < numbers.max() else numbers
         places = (places - places.min()) / np.ptp(places) * (len(distinct) - 1)
     names = [literal(level_text(np.asarray(x).item()), 16) for x in distinct]
     slanted = sum(map(len, names)) > 30
