@@ -65,6 +65,22 @@ def sum_in_blocks(
     return jax.tree.map(accurate_sum, partial_sums)
 
 
+def sum_by_step(total: Callable[..., Any], *arrays: Any, block: int = 16) -> Any:
+    """`total(*arrays)`, a sum over a whole number of blocks of steps, taken one step at a time.
+
+    XLA's CPU code for a sum along the first axis is ten times slower than this elementwise one.
+    """
+    blocks = jax.tree.map(lambda x: x.reshape(-1, block, 1, *x.shape[1:]), arrays)
+    shapes = jax.eval_shape(jax.vmap(total), *jax.tree.map(lambda x: x[0], blocks))
+    leaves, structure = jax.tree.flatten(shapes)
+
+    def add(running: list[tuple[Array, Array]], steps: Any) -> Any:
+        return list(map(compensated_add, running, jax.tree.leaves(jax.vmap(total)(*steps)))), None
+
+    running, _ = jax.lax.scan(add, [(jnp.zeros_like(x),) * 2 for x in leaves], blocks)
+    return jax.tree.unflatten(structure, [value.sum(0) for value, _ in running])
+
+
 def _in_blocks(x: Array, block: int, padding: str) -> Array:
     x = jnp.pad(x, [(0, -len(x) % block)] + [(0, 0)] * (x.ndim - 1), padding)
     return x.reshape(-1, block, *x.shape[1:])

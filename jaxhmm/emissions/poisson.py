@@ -25,21 +25,26 @@ def log_peak(count: Array) -> Array:
     """log Poisson(count; rate=count)."""
     n = jnp.maximum(count, _STIRLING_FROM)
     series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * n**2)) / n**2) / n**2) / n
-    small = jnp.asarray(_SMALL_PEAKS, n.dtype)[jnp.minimum(count, _STIRLING_FROM - 1).astype(int)]
-    return jnp.where(count < _STIRLING_FROM, small, -jnp.log(2 * math.pi * n) / 2 - series)
+    peak = -jnp.log(2 * math.pi * n) / 2 - series
+    for small, value in enumerate(_SMALL_PEAKS):  # unlike a gather, selects vectorise
+        peak = jnp.where(count == small, value, peak)
+    return peak
 
 
 def log_below_peak(count: Array, rate: Array) -> Array:
     """log Poisson(count; rate) - log_peak(count).
 
     The textbook formula subtracts terms of size count * log(count), which in float32 leaves no
-    correct digit at a count of a million.
+    correct digit at a count of a million. Near the peak, the series of atanh takes its place.
     """
     n = jnp.maximum(count, 1)
-    excess = (rate - n) / n
-    near = jnp.abs(excess) < 0.5
-    log_ratio = jnp.where(near, jnp.log1p(jnp.where(near, excess, 0)), safe_log(rate) - jnp.log(n))
-    return jnp.where(count == 0, -rate, n * (log_ratio - excess))
+    excess = rate - n
+    ratio = excess / (rate + n)
+    square, series = ratio * ratio, jnp.zeros_like(ratio)
+    for power in range(jnp.finfo(ratio.dtype).nmant // 4, 0, -1):
+        series = (series + 1 / (2 * power + 1)) * square
+    near, far = ratio * (2 * n * series - excess), n * (safe_log(rate) - jnp.log(n)) - excess
+    return jnp.where(count == 0, -rate, jnp.where(square < 1 / 16, near, far))
 
 
 def is_count(y: Any) -> Any:

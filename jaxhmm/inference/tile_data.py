@@ -7,13 +7,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.batching import each, member
+from jaxhmm.emissions.family import Emission
 from jaxhmm.model import HMM
+from jaxhmm.numerics import sum_by_step
 from jaxhmm.observations import Observations, chain_of
 from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.sweeps import PathSampler
 from jaxhmm.transitions.counts import ChainCounts
 from jaxhmm.transitions.regression import Moves
+
+_MOST_BY_STEP = 16  # statistics of a state; with more, most of a step's are zeros
 
 
 def _lanes_first(tree: Any) -> Any:
@@ -43,9 +47,9 @@ class TileData:
         if self.dense is None:
             evidence = layout.spread(copies.repeat(jax.vmap(self.form.table)(models.emission)))
         else:
-            lanes = _lanes_first((self.dense, jax.tree.map(layout.spread, models.emission)))
-            evidence = copies.repeat(each(Observations.log_evidence, *lanes))
-            evidence = jnp.moveaxis(evidence.astype(dtype), 0, -1)
+            emissions = _lanes_first(jax.tree.map(layout.spread, models.emission))
+            evidence = each(Observations.log_evidence, _lanes_first(self.dense), emissions)
+            evidence = jnp.moveaxis(copies.repeat(evidence).astype(dtype), 0, -1)
 
         path, counts, possible = self.sampler(keys, first, moves, evidence, arithmetic)
 
@@ -53,13 +57,27 @@ class TileData:
         if self.dense is None:
             statistics = jax.vmap(self.form.table_statistics)(models.emission, copies.merge(codes))
         else:
-            state = copies.states_of(path.astype(jnp.int32))[:, None]
-            real = self.steps.is_real(jnp.arange(len(path))[:, None, None])
-            weights = (real & (state == jnp.arange(models.states)[:, None])).astype(dtype)
-            by_lane = each(Observations.statistics, *lanes, _lanes_first(weights))
-            statistics = jax.tree.map(lambda x: layout.sum_chunks(jnp.moveaxis(x, 0, -1)), by_lane)
+            by_lane = self._dense_statistics(
+                emissions, copies.states_of(path.astype(jnp.int32)), dtype
+            )
+            statistics = jax.tree.map(layout.sum_chunks, by_lane)
         tied = jax.vmap(lambda *counts: ChainCounts.tied(copies, *counts))(initial, transition)
         return tied, statistics, possible, self._moves(path)
+
+    def _dense_statistics(self, emissions: Emission, path: Array, dtype: Any) -> Any:
+        """[..., lane], from each lane's family and the [step, lane] path."""
+        states = len(self.copies.counts)
+        path = jnp.where(self.steps.is_real(jnp.arange(len(path))[:, None]), path, -1)
+
+        def total(data: Any, path: Array) -> Any:
+            weights = _lanes_first((path[:, None] == jnp.arange(states)[:, None]).astype(dtype))
+            by_lane = each(Observations.statistics, _lanes_first(data), emissions, weights)
+            return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), by_lane)
+
+        entries = sum(x.size for x in jax.tree.leaves(jax.eval_shape(total, self.dense, path)))
+        if self.layout.strategy.for_cpu and entries <= _MOST_BY_STEP * states * self.layout.lanes:
+            return sum_by_step(total, self.dense, path)
+        return total(self.dense, path)
 
     def _moves(self, path: Array) -> Moves | None:
         if self.covariates is None:
