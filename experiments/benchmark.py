@@ -5,7 +5,7 @@ import logging
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,35 +25,49 @@ AXES = {
 OTHERS = [Cell(512, 8000), Cell(4, 8000), Cell(64, 1000, 3, 0), Cell(64, 1000, 8, 1000)]
 CELLS = list(dict.fromkeys([*OTHERS, *(cell for cells in AXES.values() for cell in cells)]))
 
-_SECONDS_OF_TIMING = 0.3
-_LONG_CALL = 3.0  # seconds, beside which warming up is nothing
+_ROUNDS, _SECONDS_A_ROUND = 5, 0.1
+_LONG_CALL = 3.0  # seconds, beside which warming up is nothing, so one call is timed
 _LONGEST_CHECKED = 10**5  # beyond this, dynamax's float32 sums drift, which the table then shows
 
 
+def _checked_difference(job: str, cell: Cell, library: str, ours: Any, theirs: Any) -> float:
+    difference = disagreement(job, ours, theirs)
+    noise = 0.002 + 3 / (cell.chains * cell.steps) ** 0.5
+    allowed = {"gibbs": noise, "viterbi": 0.01}.get(job, 1e-3)
+    if not difference <= allowed and (cell.steps <= _LONGEST_CHECKED or library == "hmmlearn"):
+        sys.exit(f"{library} disagrees with jaxhmm by {difference:.2g} on {job}, {cell}")
+    return difference
+
+
+def _typical_seconds(call: Callable[[], Any]) -> float:
+    times = [seconds(call)]
+    while sum(times) < _SECONDS_A_ROUND:
+        times.append(seconds(call))
+    return statistics.median(times)
+
+
 def measure(job: str, cell: Cell) -> Iterator[dict[str, Any]]:
-    ours = None
-    for library, prepare in contenders(job, cell).items():
-        prepared = prepare()
+    prepared = {library: prepare() for library, prepare in contenders(job, cell).items()}
+    answers, first = {}, {}
+    for library, one in prepared.items():
         started = time.perf_counter()
-        result = jax.block_until_ready(prepared.call())
-        first, answer = time.perf_counter() - started, prepared.answer(result)
-        ours = answer if ours is None else ours
-        difference = disagreement(job, ours, answer)
-        noise = 0.002 + 3 / (cell.chains * cell.steps) ** 0.5
-        allowed = {"gibbs": noise, "viterbi": 0.01}.get(job, 1e-3)
-        if not difference <= allowed and (cell.steps <= _LONGEST_CHECKED or library == "hmmlearn"):
-            sys.exit(f"{library} disagrees with jaxhmm by {difference:.2g} on {job}, {cell}")
-        times = [first if first > _LONG_CALL else seconds(prepared.call)]
-        while sum(times) < _SECONDS_OF_TIMING:
-            times.append(seconds(prepared.call))
+        result = jax.block_until_ready(one.call())
+        first[library], answers[library] = time.perf_counter() - started, one.answer(result)
+
+    # The libraries take turns, so that a busy spell on a shared machine hits them all.
+    quick = [library for library in prepared if first[library] < _LONG_CALL]
+    rounds = [
+        {name: _typical_seconds(prepared[name].call) for name in quick} for _ in range(_ROUNDS)
+    ]
+    for library, one in prepared.items():
+        taken = statistics.median(times.get(library, first[library]) for times in rounds)
         yield {"job": job, **cell._asdict(), "library": library} | {
-            "steps_per_second": cell.chains
-            * cell.steps
-            * prepared.sweeps
-            / statistics.median(times),
-            "compile_seconds": prepared.compile_seconds,
-            "peak_megabytes": prepared.peak_bytes / 1e6,
-            "disagreement": difference,
+            "steps_per_second": cell.chains * cell.steps * one.sweeps / taken,
+            "compile_seconds": one.compile_seconds,
+            "peak_megabytes": one.peak_bytes / 1e6,
+            "disagreement": _checked_difference(
+                job, cell, library, answers["jaxhmm"], answers[library]
+            ),
         }
 
 
@@ -80,8 +94,8 @@ def main() -> None:
             rates = ", ".join(f"{row['library']} {row['steps_per_second']:.1e}" for row in rows)
             print(f"{tuple(cell)} {job}: {rates}", flush=True)
         jax.clear_caches()
-    table = pd.DataFrame(found)
-    table.to_csv(f"{stem}.csv", index=False, float_format="%.3g")
+        table = pd.DataFrame(found)
+        table.to_csv(f"{stem}.csv", index=False, float_format="%.3g")
     plot_rates(table, AXES, hardware()).savefig(f"{stem}.png", dpi=90)
     print(ratios(table).round(1).to_string())
 

@@ -18,6 +18,7 @@ from experiments.workloads import data_from, model_of
 JOBS = ("likelihood", "gradient", "viterbi", "em step", "gibbs")
 
 _MOST_PARALLEL_VALUES = 2e7  # dynamax's parallel scan holds several [chain, time, state, state]
+_LONGEST_PARALLEL_SAMPLE = 10**5  # at 1e6 steps, it is still compiling after five minutes
 
 
 class Cell(NamedTuple):
@@ -86,7 +87,8 @@ def contenders(job: str, cell: Cell) -> dict[str, Callable[[], Prepared]]:
     model = model_of(cell.states, cell.symbols)
     keys, ys = data_from(model, cell.chains, cell.steps)
     modules = {"dynamax": serial}
-    if job != "viterbi" and ys.size * cell.states**2 <= _MOST_PARALLEL_VALUES:
+    compiles = job != "gibbs" or cell.steps <= _LONGEST_PARALLEL_SAMPLE
+    if job != "viterbi" and compiles and ys.size * cell.states**2 <= _MOST_PARALLEL_VALUES:
         modules["dynamax parallel"] = parallel
 
     if job == "gibbs":
