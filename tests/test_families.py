@@ -123,6 +123,14 @@ def test_large_counts_keep_their_digits():
     )
 
 
+@pytest.mark.parametrize(("float64", "tolerance"), [(False, 2e-5), (True, 1e-10)])
+def test_the_poisson_density_holds_near_its_peak_and_far_from_it(float64, tolerance):
+    counts, rates = np.arange(200), np.geomspace(0.01, 400, 301, dtype=np.float32).astype(float)
+    with jax.enable_x64(float64):
+        found = jh.Poisson(rates).log_density(jax.numpy.asarray(counts))
+    np.testing.assert_allclose(found, stats.poisson.logpmf(counts[:, None], rates), rtol=tolerance)
+
+
 def test_the_multinomial_maximum_divides_by_the_trials():
     model, y = jh.HMM([[1]], jh.Multinomial([[0.5, 0.5]]), [1]), [[9, 1], [0, 2]]
     stepped = jh.m_step(model, y, jh.e_step(model, y))

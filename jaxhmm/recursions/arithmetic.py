@@ -91,7 +91,8 @@ class BestPath(Logarithmic):
     """Log probabilities with the maximum in place of the sum, for Viterbi."""
 
     def total(self, terms: Sequence[Array]) -> Array:
-        return functools.reduce(jnp.maximum, terms)
+        """Up to twice as fast as `jnp.maximum`, but it can lose a NaN."""
+        return functools.reduce(lambda x, y: jnp.where(x > y, x, y), terms)
 
 
 def largest(terms: Sequence[Array]) -> Array:

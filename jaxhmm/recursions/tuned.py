@@ -141,4 +141,7 @@ def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) 
 
 def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
-    return _unpacked(trellis, *_run(kernels.packed_path, strategy, trellis, arithmetic=BEST_PATH))
+    words, possible = _run(kernels.packed_path, strategy, trellis, arithmetic=BEST_PATH)
+    for array in trellis[:3]:
+        possible &= ~jnp.isnan(array).any()
+    return _unpacked(trellis, words, possible)
