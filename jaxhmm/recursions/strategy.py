@@ -20,7 +20,7 @@ class Strategy:
     """A tile runs `width` members side by side, each cut into `chunks` along time.
 
     `unroll` is the number of steps in one turn of a loop. It is 1 on a CPU, where the whole
-    loop becomes one function, and a multiple of 4 on a GPU, where each turn launches kernels.
+    loop becomes one function, and 2, 4 or 8 on a GPU, where each turn launches kernels.
     """
 
     width: int

@@ -60,10 +60,10 @@ class _Step:
         return after, jnp.where(self.real, log_factor + self.log_scale, 0)
 
 
-def _scan(lanes: Lanes, body: Callable[[Any, list[_Step]], Any], carry: Any) -> Any:
-    """`lax.scan` over groups of steps."""
+def _scan(lanes: Lanes, body: Callable[[Any, list[_Step]], Any], carry: Any, unroll: int) -> Any:
+    """`lax.scan` over groups of `unroll` steps."""
     layout, steps = lanes.layout, lanes.steps
-    unroll, chunks = layout.strategy.unroll, layout.strategy.chunks
+    chunks = layout.strategy.chunks
     shared = [lanes.initial, lanes.transition, lanes.log_scale]
     shared.append(None if steps.codes is None else lanes.evidence)
     # Spread over the chunks inside the loop, so that no kernel reads them once for each lane.
@@ -98,7 +98,9 @@ def transfer(lanes: Lanes) -> tuple[Array, Array]:
 
     identity = [list(lanes.certain(state)) for state in range(lanes.states)]
     zero = jnp.zeros_like(identity[0][0])
-    (rows, (log_scale, _)), _ = _scan(lanes, body, (identity, (zero, zero)))
+    (rows, (log_scale, _)), _ = _scan(
+        lanes, body, (identity, (zero, zero)), lanes.layout.strategy.unroll
+    )
     return jnp.array(rows), log_scale
 
 
@@ -121,9 +123,9 @@ def origins(
         ]
         return (before, None if stream is None else list(stream)), jnp.stack(words)
 
-    (last, after), words = _scan(
-        lanes, body, (list(entry), None if stream is None else list(stream))
-    )
+    start = list(entry), None if stream is None else list(stream)
+    # One filter is less work a step than a matrix of them, so twice the steps fit a kernel.
+    (last, after), words = _scan(lanes, body, start, 2 * lanes.layout.strategy.unroll)
     shifted = words[:, :, None] >> jnp.arange(0, 32, 8, dtype=jnp.int32)[:, None]
     by_step = shifted.astype(jnp.uint8).reshape(lanes.layout.chunk_steps, -1)
     return by_step, jnp.stack(last), None if after is None else jnp.stack(after)
