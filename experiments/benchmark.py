@@ -26,6 +26,7 @@ OTHERS = [Cell(512, 8000), Cell(4, 8000), Cell(64, 1000, 3, 0), Cell(64, 1000, 8
 CELLS = list(dict.fromkeys([*OTHERS, *(cell for cells in AXES.values() for cell in cells)]))
 
 _ROUNDS, _SECONDS_A_ROUND = 5, 0.1
+_PAUSE = 0.2  # XLA frees a call's memory after it returns, which would be billed to the next
 _LONG_CALL = 3.0  # seconds, beside which warming up is nothing, so one call is timed
 _LONGEST_CHECKED = 10**5  # beyond this, dynamax's float32 sums drift, which the table then shows
 
@@ -40,6 +41,7 @@ def _checked_difference(job: str, cell: Cell, library: str, ours: Any, theirs: A
 
 
 def _typical_seconds(call: Callable[[], Any]) -> float:
+    time.sleep(_PAUSE)
     times = [seconds(call)]
     while sum(times) < _SECONDS_A_ROUND:
         times.append(seconds(call))
@@ -50,6 +52,7 @@ def measure(job: str, cell: Cell) -> Iterator[dict[str, Any]]:
     prepared = {library: prepare() for library, prepare in contenders(job, cell).items()}
     answers, first = {}, {}
     for library, one in prepared.items():
+        time.sleep(_PAUSE)
         started = time.perf_counter()
         result = jax.block_until_ready(one.call())
         first[library], answers[library] = time.perf_counter() - started, one.answer(result)
