@@ -17,6 +17,7 @@ BLOCKS = ("transition", "emission")
 MOST_PANELS, MOST_PARAMETERS = 15, 36
 
 _MOST_LINES = 12
+_LETTERS_ACROSS = 30  # of a panel
 _MARKERS = "os^Dv<>pPX*h"
 
 
@@ -60,7 +61,8 @@ def _places(panel: Any, levels: pd.Series) -> dict[Any, float]:
         places = np.log(numbers) if 0 < 8 * numbers.min() < numbers.max() else numbers
         places = (places - places.min()) / np.ptp(places) * (len(distinct) - 1)
     names = [literal(level_text(np.asarray(x).item()), 16) for x in distinct]
-    slanted = sum(map(len, names)) > 30
+    closest = np.diff(np.sort(places)).min(initial=1) / len(distinct)
+    slanted = bool(max(map(len, names)) > closest * _LETTERS_ACROSS)
     panel.set_xticks(places, names, rotation=40 * slanted, ha="right" if slanted else "center")
     panel.set(xlim=(-0.4, len(distinct) - 0.6), xlabel=literal(levels.name or ""))
     return dict(zip(distinct, places, strict=True))
@@ -75,7 +77,7 @@ def by_scenario(
     facets = list(groups(summary, roles.facets))[:MOST_PANELS]
     names = [name for name, _ in groups(summary, roles.lines)]
     size = (max(9.6 / len(shown), 3), 3 if len(facets) == 1 else 2.4)
-    figure, axes = panels(len(facets) * len(shown), len(shown), size)
+    figure, axes = panels(len(facets) * len(shown), len(shown), size, sharey="col")
     handles, cells = {}, [(facet, column) for facet in facets for column in shown]
     for panel, ((facet, rows), (block, measure, title)) in zip(axes, cells, strict=True):
         rows = rows[rows["block"] == block]
@@ -94,19 +96,27 @@ def by_scenario(
             handles[literal(name, 60)] = panel.errorbar(
                 x[order], y, 1.96 * error, linewidth=1, markersize=3.5, **style
             )
-        if "coverage" in measure:
-            panel.axhline(0.95, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
-        elif "rmse" in measure and 0 < 12 * rows[measure].min() < rows[measure].max():
-            panel.set_yscale("log")
-            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            panel.minorticks_off()
-            panel.yaxis.set_major_formatter("{x:g}")
-        else:
-            panel.set_ylim(bottom=0)
         panel.set_title(title + (f"\n{literal(facet, 60)}" if facet else ""), fontsize=10)
+    for i, (block, measure, _) in enumerate(shown):
+        _one_scale(axes[i :: len(shown)], summary.loc[summary["block"] == block, measure])
     if roles.lines:
         legend(figure, handles)
     return figure
+
+
+def _one_scale(column: Sequence[Any], values: pd.Series) -> None:
+    """The panels of one measure share their axis, so that the facets can be compared."""
+    first, measure = column[0], str(values.name)
+    if "coverage" in measure:
+        for panel in column:
+            panel.axhline(0.95, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
+    elif "rmse" in measure and 0 < 12 * values.min() < values.max():
+        first.set_yscale("log")
+        first.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        first.minorticks_off()
+        first.yaxis.set_major_formatter("{x:g}")
+    else:
+        first.set_ylim(bottom=0)
 
 
 def by_parameter(parameters: pd.DataFrame, roles: Roles, measure: str, title: str) -> Figure:
