@@ -46,18 +46,21 @@ def test_under_a_trace_bad_input_never_gives_a_plausible_number():
 
 
 @pytest.mark.parametrize("parameter", range(3))
-def test_a_nan_parameter_under_a_trace_gives_no_path(parameter):
-    model = jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Poisson([1, 5]), [0.5, 0.5])
+@pytest.mark.parametrize(
+    "family", [jh.Poisson([0.1, 5]), jh.Categorical([[0.9, 0.05, 0.05], [0.01, 0.09, 0.9]])]
+)
+def test_a_nan_or_negative_parameter_under_a_trace_gives_no_path(family, parameter):
+    model = jh.HMM([[0.9, 0.1], [0.2, 0.8]], family, [0.5, 0.5])
 
     @jax.jit
     def decode(factor):
         leaves, structure = jax.tree.flatten(model)
         spoilt = jnp.ravel(leaves[parameter]).at[0].multiply(factor)
         leaves[parameter] = spoilt.reshape(leaves[parameter].shape)
-        return jh.viterbi(jax.tree.unflatten(structure, leaves), np.array([0, 0, 9, 9]))
+        return jh.viterbi(jax.tree.unflatten(structure, leaves), np.array([0, 0, 2, 2]))
 
     assert decode(1.0).tolist() == [0, 0, 1, 1]
-    assert decode(np.nan).tolist() == [-1] * 4
+    assert decode(np.nan).tolist() == decode(-1.0).tolist() == [-1] * 4
 
 
 def test_gradients_at_exact_zeros():

@@ -7,6 +7,7 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.tables.columns import Columns
+from jaxhmm.tables.outcomes import Outcome
 from jaxhmm.tables.reading import read
 
 NAN = np.nan
@@ -217,3 +218,21 @@ def test_covariates_are_standardised_by_subject_or_by_step(from_text):
 def test_unusable_covariates_are_named(from_text, options, message):
     with pytest.raises(jh.InputError, match=message):
         from_text(SUBJECTS, **{"outcome": "y", "sequence": "id", "multilevel": True} | options)
+
+
+@pytest.mark.parametrize(
+    ("times", "name", "first"),
+    [
+        (["1000", "1001"], "t", 1000),
+        (["2024-01-31", "2024-02-01"], "t", np.datetime64("2024-01-31")),
+        (
+            pd.date_range("2024-01-02", periods=2, tz="+09:00"),
+            "t (UTC)",
+            np.datetime64("2024-01-01T15"),
+        ),
+    ],
+)
+def test_the_time_axis_shows_the_tables_own_times(times, name, first):
+    table = pd.DataFrame({"t": times, "y": ["a", "b"]})
+    label, by_step = read(table, Columns((Outcome("y", "categorical"),), time="t")).times()
+    assert (label, by_step[0]) == (name, first)

@@ -142,6 +142,8 @@ def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) 
 def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
     words, possible = _run(kernels.packed_path, strategy, trellis, arithmetic=BEST_PATH)
-    for array in trellis[:3]:
-        possible &= ~jnp.isnan(array).any()
+    # The kernel's maximum drops a NaN, such as the log of a negative probability.
+    floors = (0, 0, -jnp.inf if trellis.codes is None else 0)
+    for array, floor in zip(trellis[:3], floors, strict=True):
+        possible &= (array >= floor).all()
     return _unpacked(trellis, words, possible)

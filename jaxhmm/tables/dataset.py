@@ -63,14 +63,17 @@ class Dataset:
         """A name for the time axis, and each step's time if that is a number or a plain date."""
         if not self.columns.time:
             return "step", None
-        given = Table(self.rows).cells(self.columns.time).values
-        if not pd.api.types.is_numeric_dtype(given):
-            dates = pd.to_datetime(given.astype(str), format="ISO8601", errors="coerce", utc=True)
+        name = self.columns.time
+        texts = Table(self.rows).cells(name).values.astype(str)
+        given = pd.to_numeric(texts, errors="coerce")
+        if given.isna().any():
+            dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
             given = dates.dt.tz_localize(None)
+            name += " (UTC)" * bool(texts.str.contains(r":.*[Z+-]").any())
         if given.isna().any():
             return "step", None
         by_step = given.set_axis(self.steps).reindex(range(len(self.values)))
-        return self.columns.time, by_step.interpolate().to_numpy()
+        return name, by_step.interpolate().to_numpy()
 
     def sequences(self, hidden: np.ndarray | None = None) -> Sequences:
         """For the array functions. The `hidden` steps become missing."""
