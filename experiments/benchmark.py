@@ -56,6 +56,10 @@ def measure(job: str, cell: Cell) -> Iterator[dict[str, Any]]:
         started = time.perf_counter()
         result = jax.block_until_ready(one.call())
         first[library], answers[library] = time.perf_counter() - started, one.answer(result)
+    differences = {
+        library: _checked_difference(job, cell, library, answers["jaxhmm"], answer)
+        for library, answer in answers.items()
+    }
 
     # The libraries take turns, so that a busy spell on a shared machine hits them all.
     quick = [library for library in prepared if first[library] < _LONG_CALL]
@@ -68,9 +72,7 @@ def measure(job: str, cell: Cell) -> Iterator[dict[str, Any]]:
             "steps_per_second": cell.chains * cell.steps * one.sweeps / taken,
             "compile_seconds": one.compile_seconds,
             "peak_megabytes": one.peak_bytes / 1e6,
-            "disagreement": _checked_difference(
-                job, cell, library, answers["jaxhmm"], answers[library]
-            ),
+            "disagreement": differences[library],
         }
 
 
