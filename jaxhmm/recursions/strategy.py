@@ -20,7 +20,8 @@ class Strategy:
     """A tile runs `width` members side by side, each cut into `chunks` along time.
 
     `unroll` is the number of steps in one turn of a loop. It is 1 on a CPU, where the whole
-    loop becomes one function, and 2, 4 or 8 on a GPU, where each turn launches kernels.
+    loop becomes one function, and 8 on a GPU, where each turn launches kernels.
+    `unrolled.origins` takes twice as many.
     """
 
     width: int
