@@ -163,7 +163,7 @@ def sample_states(key: Array, model: HMM | MarkovChain, y: Data) -> Array:
 def _joint(trellis: Trellis, copies: Copies, y: Data, path: Array) -> Array:
     evidence = jnp.where(path[:, None] == copies.owner, trellis.log_evidence(), -jnp.inf)
     total = reference.log_likelihood(trellis._replace(evidence=evidence, codes=None))
-    return jnp.where(is_state(path, len(copies.counts)).all(), total, jnp.nan)
+    return jnp.where(is_state(path, copies.states).all(), total, jnp.nan)
 
 
 def path_log_probability(model: HMM | MarkovChain, y: Data, path: Any) -> Array:

@@ -66,7 +66,7 @@ class TileData:
 
     def _dense_statistics(self, emissions: Emission, path: Array, dtype: Any) -> Any:
         """[..., lane], from each lane's family and the [step, lane] path."""
-        states = len(self.copies.counts)
+        states = self.copies.states
         path = jnp.where(self.steps.is_real(jnp.arange(len(path))[:, None]), path, -1)
 
         def total(data: Any, path: Array) -> Any:

@@ -22,17 +22,21 @@ class Copies:
     counts: tuple[int, ...]
 
     @property
+    def states(self) -> int:
+        return len(self.counts)
+
+    @property
     def total(self) -> int:
         return sum(self.counts)
 
     @property
     def trivial(self) -> bool:
-        return self.total == len(self.counts)
+        return self.total == self.states
 
     @property
     def owner(self) -> np.ndarray:
         """The state of each copy."""
-        return np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
+        return np.repeat(np.arange(self.states, dtype=np.int32), self.counts)
 
     @property
     def _first(self) -> np.ndarray:
@@ -51,7 +55,7 @@ class Copies:
         """Sum over each state's copies."""
         if self.trivial:
             return by_copy
-        merged = jax.ops.segment_sum(jnp.moveaxis(by_copy, axis, 0), self.owner, len(self.counts))
+        merged = jax.ops.segment_sum(jnp.moveaxis(by_copy, axis, 0), self.owner, self.states)
         return jnp.moveaxis(merged, 0, axis)
 
     def states_of(self, path: Array) -> Array:
