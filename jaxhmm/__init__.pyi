@@ -13,6 +13,7 @@ from .emissions.multinomial import Multinomial as Multinomial
 from .emissions.poisson import Gamma as Gamma
 from .emissions.poisson import Poisson as Poisson
 from .emissions.simplex import Dirichlet as Dirichlet
+from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
 from .inference.em import em as em
 from .inference.em_steps import Expectations as Expectations
@@ -33,12 +34,11 @@ from .inference.gradient import log_posterior as log_posterior
 from .inference.gradient import optimise as optimise
 from .inference.information import Uncertainty as Uncertainty
 from .inference.information import standard_errors as standard_errors
-from .inference.point_fit import FitWarning as FitWarning
 from .inference.point_fit import PointFit as PointFit
 from .model import HMM as HMM
 from .multilevel.gibbs import MultilevelPosterior as MultilevelPosterior
 from .multilevel.gibbs import multilevel_gibbs as multilevel_gibbs
-from .multilevel.groups import GroupPrior as GroupPrior
+from .multilevel.prior import GroupPrior as GroupPrior
 from .parameters import Constraint as Constraint
 from .parameters import parameter as parameter
 from .posterior.diagnostics import Diagnostics as Diagnostics

@@ -77,8 +77,10 @@ def settle(current: Any, held: Any, proposed: Any) -> Any:
         value = value.astype(parameter.value.dtype)
         if parameter.constraint is Constraint.SIMPLEX:
             return settle_rows(parameter.value, held, value)
-        if parameter.constraint is not Constraint.REAL:
+        if parameter.constraint is Constraint.NONNEGATIVE:
             value = jnp.maximum(value, SMALLEST_PROBABILITY)
+        if parameter.constraint is Constraint.POSITIVE:  # which may be on any scale
+            value = jnp.maximum(value, jnp.finfo(value.dtype).tiny)
         return jnp.where(held | ~jnp.isfinite(value), parameter.value, value)
 
     settled = map(one, parameters_of(current), jax.tree.leaves(held), jax.tree.leaves(proposed))
@@ -175,7 +177,7 @@ class Coordinates(eqx.Module):
                     jnp.where(held & ~held.all(-1, keepdims=True), -jnp.inf, x)
                 )
                 share = _free_share(template.value, held)
-                value = jnp.maximum(share * jnp.exp(log_rows), jnp.finfo(x.dtype).tiny)
+                value = _floored(share * jnp.exp(log_rows))
                 log_share = jnp.log(jnp.where(free, share, 1))
                 log_jacobian += (jnp.where(held, 0, log_rows) + log_share).sum()
             else:
@@ -190,6 +192,12 @@ class Coordinates(eqx.Module):
     def log_jacobian(self, vector: Array) -> Array:
         """What a density of the model's parameters needs added, to be one of the vector."""
         return self._constrain(vector)[1]
+
+
+def _floored(probabilities: Array) -> Array:
+    """High enough that a derivative, which is a count over a probability, stays finite."""
+    floor = 1e8 * jnp.finfo(probabilities.dtype).tiny
+    return jnp.where(probabilities < floor, floor, probabilities)
 
 
 def _unit(parameter: Parameter) -> Array | float:

@@ -1,4 +1,4 @@
-"""The one exception that jaxhmm raises on purpose, and words for its messages."""
+"""The exception and the warning that jaxhmm raises on purpose, and words for their messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,10 @@ Choice = TypeVar("Choice")
 
 class InputError(ValueError):
     """A model, prior, data set, design or folder that cannot be used. The message says why."""
+
+
+class FitWarning(UserWarning):
+    """A fit finished, but its result needs care."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -21,6 +21,14 @@ _DEGREES = 10
 _MOST_NEWTON_STEPS = 30
 
 
+def derivatives_by_row(log_density: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+    """`Derivatives` of a function from [..., size] points to their [...] log densities."""
+    # The points are independent, so one direction serves them all.
+    slope, along = jax.linearize(jax.grad(lambda x: log_density(x).sum()), x)
+    directions = jnp.eye(x.shape[-1], dtype=x.dtype)
+    return slope, -jax.vmap(lambda e: along(jnp.broadcast_to(e, x.shape)), 0, -1)(directions)
+
+
 class Proposal(NamedTuple):
     mode: Array
     root: Array  # of the precision
@@ -56,6 +64,14 @@ class Proposal(NamedTuple):
         )
         white = normal * lax.rsqrt((for_scale**2).mean(-1, keepdims=True))
         return self.mode + times_matrix(white, self.spread), -(last**2).sum(-1) / 2
+
+    def step(
+        self, key: Array, current: Array, target: Callable[[Array], Array]
+    ) -> tuple[Array, Array]:
+        """A point, and a margin that is above 0 if Metropolis' rule accepts it for `target`."""
+        new, threshold = self.draw(key)
+        weights = jax.vmap(lambda x: target(x) - self.log_density(x))(jnp.stack([new, current]))
+        return new, weights[0] - weights[1] - threshold
 
     def log_density(self, x: Array) -> Array:
         """Up to a constant."""

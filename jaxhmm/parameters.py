@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -41,14 +42,30 @@ def required() -> Any:
 
 
 class Parameterised(eqx.Module):
-    """A module whose declared parameters become float arrays, and are checked if concrete."""
+    """A module whose declared parameters become float arrays, and are checked if concrete.
+
+    If rounding to float32 would change what they mean, they stay NumPy arrays of float64.
+    """
 
     def __post_init__(self) -> None:
+        given = []
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if "constraint" in field.metadata and not (value is None and field.default is None):
-                name = f"{type(self).__name__} {field.name}"
-                setattr(self, field.name, checked(name, value, field.metadata["constraint"]))
+                given.append((field.name, value, field.metadata["constraint"]))
+
+        def convert(how: Callable[[str, Any, Constraint], Any]) -> None:
+            for name, value, constraint in given:
+                setattr(self, name, how(f"{type(self).__name__} {name}", value, constraint))
+
+        if given and is_concrete([value for _, value, _ in given]):
+            convert(exactly)
+            if self._needs_float64():
+                return
+        convert(checked)
+
+    def _needs_float64(self) -> bool:
+        return False
 
 
 class Parameter(NamedTuple):
@@ -96,16 +113,24 @@ def first_where(mask: Any) -> tuple[Any, ...]:
     return np.unravel_index(np.argmax(mask), np.shape(mask))
 
 
+def exactly(name: str, value: Any, constraint: Constraint) -> Any:
+    """As `checked`, but a concrete `value` becomes NumPy float64."""
+    if not is_concrete(value):
+        return jnp.asarray(value)
+    try:
+        exact = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, in rows of equal length") from None
+    check_values(name, exact, constraint)
+    return exact
+
+
 def checked(name: str, value: Any, constraint: Constraint) -> Array:
     """`value` as a float array. A concrete one that breaks the constraint is refused."""
     if not is_concrete(value):
         traced = jnp.asarray(value)
         return traced.astype(jnp.promote_types(traced.dtype, jnp.float32))
-    try:
-        exact = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers, in rows of equal length") from None
-    check_values(name, exact, constraint)
+    exact = exactly(name, value, constraint)
     single = getattr(value, "dtype", None) == np.float32
     dtype = np.dtype(np.float32 if single else jnp.result_type(float))
     if constraint is not Constraint.REAL:

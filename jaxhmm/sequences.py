@@ -22,7 +22,9 @@ def as_numbers(name: str, values: Any) -> Any:
         array = np.asarray(values)
         if array.dtype.kind not in "biufO":
             raise ValueError
-        return array.astype(float) if array.dtype.kind in "bO" else array
+        if array.dtype.kind in "bO" or array.dtype.itemsize > 8:
+            return array.astype(float)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
     except (TypeError, ValueError):
         raise InputError(
             f"{name} must be an array of numbers with time as its first axis. Code labels as "

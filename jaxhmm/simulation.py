@@ -13,6 +13,7 @@ from jaxhmm.generators import cumulative, pick, subkeys, typed_key, uniforms
 from jaxhmm.model import HMM, check_model
 from jaxhmm.observations import chain_of, check_covariates, restarts
 from jaxhmm.parameters import whole_number
+from jaxhmm.precision import precisely
 from jaxhmm.sequences import Sequences, as_numbers
 
 
@@ -35,8 +36,7 @@ def simulate(
     check_model(model)
     if not isinstance(length, Sequence) and np.ndim(length) == 0 and covariates is None:
         check_covariates(model, None)
-        states, y = simulate_steps(typed_key(key), model, None, whole_number("length", length, 1))
-        return states, y
+        return _simulated(key, model, None, whole_number("length", length, 1), None)
     lengths = [
         whole_number(f"length[{i}]", n, 1) for i, n in enumerate(np.atleast_1d(length).tolist())
     ]
@@ -44,10 +44,18 @@ def simulate(
         covariates = np.split(as_numbers("covariates", covariates), np.cumsum(lengths)[:-1])
     blank = Sequences([np.empty((n, 0)) for n in lengths], covariates=covariates)
     check_covariates(model, blank.covariates)
-    states, y = simulate_steps(
-        typed_key(key), model, blank.lengths, sum(lengths), covariates=blank.covariates
-    )
+    states, y = _simulated(key, model, blank.lengths, sum(lengths), blank.covariates)
     return states, eqx.tree_at(lambda sequences: sequences.values, blank, y)
+
+
+def _simulated(
+    key: Array, model: HMM, lengths: Any, steps: int, covariates: Any
+) -> tuple[Array, Array]:
+    def draw(model: HMM, _: None, key: Array, covariates: Any) -> tuple[Array, Array]:
+        return simulate_steps(key, model, lengths, steps, covariates=covariates)
+
+    states, y = precisely(draw, model, None, typed_key(key), covariates)
+    return states, y
 
 
 def walk(key: Array, first: Array, moves: Array, restart: Array) -> Array:

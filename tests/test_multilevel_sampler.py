@@ -10,7 +10,7 @@ from scipy import stats
 import jaxhmm as jh
 from jaxhmm.batching import as_batch, member
 from jaxhmm.inference.gibbs import Schedule
-from jaxhmm.multilevel import subjects, sweeps
+from jaxhmm.multilevel import half_t, likelihoods, sweeps, updates
 from jaxhmm.multilevel.by_subject import simulate_by_subject
 from jaxhmm.multilevel.groups import Group
 from jaxhmm.multilevel.links import links_of, with_links
@@ -19,36 +19,56 @@ from tests.support import keys
 
 LENGTHS = (1, 2, 5)
 COVARIATE = np.array([[-1.0], [0.0], [1.0]])
+CONJUGATE = jh.GroupPrior(weight=1, other_weight=1, other_degrees=5)
+HALF_T = jh.GroupPrior(scale=0.4, centre_sd=0.7)
 
 
-def largest_drift(model, count):
+def conjugate_groups(rng, prior, count):
+    rows, size = prior.centre.shape
+    wishart = stats.invwishart(float(prior.degrees), prior.degrees * np.eye(size), seed=rng)
+    covariance = wishart.rvs(count * rows).reshape(count, rows, size, size)
+    covariance *= prior.sd[:, None] * prior.sd[..., None]
+    root = np.linalg.cholesky(covariance).swapaxes(-1, -2)
+    return rng.normal(size=(count, rows, 2, size)) @ root / np.sqrt(prior.weight), covariance
+
+
+def half_t_groups(rng, prior, count):
+    """As Huang and Wand define their prior."""
+    (rows, size), degrees = prior.centre.shape, 4
+    wishart = stats.invwishart(degrees + size - 1, 2 * degrees * np.eye(size), seed=rng)
+    covariance = wishart.rvs(count * rows).reshape(count, rows, size, size)
+    root = np.sqrt(rng.gamma(0.5, prior.scale**2, (count, rows, size)))
+    covariance *= root[..., None] * root[..., None, :]
+    sd = np.sqrt(covariance[:, 0, 0, 0])
+    assert stats.kstest(sd * rng.choice([-1, 1], count), "t", (4, 0, prior.scale)).pvalue > 1e-4
+    return prior.centre_sd * rng.normal(size=(count, rows, 2, size)), covariance
+
+
+def largest_drift(model, prior, count):
     """The prior is drawn with SciPy, so that it shares no code with the sampler."""
-    rng, prior = np.random.default_rng(0), jh.GroupPrior(other_weight=1, other_degrees=5)
+    rng = np.random.default_rng(0)
     y = jh.Sequences([np.zeros((n, *model.emission.event_shape)) for n in LENGTHS])
-    _, problem = jax.device_get(jax.jit(sweeps.pose)(model, y, (COVARIATE, COVARIATE), prior))
+    _, problem = jax.device_get(jax.jit(updates.pose)(model, y, (COVARIATE, COVARIATE), prior))
     groups, links = [], []
-    for (centre, weight, degrees, sd, _), design in zip(
-        problem.priors, problem.designs, strict=True
-    ):
-        states, size = centre.shape
-        wishart = stats.invwishart(float(degrees), degrees * np.eye(size), seed=rng)
-        covariance = wishart.rvs(count * states).reshape(count, states, size, size)
-        covariance *= sd[:, None] * sd[..., None]
+    for own, design in zip(problem.priors, problem.designs, strict=True):
+        coefficients, covariance = (half_t_groups if prior is HALF_T else conjugate_groups)(
+            rng, own, count
+        )
+        coefficients[:, :, 0] += own.centre
         root = np.linalg.cholesky(covariance).swapaxes(-1, -2)
-        coefficients = rng.normal(size=(count, states, 2, size)) @ root / np.sqrt(weight)
-        coefficients[:, :, 0] += centre
-        rows = design @ coefficients + rng.normal(size=(count, states, 3, size)) @ root
+        noise = rng.normal(size=(count, len(own.centre), 3, root.shape[-1]))
         groups.append(Group(coefficients.astype("f"), covariance.astype("f")))
-        links.append(rows.swapaxes(1, 2).astype("f"))
+        links.append((design @ coefficients + noise @ root).swapaxes(1, 2).astype("f"))
 
     def measures(state, values):
-        x = jnp.tanh(ravel_pytree((links_of(state.subjects), state.groups))[0] / 2)
+        log_sds = [jnp.log(jnp.diagonal(x.covariance, 0, 1, 2)) / 2 for x in state.groups]
+        x = jnp.tanh(ravel_pytree((links_of(state.subjects), state.groups, log_sds))[0] / 2)
         seen = jnp.tanh(values.reshape(sum(LENGTHS), -1) / 2)
         return jnp.append(jnp.outer(x, jnp.r_[1, seen[0], seen[3:].mean(0)]), x**2)
 
     @jax.jit
     def changes(links, groups):
-        before = sweeps.State(with_links(model, links), groups)
+        before = updates.State(with_links(model, links), groups)
         simulate = jax.vmap(simulate_by_subject, (0, 0, None, None))
         values = simulate(keys(count, 1), before.subjects, y.lengths, sum(LENGTHS))[1].astype("f")
         problems = as_batch(problem)._replace(y=jh.Sequences.end_to_end(values, y.lengths[None]))
@@ -63,18 +83,29 @@ def largest_drift(model, count):
 TWO_SYMBOLS = jh.HMM(np.full((2, 2), 0.5), jh.Categorical(np.full((2, 2), 0.5)))
 
 
-def test_the_sampler_keeps_the_joint_distribution_for_mixed_outcomes():
+@pytest.mark.parametrize("prior", [HALF_T, pytest.param(CONJUGATE, marks=pytest.mark.slow)])
+def test_the_sampler_keeps_the_joint_distribution_for_mixed_outcomes(prior):
     outcomes = [
         jh.Categorical(np.full((2, 3), 1 / 3)),
         jh.Poisson([1, 3]),
         jh.Gaussian([-1, 1], [1, 1]),
     ]
-    assert largest_drift(TWO_SYMBOLS.replace(emission=jh.Independent(outcomes)), 12_000) < LIMIT
+    model = TWO_SYMBOLS.replace(emission=jh.Independent(outcomes))
+    assert largest_drift(model, prior, 12_000) < LIMIT
 
 
 def test_the_test_fails_without_the_stationary_term(monkeypatch):
-    monkeypatch.setattr(subjects, "accepted_rows", lambda old, new, margin, firsts: margin > 0)
-    assert largest_drift(TWO_SYMBOLS, 60_000) > 1.5 * LIMIT
+    monkeypatch.setattr(likelihoods, "accepted_rows", lambda old, new, margin, firsts: margin > 0)
+    assert largest_drift(TWO_SYMBOLS, CONJUGATE, 60_000) > 1.5 * LIMIT
+
+
+def test_the_test_fails_if_the_non_centred_move_is_always_taken(monkeypatch):
+    class Trusting(half_t.Proposal):
+        def step(self, key, current, target):
+            return self.draw(key)[0], jnp.ones(len(current))
+
+    monkeypatch.setattr(half_t, "Proposal", Trusting)
+    assert largest_drift(TWO_SYMBOLS, HALF_T, 12_000) > 1.5 * LIMIT
 
 
 @pytest.mark.parametrize("lengths", [[5] * 4, [10**5, 3, 3, 1], list(range(1, 3000))])

@@ -117,8 +117,10 @@ def test_a_symbol_that_a_fit_never_saw_stays_possible():
 
 def test_an_unvisited_state_and_a_single_step():
     model = categorical([1, 0], [[1, 0], [0.3, 0.7]], [[0.5, 0.5], [0.2, 0.8]])
-    with pytest.warns(jh.FitWarning, match=r"States \[1\] are never visited"):
+    with pytest.warns(jh.FitWarning) as said:
         fit = jh.em(KEY, model, [1], starts=1)
+    assert "hold no moves" in str(said[0].message)
+    assert "States [1] are never visited" in str(said[1].message)
     np.testing.assert_allclose(fit.model.transition, model.transition, rtol=1e-6)
     np.testing.assert_allclose(fit.model.emission.probs, [[0, 1], [0.2, 0.8]], atol=1e-6)
 
@@ -129,8 +131,8 @@ def test_a_constant_stretch_and_a_tiny_starting_variance():
     with pytest.warns(jh.FitWarning, match=r"States \[0\] have collapsed"):
         fit = jh.em(KEY, model, y, starts=1)
     np.testing.assert_allclose(fit.model.emission.sd, [1e-6 * y.std(), y[40:].std()], rtol=1e-3)
-    for data in (y, np.full(100, 3.0)):
-        draws = jh.gibbs(KEY, model, data, draws=200, warmup=0).draws
+    for data, prior in ((y, None), (np.full(100, 3.0), jh.NormalInverseGamma(3, 1, 1, 1))):
+        draws = jh.gibbs(KEY, model, data, draws=200, warmup=0, prior=jh.Prior(1, prior)).draws
         assert all(np.isfinite(x).all() for x in jax.tree.leaves(draws))
         assert draws.emission.sd.min() > 0
 

@@ -14,14 +14,13 @@ from jaxhmm.analysis.sampling import Chains, MultilevelChains, PooledChains, sam
 from jaxhmm.analysis.searching import dispersed, modes, point_fit
 from jaxhmm.batching import as_batch, member
 from jaxhmm.compiling import compiled, side_by_side
-from jaxhmm.errors import InputError
+from jaxhmm.errors import FitWarning, InputError
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.inference.information import standard_errors
-from jaxhmm.inference.point_fit import FitWarning
 from jaxhmm.model import HMM
 from jaxhmm.multilevel.gibbs import check_multilevel
-from jaxhmm.multilevel.groups import GroupPrior
-from jaxhmm.multilevel.sweeps import Problem, State, pose
+from jaxhmm.multilevel.prior import GroupPrior
+from jaxhmm.multilevel.updates import Problem, State, pose
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 from jaxhmm.prior import Prior, check_prior, match, smoothing_prior

@@ -109,7 +109,12 @@ def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
 def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: bool) -> list[str]:
     """`order` has the fit's own state in the place of each reported one."""
     found = []
-    if not fit.converged:
+    if fit.redundant.any():
+        found.append(
+            f"{_numbered(np.asarray(fit.redundant)[order])} the same estimates, so the data give "
+            "no sign of that many states. Try fewer."
+        )
+    elif not fit.converged:
         found.append(
             f"The fit had not converged after {fit.iterations:,} iterations. The likelihood is "
             "nearly flat, which usually means too many states. Try fewer, or --method gibbs."

@@ -16,7 +16,7 @@ from jaxhmm.analysis.result import Fit
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.inference.point_fit import FitWarning
 from jaxhmm.model import MOST_STATES
-from jaxhmm.multilevel.groups import GroupPrior
+from jaxhmm.multilevel.prior import GroupPrior
 from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 from jaxhmm.prior import Prior

@@ -14,7 +14,8 @@ from jaxhmm.batching import as_batch, member
 from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule, run_chains
 from jaxhmm.model import HMM
-from jaxhmm.multilevel.sweeps import Problem, State, run_multilevel
+from jaxhmm.multilevel.sweeps import run_multilevel
+from jaxhmm.multilevel.updates import Problem, State
 from jaxhmm.parameters import unchecked
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Posterior

@@ -13,11 +13,11 @@ from jaxhmm.analysis.steps import state_probabilities
 from jaxhmm.batching import member
 from jaxhmm.compiling import compiled
 from jaxhmm.constraints import held_entries
-from jaxhmm.errors import InputError
+from jaxhmm.errors import FitWarning, InputError
 from jaxhmm.inference.em import em
 from jaxhmm.inference.em_steps import maximise_emission, pose
 from jaxhmm.inference.gradient import optimise
-from jaxhmm.inference.point_fit import FitWarning, PointFit
+from jaxhmm.inference.point_fit import PointFit
 from jaxhmm.model import HMM
 from jaxhmm.parameters import unchecked
 from jaxhmm.prior import Prior, check_prior

@@ -99,7 +99,7 @@ def fit(
     from jaxhmm.analysis import folder, request, summary
     from jaxhmm.analysis.comparison import Comparison
     from jaxhmm.inference.point_fit import FitWarning
-    from jaxhmm.multilevel.groups import GroupPrior
+    from jaxhmm.multilevel.prior import GroupPrior
     from jaxhmm.output.pages import Section, plain_text
 
     group: dict[str, Any] = {

@@ -57,6 +57,12 @@ class Categorical(SimplexFamily):
         probs, symbol = np.asarray(self.probs).T, y.astype(int)
         return (probs.cumsum(0) - probs)[symbol], probs.cumsum(0)[symbol]
 
+    def rounding(self, dtype: Any) -> float:
+        return 0.0
+
+    def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
+        return 0.0
+
     def table(self) -> Array:
         return self.probs.T
 

@@ -11,8 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm import rounding
 from jaxhmm.errors import InputError
 from jaxhmm.parameters import Constraint, Parameterised, fitted_to, parameters_of, with_values
+
+_LARGEST_COUNT = 1e18  # that an integer of 64 bits holds
 
 
 class Reads(enum.Enum):
@@ -37,6 +40,10 @@ class EmissionPrior(Parameterised):
     @abc.abstractmethod
     def log_density(self, emission: Any) -> Array:
         """A scalar, with respect to the parameters as the family stores them."""
+
+    def _needs_float64(self) -> bool:
+        """A prior's location and scale are in the data's units, which it does not know."""
+        return any(p.constraint is Constraint.REAL for p in parameters_of(self))
 
     def matched(self, emission: Any) -> Self:
         """This prior with an entry for every state of `emission`."""
@@ -158,6 +165,28 @@ class Emission(Parameterised):
                 f"the emission prior of {type(self).__name__} must be a {usual.__name__}"
             )
         return given
+
+    def rounding(self, dtype: Any) -> float:
+        """How far `dtype` moves these concrete parameters, in sds of an observation."""
+        errors = [0.0]
+        for p in parameters_of(self):
+            value = np.asarray(p.value, float)
+            if p.constraint is Constraint.REAL:
+                errors.append(rounding.of_values(value, 1 if p.unit is None else p.unit, dtype))
+            elif p.constraint is Constraint.POSITIVE:
+                errors.append(rounding.of_values(value, value, dtype))
+            elif p.constraint is Constraint.NONNEGATIVE:  # the mean of a count
+                error = rounding.of_values(value, np.sqrt(np.maximum(value, 1)), dtype)
+                errors.append(error if value.max() < _LARGEST_COUNT else np.inf)
+        return max(errors)
+
+    def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
+        """The same for data, whatever the parameters are."""
+        return max(rounding.of_column(x, self.states, dtype) for x in y.reshape(len(y), -1).T)
+
+    def _needs_float64(self) -> bool:
+        shapes = {p.value.shape[: p.value.ndim - p.axes + 1] for p in parameters_of(self)}
+        return len(shapes) == 1 and self.rounding(np.float32) > rounding.NEGLIGIBLE
 
     def partly_missing(self, present: Any) -> Any:
         """The entries that are missing from an observation whose other entries are there."""

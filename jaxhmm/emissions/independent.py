@@ -98,6 +98,9 @@ class Independent(Emission):
     def expectation(self) -> tuple[Any, ...]:
         return tuple(outcome.expectation() for outcome in self.outcomes)
 
+    def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
+        return max(self._each(lambda x, part: x.data_rounding(part, dtype), y))
+
     def floors(self, y: Array) -> "Independent":
         return Independent(self._each(lambda x, part: x.floors(part), y))
 

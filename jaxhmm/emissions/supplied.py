@@ -6,6 +6,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
+from jaxhmm import rounding
 from jaxhmm.emissions.family import Emission
 from jaxhmm.errors import InputError
 
@@ -31,6 +32,12 @@ class Supplied(Emission):
 
     def support(self, column: int) -> str:
         return "a log-likelihood: finite, or -inf"
+
+    def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
+        """In nats, for the likeliest state of a typical step."""
+        best = np.abs(y.max(1), dtype=float)
+        best = best[np.isfinite(best)]
+        return rounding.of_values(np.median(best), 1, dtype) if len(best) else 0.0
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("this needs an HMM with an emission family, not a bare MarkovChain")

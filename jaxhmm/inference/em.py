@@ -13,6 +13,7 @@ from jaxhmm.constraints import Fixed
 from jaxhmm.generators import typed_key
 from jaxhmm.inference.em_steps import Problem, check_problem, expect, maximise, pose
 from jaxhmm.inference.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
+from jaxhmm.inference.redundancy import emit_alike
 from jaxhmm.inference.starts import reseeded, varied_start
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data, values_of
@@ -98,7 +99,7 @@ def _em(
         """The tiles have their trials in turn. A last tile, of the best starts, runs to the end."""
         climbs, trials, _, _ = carry
         is_final, promise = tile == tiles, _ranks(climbs.here, problem)
-        finalists = lax.top_k(promise.at[0].set(jnp.inf) if width > 1 else promise, width)[1]
+        finalists = _finalists(climbs.here.objective, promise, width)
         in_turn = jnp.minimum(tile * width + jnp.arange(width), starts - 1)
         chosen = jnp.where(is_final, finalists, in_turn)
         tile_climbs = member(climbs, chosen)
@@ -130,11 +131,29 @@ def _em(
     return PointFit.at(member(ends, best), problem, valid, histories[best], climbs.here)
 
 
+def _finalists(objectives: Array, ranks: Array, count: int) -> Array:
+    """The best ranked starts. The user's own goes on too, and so does the highest of all.
+
+    That one may have collapsed, and is needed if all the others end at saddle points.
+    """
+    if count > 2:
+        ranks = ranks.at[jnp.nanargmax(objectives)].set(jnp.inf)
+    if count > 1:
+        ranks = ranks.at[0].set(jnp.inf)
+    return lax.top_k(ranks, count)[1]
+
+
 def _ranks(visits: Visit, problem: Problem) -> Array:
-    """The objectives. A collapsed state's is unbounded, so it counts only if all have collapsed."""
-    sound = jnp.isfinite(visits.objective)
-    regular = sound & ~jax.vmap(problem.collapsed)(visits.model).any(1)
-    return jnp.where(jnp.where(regular.any(), regular, sound), visits.objective, -jnp.inf)
+    """The objectives, and -inf for a start that may not win.
+
+    A collapsed state's likelihood is unbounded, so it must not beat a regular maximum. But the
+    best of the rest may be no maximum at all, and only a saddle point with identical states.
+    """
+    objectives = jnp.where(jnp.isfinite(visits.objective), visits.objective, -jnp.inf)
+    collapsed = jax.vmap(problem.collapsed)(visits.model).any(1)
+    regular = jnp.where(collapsed, -jnp.inf, objectives)
+    is_saddle = emit_alike(member(visits.model, regular.argmax())).any()
+    return jnp.where((regular.max() > -jnp.inf) & ~is_saddle, regular, objectives)
 
 
 def _rounding(objective: Array) -> Array:

@@ -16,6 +16,7 @@ from jaxhmm.model import HMM, in_one_precision
 from jaxhmm.numerics import accurate_sum, safe_log, weighted_log
 from jaxhmm.observations import Data, Observations, checked_data, observe, trellis_of, values_of
 from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
+from jaxhmm.precision import precisely
 from jaxhmm.prior import MatchedPrior, Prior, check_prior, match
 from jaxhmm.recursions import tuned
 from jaxhmm.transitions.counts import ChainCounts, log_first_states, log_moves
@@ -160,7 +161,7 @@ def _check_fits(model: HMM, data: Observations, expected: Expectations) -> None:
 def e_step(model: HMM, y: Data) -> Expectations:
     """The expected counts of first states, transitions and emissions, and the log-likelihood."""
     y = checked_data(model, y)
-    expected = _e_step(model, y)
+    expected = precisely(_e_step, model, y)
     explain_failure(model, y, expected.initial)
     return expected
 
@@ -178,7 +179,7 @@ def m_step(
 ) -> HMM:
     """The model that maximises `expected_log_likelihood`, plus the log prior if there is one."""
     model, y, held = check_problem(model, y, prior, fixed)
-    return _m_step(model, y, expected, prior, held)
+    return precisely(_m_step, model, y, expected, prior, held, fitting=True)
 
 
 @compiled()
@@ -190,7 +191,7 @@ def _m_step(model: HMM, y: Data, expected: Expectations, prior: Prior | None, he
 
 def expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Array:
     """The mean of log P(path, y) under `model`, over the paths that `expected` describes."""
-    return _expected_log_likelihood(model, checked_data(model, y), expected)
+    return precisely(_expected_log_likelihood, model, checked_data(model, y), expected)
 
 
 @compiled()

@@ -7,6 +7,7 @@ Concrete input is checked, and impossible data are refused, except by the log pr
 give -inf. Under a trace, invalid or impossible data give NaN, or -1 in a path.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,6 @@ from jaxhmm.compiling import compiled, is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.generators import typed_key
 from jaxhmm.model import HMM, as_hmm, in_one_precision
-from jaxhmm.numerics import safe_log
 from jaxhmm.observations import (
     Data,
     checked_data,
@@ -29,6 +29,7 @@ from jaxhmm.observations import (
     trellis_of,
     values_of,
 )
+from jaxhmm.precision import precisely
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.sequences import Sequences
@@ -60,6 +61,11 @@ def _solve(model: HMM, y: Data, *extra: Any, recursion: Callable[..., Array]) ->
     return jnp.asarray(poisoned(valid, recursion(trellis, model.chain.tied, y, *extra)))
 
 
+def _solved(recursion: Callable[..., Array], model: HMM, y: Data, *extra: Any) -> Array:
+    result = precisely(functools.partial(_solve, recursion=recursion), model, y, *extra)
+    return jnp.asarray(result) if isinstance(result, np.ndarray) else result
+
+
 @jax.jit
 def _possible_steps(model: HMM, y: Data) -> Array:
     return jnp.isfinite(reference.log_filtered(prepared(model, y)[0])).any(1)
@@ -69,7 +75,7 @@ def check_possible(model: HMM, y: Data) -> None:
     """Refuse concrete data to which the model gives probability zero."""
     if not is_concrete(model, y):
         return
-    possible = _possible_steps(model, y)
+    possible = precisely(_possible_steps, model, y, fitting=True)
     if is_concrete(possible) and not np.all(possible):
         step = int(np.argmin(possible))
         raise InputError(
@@ -90,7 +96,7 @@ def _checked_result(
 ) -> Array:
     model = as_hmm(model)
     y = checked_data(model, y)
-    result = _solve(model, y, *extra, recursion=recursion)
+    result = _solved(recursion, model, y, *extra)
     explain_failure(model, y, result)
     return result
 
@@ -102,7 +108,7 @@ def _log_likelihood(trellis: Trellis, copies: Copies, y: Data) -> Array:
 def log_likelihood(model: HMM | MarkovChain, y: Data) -> Array:
     """log P(y), summed over sequences. Known states count as observed."""
     model = as_hmm(model)
-    return _solve(model, checked_data(model, y), recursion=_log_likelihood)
+    return _solved(_log_likelihood, model, checked_data(model, y))
 
 
 def _filtered(trellis: Trellis, copies: Copies, y: Data) -> Array:
@@ -124,11 +130,7 @@ def smoothed(model: HMM | MarkovChain, y: Data) -> Array:
 
 
 def _pairs(trellis: Trellis, copies: Copies, y: Data) -> Array:
-    moves = trellis.transition[1:] if trellis.varies else trellis.transition
-    joint = tuned.log_filtered(trellis)[:-1, :, None] + safe_log(moves)
-    reachable = (joint != -jnp.inf).any(1, keepdims=True)
-    origin = jax.nn.softmax(jnp.where(reachable, joint, 0), axis=1)
-    pairs = copies.merge(copies.merge(origin * tuned.smoothed(trellis)[1:, None]), 1)
+    pairs = copies.merge(copies.merge(tuned.pairs(trellis)[1:]), 1)
     if trellis.restart is None:
         return pairs
     return pairs[jnp.flatnonzero(~trellis.restart[1:], size=trellis.steps - sequence_count(y))]
@@ -172,7 +174,7 @@ def path_log_probability(model: HMM | MarkovChain, y: Data, path: Any) -> Array:
     y, path = checked_data(model, y), checked_path(path, model.states)
     if len(path) != len(values_of(y)):
         raise InputError(f"path has {len(path)} steps, but y has {len(values_of(y))}")
-    return _solve(model, y, path, recursion=_joint)
+    return _solved(_joint, model, y, path)
 
 
 def _last_filters(trellis: Trellis, copies: Copies, y: Data) -> Array:

@@ -17,6 +17,7 @@ from jaxhmm.model import HMM, as_hmm, in_one_precision
 from jaxhmm.numerics import log_sum_exp, safe_log
 from jaxhmm.observations import Data, chain_of, check_observations
 from jaxhmm.parameters import Constraint, checked, parameters_of, whole_number
+from jaxhmm.precision import precisely
 from jaxhmm.sequences import as_numbers
 from jaxhmm.transitions.chain import MarkovChain
 
@@ -43,8 +44,7 @@ class Forecast(eqx.Module):
         """
         if self._is_batch:
             return jax.vmap(lambda one: one.observations)(self)
-        mix = functools.partial(jnp.tensordot, self.states, axes=1, precision="highest")
-        return jax.tree.map(mix, self.emission.expectation())
+        return precisely(_mean, self.emission, None, self.states)
 
     def log_density(self, values: Any) -> Array:
         """[step, value]: the log probability, or density, of each of `values` at each step."""
@@ -52,9 +52,20 @@ class Forecast(eqx.Module):
             return jax.vmap(lambda one: one.log_density(values))(self)
         values = as_numbers("values", values)
         check_observations(self.emission, values)
-        by_state = self.emission.log_density(jnp.asarray(values))
-        mixed = log_sum_exp(safe_log(self.states)[..., None, :] + by_state)
-        return poisoned(self.emission.accepts(jnp.asarray(values)).all(), mixed)
+        return jnp.asarray(precisely(_log_density, self.emission, values, self.states))
+
+
+def _mean(emission: Emission, _: None, states: Array) -> Any:
+    weights = jnp.asarray(states, jnp.result_type(states, *jax.tree.leaves(emission)))
+    weights /= weights.sum(-1, keepdims=True)
+    mix = functools.partial(jnp.tensordot, weights, axes=1, precision="highest")
+    return jax.tree.map(mix, emission.expectation())
+
+
+def _log_density(emission: Emission, values: Any, states: Array) -> Array:
+    values = jnp.asarray(values)
+    mixed = log_sum_exp(safe_log(states)[..., None, :] + emission.log_density(values))
+    return poisoned(emission.accepts(values).all(), mixed)
 
 
 def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = None) -> Forecast:

@@ -14,6 +14,7 @@ from jaxhmm.batching import batch_size, broadcast, each, folding, in_tiles, memb
 from jaxhmm.compiling import compiled, is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.generators import subkeys, typed_key
+from jaxhmm.inference.estimable import check_variation, warn_without_moves
 from jaxhmm.inference.exact import check_possible, explain_failure, poisoned
 from jaxhmm.inference.tile_data import TileData
 from jaxhmm.model import HMM, in_one_precision
@@ -21,8 +22,8 @@ from jaxhmm.observations import Data, checked_data, observe_like
 from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Symmetry
+from jaxhmm.precision import precisely
 from jaxhmm.prior import MatchedPrior, Prior, check_prior, match, restricted
-from jaxhmm.recursions.arithmetic import LOGARITHMIC, SCALED, Arithmetic
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.sequences import Sequences
@@ -74,12 +75,18 @@ def gibbs(
     schedule = Schedule.checked(draws, warmup, thin)
     y, prior = checked_data(model, y), Prior() if prior is None else prior
     check_prior(prior, model)
-    arguments = (typed_key(key), model, y, prior)
-    if is_concrete(model, y, prior):
-        arrays = jax.device_get(jax.tree.leaves((model, prior)))
-        if any(np.any(x == 0) for x in arrays):
-            check_possible(restricted(prior, model, y), y)
-    posterior = folding(functools.partial(run_chains, schedule=schedule), *arguments)
+    if prior.emission is None:
+        check_variation(model, y)
+    warn_without_moves(model, y)
+
+    def run(model: HMM, y: Data, key: Array, prior: Prior) -> Posterior:
+        if is_concrete(model, y, prior):
+            arrays = jax.device_get(jax.tree.leaves((model, prior)))
+            if any(np.any(x == 0) for x in arrays):
+                check_possible(restricted(prior, model, y), y)
+        return folding(functools.partial(run_chains, schedule=schedule), key, model, y, prior)
+
+    posterior: Posterior = precisely(run, model, y, typed_key(key), prior, fitting=True)
     explain_failure(model, y, posterior.acceptance)
     return posterior
 
@@ -124,25 +131,25 @@ def _run(
     blocks = -(-schedule.sweeps // _BLOCK)
     size = -(-schedule.sweeps // blocks)
 
-    def sweep(model: HMM, index: Array, arithmetic: Arithmetic | None) -> Any:
+    def sweep(model: HMM, index: Array, log_space: bool | None) -> Any:
         path_keys, *parameter_keys = subkeys(keys, 4, index)
-        counts, statistics, found, moves = data.draw_path(path_keys, model, arithmetic)
+        counts, statistics, found, moves = data.draw_path(path_keys, model, log_space)
         model, moved = each(update, parameter_keys, model, prior, counts, statistics, moves)
         return model, (model, moved, found)
 
     def run_block(model: HMM, indices: Array, possible: Array) -> Any:
         if data.layout.strategy.for_cpu:
-            return lax.scan(functools.partial(sweep, arithmetic=None), model, indices)[1]
+            return lax.scan(functools.partial(sweep, log_space=None), model, indices)[1]
 
         # A branch makes a GPU wait for the host, so there is one a block and not one a sweep.
-        hoped = lax.scan(functools.partial(sweep, arithmetic=SCALED), model, indices)[1]
+        hoped = lax.scan(functools.partial(sweep, log_space=False), model, indices)[1]
         stands = (jnp.cumsum(~hoped[2], 0) == 0) | ~possible
 
         # A member goes over to log space where it first needed it. Starting it afresh would
         # discard just the draws that came near zero, and so bias the chain.
         def mend(model: HMM, inputs: Any) -> Any:
             index, stands, hoped = inputs
-            result = select(stands, hoped, sweep(model, index, LOGARITHMIC)[1])
+            result = select(stands, hoped, sweep(model, index, log_space=True)[1])
             return result[0], result
 
         inputs = (indices, stands, hoped)

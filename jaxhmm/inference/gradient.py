@@ -16,11 +16,14 @@ from jaxhmm.compiling import compiled
 from jaxhmm.constraints import Coordinates, Fixed, held_entries, settle
 from jaxhmm.errors import InputError
 from jaxhmm.inference.em_steps import Problem, check_problem, pose
+from jaxhmm.inference.estimable import check_variation
 from jaxhmm.inference.exact import log_likelihood
+from jaxhmm.inference.optimisers import Optimiser
 from jaxhmm.inference.point_fit import PointFit, Visit, run_fit
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data, checked_data, trellis_of
 from jaxhmm.parameters import Constraint, checked, whole_number
+from jaxhmm.precision import check_precision
 from jaxhmm.prior import Prior, check_prior, match, restricted
 from jaxhmm.recursions import tuned
 
@@ -48,7 +51,7 @@ def optimise(
     model, y, held = check_problem(model, y, prior, fixed)
     run = functools.partial(
         _optimise,
-        optimiser=optimiser or _LBFGS,
+        optimiser=Optimiser(optimiser or _LBFGS),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
     return run_fit(
@@ -76,13 +79,13 @@ def _optimise(
     held: HMM,
     tolerance: Array,
     *,
-    optimiser: Any,
+    optimiser: Optimiser,
     max_iterations: int,
 ) -> PointFit:
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
     coordinates, steps = Coordinates.holding(model, problem.held), len(problem.data.values)
-    optimiser = optax.with_extra_args_support(optimiser)
+    rule = optax.with_extra_args_support(optimiser.rule)
     precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
     flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
 
@@ -102,9 +105,7 @@ def _optimise(
         # An optimiser may overshoot, so the best point is kept, and not the last.
         slack = precision * jnp.abs(here.objective) * converged
         best = select(sound & (here.objective >= best.objective - slack), here, best)
-        change, state = optimiser.update(
-            slope, state, vector, value=value, grad=slope, value_fn=loss
-        )
+        change, state = rule.update(slope, state, vector, value=value, grad=slope, value_fn=loss)
         history = history.at[iteration].set(here.objective)
         vector = optax.apply_updates(vector, change)
         return iteration + 1, vector, state, best, history, sound & ~converged
@@ -114,7 +115,7 @@ def _optimise(
     *_, best, history, _ = lax.while_loop(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
         turn,
-        (jnp.int32(0), first, optimiser.init(first), Visit.pending(model), history, True),
+        (jnp.int32(0), first, rule.init(first), Visit.pending(model), history, True),
     )
     best = best._replace(model=settle(model, problem.held, best.model))  # so that no zero is made
     return PointFit.at(best, problem, valid, history, as_batch(best))
@@ -130,6 +131,9 @@ def log_posterior(
     """
     y, prior = checked_data(model, y), Prior() if prior is None else prior
     check_prior(prior, model)
+    check_precision(model, y)
+    if prior.emission is None:
+        check_variation(model, y)
     # Evaluated now even under jit, so that the zeros are known and get no coordinates.
     with jax.ensure_compile_time_eval():
         model = restricted(prior, model, jnp.ones((1, *model.emission.event_shape)))

@@ -12,15 +12,15 @@ from jax.scipy.special import expit, logit, ndtri
 
 from jaxhmm.compiling import compiled
 from jaxhmm.constraints import Coordinates, Fixed
-from jaxhmm.errors import InputError
+from jaxhmm.errors import FitWarning, InputError
 from jaxhmm.inference.em_steps import check_problem, pose
 from jaxhmm.inference.exact import explain_failure, poisoned
 from jaxhmm.inference.gradient import objective_of
-from jaxhmm.inference.point_fit import FitWarning, in_float64
 from jaxhmm.matrices import cholesky, inverse
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data
 from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
+from jaxhmm.precision import in_float64
 from jaxhmm.prior import Prior
 
 # With less information than this, a coordinate's standard error would be 10 or more.

@@ -1,29 +1,27 @@
-"""What EM and gradient fits share: their result, and running in float64."""
+"""What EM and gradient fits share: their result, and reporting its troubles."""
 
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.compiling import is_outermost
+from jaxhmm.errors import FitWarning
 from jaxhmm.inference.em_steps import Problem
+from jaxhmm.inference.estimable import warn_without_moves
 from jaxhmm.inference.exact import check_possible, poisoned
+from jaxhmm.inference.redundancy import redundant_states
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data
-from jaxhmm.parameters import Constraint, parameters_of, with_values
+from jaxhmm.parameters import parameters_of
+from jaxhmm.precision import in_float64
 from jaxhmm.prior import Prior, restricted
 
 SAME_OPTIMUM = 0.01  # starts whose objectives differ by less have reached the same value
 _UNVISITED, _FEW = 1e-3, 10  # expected steps
-
-
-class FitWarning(UserWarning):
-    """A fit finished, but its result needs care."""
 
 
 class Visit(NamedTuple):
@@ -58,18 +56,20 @@ class PointFit(eqx.Module):
     unvisited: Array  # [state]: the data give it no weight, so its parameters are not estimates
     slight: Array  # [state]: it rests on so few steps that it may be an accident of the data
     collapsed: Array  # [state]: a parameter of it sits on its floor
+    redundant: Array  # [state]: nothing tells it from another state, as at a saddle point
 
     @classmethod
     def at(
         cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Visit
     ) -> "PointFit":
         valid &= end.objective > -jnp.inf
+        redundant = redundant_states(end.model) & (end.occupancy >= _UNVISITED)
         likelihood = end.objective - problem.log_prior(end.model)
         arrays = {
             "model": end.model,
             "log_likelihood": likelihood,
             "objective": end.objective,
-            "converged": end.converged,
+            "converged": end.converged & ~redundant.any(),
             "history": history,
             "start_models": ends.model,
             "start_objectives": ends.objective,
@@ -82,6 +82,7 @@ class PointFit(eqx.Module):
             & (end.occupancy >= _UNVISITED)
             & (end.occupancy < jnp.minimum(_FEW, end.occupancy.sum() / 10)),
             collapsed=problem.collapsed(end.model),
+            redundant=redundant,
         )
 
     @property
@@ -92,7 +93,12 @@ class PointFit(eqx.Module):
     def notices(self) -> list[str]:
         """What a reader of this one fit should know, in words."""
         found = []
-        if not self.converged:
+        if redundant := np.flatnonzero(self.redundant).tolist():
+            found.append(
+                f"States {redundant} are identical, so this is a saddle point, or the data need "
+                "fewer states. Start from states that differ, as em does by default."
+            )
+        elif not self.converged:
             found.append(
                 f"The fit had not converged after {int(self.iterations)} iterations. Raise "
                 "max_iterations, or fit again from this fit's model."
@@ -128,24 +134,6 @@ class PointFit(eqx.Module):
         return "\n".join(lines)
 
 
-def _exactly_on_simplex(model: HMM) -> HMM:
-    """A float32 row is off by 1e-8, which a long sequence's log-likelihood would multiply."""
-    values = []
-    for parameter in parameters_of(model):
-        value = np.asarray(parameter.value, np.float64)
-        simplex = parameter.constraint is Constraint.SIMPLEX
-        values.append(value / value.sum(-1, keepdims=True) if simplex else value)
-    return with_values(model, values)
-
-
-def in_float64(function: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
-    """Run in float64 and return NumPy arrays. Under a trace, the precision cannot change."""
-    if not is_outermost(model, arguments):
-        return function(model, *arguments)
-    with jax.enable_x64(True):
-        return jax.device_get(function(_exactly_on_simplex(model), *arguments))
-
-
 def run_fit(
     function: Callable[..., PointFit], model: HMM, y: Data, prior: Prior | None, *rest: Any
 ) -> PointFit:
@@ -153,6 +141,7 @@ def run_fit(
     fit: PointFit = in_float64(function, model, y, prior, *rest)
     if not isinstance(fit.objective, np.ndarray):
         return fit
+    warn_without_moves(model, y)
     if not np.isfinite(fit.objective):
         check_possible(model if prior is None else restricted(prior, model, y), y)
     for notice in fit.notices():

@@ -11,7 +11,6 @@ from jaxhmm.emissions.family import Emission
 from jaxhmm.model import HMM
 from jaxhmm.numerics import sum_by_step
 from jaxhmm.observations import Observations, chain_of
-from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.sweeps import PathSampler
 from jaxhmm.transitions.counts import ChainCounts
@@ -36,7 +35,7 @@ class TileData:
         self.dense = jax.tree.map(layout.spread_steps, data) if codes is None else None
 
     def draw_path(
-        self, keys: Array, models: HMM, arithmetic: Arithmetic | None
+        self, keys: Array, models: HMM, log_space: bool | None
     ) -> tuple[ChainCounts, Any, Array, Moves | None]:
         """For each member: a path's counts and emission statistics, and whether it has a path.
 
@@ -51,7 +50,7 @@ class TileData:
             evidence = each(Observations.log_evidence, _lanes_first(self.dense), emissions)
             evidence = jnp.moveaxis(copies.repeat(evidence).astype(dtype), 0, -1)
 
-        path, counts, possible = self.sampler(keys, first, moves, evidence, arithmetic)
+        path, counts, possible = self.sampler(keys, first, moves, evidence, log_space)
 
         initial, transition, codes = jax.tree.map(lambda x: x.astype(dtype), counts)
         if self.dense is None:

@@ -15,13 +15,17 @@ from jaxhmm.emissions.family import Emission
 from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.generators import typed_key
+from jaxhmm.inference.estimable import check_variation, warn_without_moves
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.model import HMM, in_one_precision
-from jaxhmm.multilevel.groups import Group, GroupPrior
+from jaxhmm.multilevel.groups import Group
 from jaxhmm.multilevel.links import varying
-from jaxhmm.multilevel.sweeps import pose, run_multilevel
+from jaxhmm.multilevel.prior import GroupPrior
+from jaxhmm.multilevel.sweeps import run_multilevel
+from jaxhmm.multilevel.updates import pose
 from jaxhmm.observations import checked_data
-from jaxhmm.parameters import Constraint, checked
+from jaxhmm.parameters import Constraint, exactly
+from jaxhmm.precision import precisely
 from jaxhmm.sequences import Sequences
 
 MOST_CATEGORIES = 64  # each row has a dense covariance matrix
@@ -95,7 +99,7 @@ def multilevel_gibbs(
     blocks = ("transition", "emission")
     given = covariates if isinstance(covariates, Mapping) else dict.fromkeys(blocks, covariates)
     arrays = {
-        one_of("a key of covariates", block, blocks): checked("covariates", x, Constraint.REAL)
+        one_of("a key of covariates", block, blocks): exactly("covariates", x, Constraint.REAL)
         for block, x in given.items()
         if x is not None
     }
@@ -104,11 +108,18 @@ def multilevel_gibbs(
             raise InputError(
                 f"covariates have shape {x.shape}, but need [{len(y)} subjects, covariate]"
             )
-    state, problem = _pose(in_one_precision(model), y, tuple(map(arrays.get, blocks)), prior)
-    run = functools.partial(
-        run_multilevel, lengths=tuple(np.asarray(y.lengths).tolist()), schedule=schedule
+    check_variation(model, y)
+    warn_without_moves(model, y)
+    lengths = tuple(np.asarray(y.lengths).tolist())
+    on_batch = functools.partial(run_multilevel, lengths=lengths, schedule=schedule)
+
+    def run(model: HMM, y: Sequences, key: Array, by_block: Any, prior: GroupPrior) -> Any:
+        return folding(on_batch, key, *_pose(in_one_precision(model), y, by_block, prior))
+
+    by_block = tuple(map(arrays.get, blocks))
+    group_models, states = precisely(
+        run, model, y, typed_key(key), by_block, prior, fitting=True, covariates=by_block
     )
-    group_models, states = folding(run, typed_key(key), state, problem)
     names = [p.name for p in varying(model)]
     return MultilevelPosterior(
         group_models, states.subjects, dict(zip(names, states.groups, strict=True))

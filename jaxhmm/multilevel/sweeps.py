@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm import conjugate
 from jaxhmm.batching import batch_size, broadcast, each, member
 from jaxhmm.compiling import compiled
 from jaxhmm.generators import subkeys
@@ -17,55 +16,13 @@ from jaxhmm.inference.exact import poisoned
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.inference.tile_data import TileData
 from jaxhmm.model import HMM
-from jaxhmm.multilevel.groups import Group, GroupPrior, RowPrior
-from jaxhmm.multilevel.links import links_of, with_links
-from jaxhmm.multilevel.subjects import Population, draw_subjects, swap_labels
+from jaxhmm.multilevel.updates import Problem, State, draw_parameters
 from jaxhmm.observations import Observations, observe_like
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import choose
-from jaxhmm.sequences import Sequences
 
 _MOST_PADDING = 2  # steps that a bundle holds, for each real one
 _SMALL_BUNDLE = 2**15  # steps, whose padding costs less than compiling another bundle
-
-
-class State(NamedTuple):
-    subjects: HMM  # with the subject as its first axis
-    groups: list[Group]  # for each parameter that varies
-
-    @property
-    def group_model(self) -> HMM:
-        """The model of a subject at the group's centre, with all covariates at 0."""
-        centres = [group.coefficients[:, 0] for group in self.groups]
-        return with_links(member(self.subjects, 0), centres)
-
-
-class Problem(NamedTuple):
-    y: Sequences
-    designs: list[Array]  # [subject, 1 + covariate] for each parameter that varies
-    priors: list[RowPrior]
-    initial_prior: Array | None  # the subjects share their initial distribution, if any
-
-
-def pose(
-    model: HMM,
-    y: Sequences,
-    covariates: tuple[Any, Any],
-    prior: GroupPrior,
-    estimated: bool = False,
-) -> tuple[State, Problem]:
-    """Every subject starts at `model`. `covariates` are those of transitions, and of emissions."""
-    ones, priors = jnp.ones((len(y), 1), model.transition.dtype), prior.matched(model)
-    moves, emits = (
-        ones if x is None else jnp.hstack([ones, x.astype(ones.dtype)]) for x in covariates
-    )
-    designs, links = [moves] + [emits] * (len(priors) - 1), links_of(model)
-    groups = [
-        p.typical(x, design.shape[1]) for p, x, design in zip(priors, links, designs, strict=True)
-    ]
-    subjects = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(y), *x.shape)), model)
-    initial = jnp.ones_like(model.transition[0]) if estimated else None
-    return State(subjects, groups), Problem(y, designs, priors, initial)
 
 
 def bundles(lengths: np.ndarray) -> list[np.ndarray]:
@@ -112,27 +69,6 @@ def _flat(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
-def _draw_parameters(
-    key: Array, state: State, problem: Problem, counts: Any, statistics: Any
-) -> State:
-    _, designs, priors, initial_prior = problem
-    keys = subkeys(key, 2 * len(priors) + 2)
-    populations = list(map(Population.of, priors, state.groups, designs))
-    subjects = draw_subjects(keys, state.subjects, counts, statistics, populations)
-    if initial_prior is not None:
-        shared = conjugate.dirichlet(keys[-1], initial_prior + counts.initial.sum(0))
-        subjects = subjects.replace(initial=jnp.broadcast_to(shared, counts.initial.shape))
-    parts = zip(
-        keys[len(priors) : -2], state.groups, priors, links_of(subjects), designs, strict=True
-    )
-    groups = [
-        prior.draw(k, links, design) if links.size else old
-        for k, old, prior, links, design in parts
-    ]
-    populations = list(map(Population.of, priors, groups, designs))
-    return State(swap_labels(keys[-2], subjects, counts.initial, populations), groups)
-
-
 @compiled("lengths", "schedule", "keep_subjects")
 def run_multilevel(
     keys: Array,
@@ -157,7 +93,7 @@ def run_multilevel(
         states, kept, possible = carry
         drawn = subkeys(keys, len(lengths) + 1, index)
         counts, statistics, found = paths.draw(drawn[1:].T, states.subjects)
-        states = each(_draw_parameters, drawn[0], states, problems, counts, statistics)
+        states = each(draw_parameters, drawn[0], states, problems, counts, statistics)
         # Every sweep is written, and the next one overwrites it unless it is a draw.
         slot = jnp.maximum(index - schedule.warmup, 0) // schedule.thin
         kept = jax.tree.map(lambda rows, x: rows.at[slot].set(x), kept, summary(states))

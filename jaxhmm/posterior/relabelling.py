@@ -46,9 +46,13 @@ def relabel(posterior: Posterior, *, chains: bool = True) -> Posterior:
         pairs = np.unique(marks.pairs.reshape(count, -1), axis=1, return_inverse=True)[1]
         common = Symmetry(np.hstack(marks.states), pairs.reshape(marks.pairs.shape[1:]))
         aligned.append(reordered(draws, align(draws, Orders.allowed_by(common))))
-    draws = jax.tree.map(
-        lambda x, *parts: jnp.asarray(np.stack(parts).reshape(x.shape)), posterior.draws, *aligned
-    )
+
+    def joined(original: Any, *parts: np.ndarray) -> Any:
+        """Float64 stays in NumPy, where JAX's setting cannot round it."""
+        array = np.stack(parts).reshape(original.shape)
+        return array if array.dtype != jnp.result_type(array) else jnp.asarray(array)
+
+    draws = jax.tree.map(joined, posterior.draws, *aligned)
     relabelled: Posterior = eqx.tree_at(lambda p: p.draws, posterior, draws)
     return relabelled
 
@@ -106,7 +110,8 @@ def _weights(variance: Any) -> Any:
     xp, pooled = variance.__array_namespace__(), _pooled(variance)
     is_move = np.arange(variance.shape[1]) < len(variance)
     variance = xp.where(is_move, pooled, xp.maximum(variance, 1e-8 * pooled))
-    return (variance > 1e-35) / xp.maximum(variance, 1e-35)
+    smallest = float(np.finfo(variance.dtype).tiny) ** 0.92  # leaves room to multiply the weight
+    return (variance > smallest) / xp.maximum(variance, smallest)
 
 
 def is_aligned(x: Array, orders: Array) -> Array:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -54,8 +55,14 @@ class Scaled:
         return factor, (exponent - bias).astype(total.dtype) * math.log(2)
 
 
+@dataclass(frozen=True)
 class Logarithmic(Scaled):
-    """Log probabilities. Several times slower, and safe for every model."""
+    """Log probabilities. Several times slower, and safe for every model if they are float64.
+
+    With `single`, exponentials and logs are float32, which is enough for differences of logs.
+    """
+
+    single: bool = False
 
     def from_probability(self, x: Array) -> Array:
         return jnp.log(x)
@@ -64,7 +71,7 @@ class Logarithmic(Scaled):
         return x
 
     def to_probability(self, x: Array) -> Array:
-        return jnp.exp(x)
+        return jnp.exp(x.astype(jnp.float32) if self.single else x)
 
     def to_log(self, x: Array) -> Array:
         return x
@@ -80,7 +87,7 @@ class Logarithmic(Scaled):
 
     def weights(self, terms: Sequence[Array]) -> Sequence[Array]:
         top = largest(terms)
-        return [jnp.exp(term - top) for term in terms]
+        return [self.to_probability(term - top) for term in terms]
 
     def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
         top = largest(terms)
@@ -100,7 +107,7 @@ def largest(terms: Sequence[Array]) -> Array:
 
 
 Arithmetic = Scaled
-SCALED, LOGARITHMIC, BEST_PATH = Scaled(), Logarithmic(), BestPath()
+SCALED = Scaled()
 
 # A caller's promise that `can_scale` holds, which spares compiling the log-space kernels.
 surely_scalable = jax.make_user_context(False)

@@ -1,16 +1,13 @@
 """Each recursion on one tile, serial or parallel in time. Results have the members first."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxhmm.batching import broadcast, select
+from jaxhmm.batching import broadcast
 from jaxhmm.generators import threefry, to_uniform
 from jaxhmm.numerics import sum_in_blocks
-from jaxhmm.recursions.arithmetic import LOGARITHMIC, SCALED, Arithmetic, surely_scalable
+from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.chunks import Joints
 from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward
 from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
@@ -18,28 +15,6 @@ from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.paths import trace_path
 from jaxhmm.recursions.smoothing import run_backward
 from jaxhmm.recursions.trellis import Gradient
-
-Result = TypeVar("Result")
-
-
-def safely(
-    run: Callable[[Arithmetic], Result],
-    scalable: Array,
-    choose: Callable[[Array, Result, Result], Result] = select,
-) -> Result:
-    """The scaled result for the members that allow it, and the log-space result for the rest.
-
-    The choice is by member, so that no result depends on its neighbours in the tile.
-    """
-    if surely_scalable.value:
-        return run(SCALED)
-    run_scaled = jax.jit(lambda: run(SCALED))
-    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run_scaled.eval_shape())
-    fast = lax.cond(scalable.any(), run_scaled, lambda: nothing)
-    result: Result = lax.cond(
-        scalable.all(), lambda x: x, lambda x: choose(scalable, x, run(LOGARITHMIC)), fast
-    )
-    return result
 
 
 def _joints(lanes: Lanes) -> Joints | None:
@@ -72,6 +47,20 @@ def smoothed(lanes: Lanes) -> Array:
     return jnp.where(total[:, None, None] > -jnp.inf, lanes.layout.gather_steps(kept), jnp.nan)
 
 
+def pairs(lanes: Lanes) -> Array:
+    """[member, step, state before, state]. A sequence's first step has no meaningful row."""
+    arithmetic = lanes.arithmetic
+    total, filters, future = _forward_and_future(lanes)
+    _, smoothed = run_backward(lanes, filters, future, "smoothed")
+    assert smoothed is not None
+    moves = arithmetic.times(filters[:, :, None], lanes.transition)  # [step, from, to, lane]
+    weights = arithmetic.weights(list(moves.swapaxes(0, 1)))
+    arriving = SCALED.total(weights)
+    share = smoothed / jnp.where(arriving > 0, arriving, 1)
+    joint = lanes.layout.gather_steps(jnp.stack(list(weights), 1) * share[:, None])
+    return jnp.where(total[:, None, None, None] > -jnp.inf, joint, jnp.nan)
+
+
 def gradient(lanes: Lanes) -> Gradient:
     layout, codes, alphabet = lanes.layout, lanes.steps.codes, len(lanes.evidence)
     per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
@@ -84,9 +73,9 @@ def gradient(lanes: Lanes) -> Gradient:
         assert lanes.log_scale is not None
         table = _sum_by_code(codes, kept, alphabet) if sums.table is None else sums.table
         evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
-    arrays = (layout.sum_chunks(sums.initial), layout.sum_chunks(sums.transition), evidence)
-    # The derivative at an exact zero can overflow, and inf times a zero tangent would be NaN.
-    return Gradient(total, *(jnp.minimum(x, jnp.finfo(x.dtype).max) for x in arrays))
+    return Gradient(
+        total, layout.sum_chunks(sums.initial), layout.sum_chunks(sums.transition), evidence
+    )
 
 
 def _sum_by_code(codes: Array, weights: Array | None, alphabet: int) -> Array:

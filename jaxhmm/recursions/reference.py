@@ -14,8 +14,7 @@ Move = tuple[Array, Array | None]  # whether a sequence begins, and the step's o
 
 
 def _moves(trellis: Trellis) -> Move:
-    restart = jnp.arange(trellis.steps) == 0 if trellis.restart is None else trellis.restart
-    return restart, trellis.transition if trellis.varies else None
+    return trellis.begins, trellis.transition if trellis.varies else None
 
 
 def _log_moves(trellis: Trellis, move: Move) -> Array:
@@ -55,6 +54,14 @@ def smoothed(trellis: Trellis) -> Array:
     inputs = (trellis.log_evidence(), _moves(trellis))
     _, future = lax.scan(step, jnp.zeros_like(trellis.initial), inputs, reverse=True)
     return jax.nn.softmax(log_filtered(trellis) + future)
+
+
+def pairs(trellis: Trellis) -> Array:
+    """[step, state before, state]: the smoothed state, and then its origin."""
+    moves = jnp.roll(log_filtered(trellis), 1, 0)[:, :, None] + safe_log(trellis.transition)
+    reachable = (moves != -jnp.inf).any(1, keepdims=True)
+    origin = jax.nn.softmax(jnp.where(reachable, moves, 0), axis=1)
+    return origin * smoothed(trellis)[:, None]
 
 
 def sample_path(key: Array, trellis: Trellis) -> Array:

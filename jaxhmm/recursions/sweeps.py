@@ -1,16 +1,18 @@
 """Drawing and counting paths again and again on the same data, as a Gibbs sampler does."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.recursions import kernels
-from jaxhmm.recursions.arithmetic import SCALED, Arithmetic, can_scale
+from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.counting import PathCounter
-from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import PackedPath
 from jaxhmm.recursions.trellis import Counts
+from jaxhmm.recursions.underflow import Job
 
 _Drawn = tuple[PackedPath, Array]
 
@@ -28,20 +30,19 @@ class PathSampler:
         initial: Array,
         transition: Array,
         evidence: Array,
-        arithmetic: Arithmetic | None,
+        log_space: bool | None,
     ) -> tuple[Array, Counts, Array]:
         """The [step, lane] path, its counts, and which members' data are possible.
 
         `evidence` is in lanes already. The other arguments have the members first.
-        With no `arithmetic`, each member gets the one that it needs. With the scaled one, a member
-        that needs log space is reported as not possible.
+        If `log_space` is None, the members that need it get it. If it is False, they are reported
+        as not possible.
         """
         layout = self.layout
         parameters = (layout.spread(initial), layout.spread_moves(transition), evidence)
-
-        def run(arithmetic: Arithmetic) -> _Drawn:
-            lanes = Lanes.build(arithmetic, layout, self.steps, parameters)
-            return kernels.path_in_lanes(lanes, keys)
+        job = Job(
+            functools.partial(kernels.path_in_lanes, keys=keys), layout, self.steps, parameters
+        )
 
         def choose(scalable: Array, fast: _Drawn, safe: _Drawn) -> _Drawn:
             by_lane = layout.spread(scalable)
@@ -49,9 +50,9 @@ class PathSampler:
             return path, jnp.where(scalable, fast[1], safe[1])
 
         scalable = can_scale(initial, transition)
-        if arithmetic is None:
-            path, possible = kernels.safely(run, scalable, choose)
+        if log_space is None:
+            path, possible = job.run(scalable, choose)
         else:
-            path, possible = run(arithmetic)
-            possible &= scalable | (arithmetic is not SCALED)
+            path, possible = job.safe() if log_space else job.fast()
+            possible &= scalable | log_space
         return self.count.packing.unpack(path.at), self.count(path), possible

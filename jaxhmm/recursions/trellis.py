@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.numerics import safe_log
@@ -28,6 +29,11 @@ class Trellis(NamedTuple):
     @property
     def varies(self) -> bool:
         return self.transition.ndim > self.initial.ndim + 1
+
+    @property
+    def begins(self) -> Array:
+        """[time]: whether a sequence begins there."""
+        return jnp.arange(self.steps) == 0 if self.restart is None else self.restart
 
     def log_evidence(self) -> Array:
         return (

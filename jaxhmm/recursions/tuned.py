@@ -12,20 +12,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.batching import batch_size, folding, in_tiles
-from jaxhmm.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
+from jaxhmm.numerics import accurate_sum
 from jaxhmm.recursions import kernels, reference
-from jaxhmm.recursions.arithmetic import BEST_PATH, Arithmetic, can_scale
-from jaxhmm.recursions.lanes import Lanes
+from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.packing import Packing
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.recursions.trellis import Gradient, Trellis
+from jaxhmm.recursions.underflow import Job
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _on_batch(
     kernel: Callable[..., Any],
-    arithmetic: Arithmetic | None,
+    best_path: bool,
     strategy: Strategy | None,
     batch: Trellis,
     *keys: Array,
@@ -38,13 +38,8 @@ def _on_batch(
         steps = layout.prepare(tile.codes, tile.evidence.shape[1], tile.restart)
         evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
         parameters = (layout.spread(tile.initial), layout.spread_moves(tile.transition), evidence)
-
-        def run(arithmetic: Arithmetic) -> Any:
-            return kernel(Lanes.build(arithmetic, layout, steps, parameters), *keys)
-
-        if arithmetic is not None:
-            return run(arithmetic)
-        return kernels.safely(run, can_scale(tile.initial, tile.transition))
+        job = Job(lambda lanes: kernel(lanes, *keys), layout, steps, parameters, best_path)
+        return job.run(can_scale(tile.initial, tile.transition))
 
     return in_tiles(on_tile, strategy.width, batch, *keys)
 
@@ -53,9 +48,9 @@ def _run(
     kernel: Callable[..., Any],
     strategy: Strategy | None,
     *arguments: Any,
-    arithmetic: Arithmetic | None = None,
+    best_path: bool = False,
 ) -> Any:
-    return folding(functools.partial(_on_batch, kernel, arithmetic, strategy), *arguments)
+    return folding(functools.partial(_on_batch, kernel, best_path, strategy), *arguments)
 
 
 def _differentiated_as(fast: Callable[..., Any], plain: Callable[[Trellis], Any]) -> Any:
@@ -82,15 +77,12 @@ def _plain_gradient(trellis: Trellis) -> Gradient:
 
 def _fast_gradient(strategy: Strategy | None, trellis: Trellis) -> Gradient:
     slope: Gradient = _run(kernels.gradient, strategy, trellis)
-    if not trellis.varies:
-        return slope
-    # The kernel sums over the steps. Each step's own is filter before x smoothed / predicted.
-    before = jnp.roll(_run(kernels.log_filtered, strategy, trellis), 1, 0)[:, :, None]
-    here = slope.evidence if trellis.codes is None else _run(kernels.smoothed, strategy, trellis)
-    predicted = log_sum_exp(before + safe_log(trellis.transition), 1)
-    by_step = jnp.exp(before + (safe_log(here) - finite_or_zero(predicted))[:, None])
-    begins = jnp.arange(trellis.steps) == 0 if trellis.restart is None else trellis.restart
-    return slope._replace(transition=jnp.where(begins[:, None, None], 0, by_step))
+    if trellis.varies:  # the kernel sums over the steps
+        moves = _run(kernels.pairs, strategy, trellis)
+        is_move = ~trellis.begins[:, None, None] & (trellis.transition > 0)
+        slope = slope._replace(transition=jnp.where(is_move, moves / trellis.transition, 0))
+    # The derivative at an exact zero can overflow, and inf times a zero tangent would be NaN.
+    return jax.tree.map(lambda x: jnp.minimum(x, jnp.finfo(x.dtype).max), slope)
 
 
 _gradient = _differentiated_as(_fast_gradient, _plain_gradient)
@@ -98,6 +90,7 @@ _log_filtered = _differentiated_as(
     functools.partial(_run, kernels.log_filtered), reference.log_filtered
 )
 _smoothed = _differentiated_as(functools.partial(_run, kernels.smoothed), reference.smoothed)
+_pairs = _differentiated_as(functools.partial(_run, kernels.pairs), reference.pairs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -130,6 +123,11 @@ def smoothed(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     return jnp.asarray(_smoothed(trellis, strategy))
 
 
+def pairs(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    """[step, state before, state]. A sequence's first step has no meaningful row."""
+    return jnp.asarray(_pairs(trellis, strategy))
+
+
 def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:
     return jnp.where(possible, Packing(len(trellis.initial)).unpack(words)[: trellis.steps], -1)
 
@@ -141,7 +139,7 @@ def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) 
 
 def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
-    words, possible = _run(kernels.packed_path, strategy, trellis, arithmetic=BEST_PATH)
+    words, possible = _run(kernels.packed_path, strategy, trellis, best_path=True)
     # The kernel's maximum drops a NaN, such as the log of a negative probability.
     floors = (0, 0, -jnp.inf if trellis.codes is None else 0)
     for array, floor in zip(trellis[:3], floors, strict=True):

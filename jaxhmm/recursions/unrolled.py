@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxhmm.generators import Stream
 from jaxhmm.numerics import compensated_add
-from jaxhmm.recursions.arithmetic import LOGARITHMIC, largest
+from jaxhmm.recursions.arithmetic import Logarithmic, largest
 from jaxhmm.recursions.choosing import choose, next_uniform
 from jaxhmm.recursions.lanes import Lanes, look_up
 from jaxhmm.recursions.packing import MOST_PACKED_STATES
@@ -25,7 +25,8 @@ Vector = list[Array]
 
 def suits(lanes: Lanes) -> bool:
     small = lanes.states <= MOST_PACKED_STATES and not lanes.varies
-    return small and not lanes.layout.strategy.for_cpu and lanes.arithmetic is not LOGARITHMIC
+    cheap = type(lanes.arithmetic) is not Logarithmic
+    return small and cheap and not lanes.layout.strategy.for_cpu
 
 
 class _Step:

@@ -16,6 +16,7 @@ from jaxhmm.study.measures import COLUMNS
 from jaxhmm.study.objects import plain
 from jaxhmm.study.scenario import Level, Scenario, describe, level_text
 from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
+from jaxhmm.study.versions import FORMAT_VERSION
 from jaxhmm.toml_files import parse_toml, read_toml_text
 
 MOST_SCENARIOS = 2000
@@ -42,6 +43,7 @@ class Design:
     seed: int
     factors: dict[str, list[Level]]
     scenarios: list[Scenario]
+    version: int  # of the folder's format, which says what the defaults are
 
     def select(self, only: Mapping[str, Iterable[Level] | Level]) -> list[Scenario]:
         """The scenarios that have one of the given levels of each given factor."""
@@ -59,17 +61,17 @@ class Design:
         return [s for s in self.scenarios if all(s.levels[f] in x for f, x in wanted.items())]
 
 
-def load_design(source: Source, **overrides: int | None) -> Design:
+def load_design(source: Source, version: int = FORMAT_VERSION, **overrides: int | None) -> Design:
     """From a built-in name, a TOML file, or a mapping with the keys of such a file.
 
     `overrides` replace `replicates`, `seed` or `chains`.
     """
     given = plain(overrides)
     if isinstance(source, Mapping):
-        return parse_design(plain(source), "study", given)
+        return parse_design(plain(source), "study", given, version)
     try:
         text = builtin_text(str(source)) if source in builtin_names() else _read(Path(source))
-        return parse_design(parse_toml(text), Path(source).stem, given)
+        return parse_design(parse_toml(text), Path(source).stem, given, version)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -179,7 +181,9 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     return effects
 
 
-def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, int]) -> Design:
+def parse_design(
+    table: dict[str, Any], default_name: str, overrides: dict[str, int], version: int
+) -> Design:
     table = table | overrides
     base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
     header = validated(_Header, {key: x for key, x in table.items() if key in _Header.model_fields})
@@ -193,8 +197,9 @@ def parse_design(table: dict[str, Any], default_name: str, overrides: dict[str, 
                 raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")
             flat = overlaid(flat, effects[factor][level])
         try:
-            scenarios.append(Scenario.build(index, levels, validated(Settings, nested(flat))))
+            settings = validated(Settings, nested(flat))
+            scenarios.append(Scenario.build(index, levels, settings, version))
         except InputError as error:
             raise InputError(f"{error}" + (f" (in {describe(levels)})" if levels else "")) from None
     name = header.name or default_name
-    return Design(name, table, header.replicates, header.seed, factors, scenarios)
+    return Design(name, table, header.replicates, header.seed, factors, scenarios, version)

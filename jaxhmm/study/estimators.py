@@ -15,8 +15,9 @@ from jaxhmm.inference.gibbs import run_chains
 from jaxhmm.inference.gradient import optimise
 from jaxhmm.inference.information import standard_errors
 from jaxhmm.model import HMM, in_one_precision
-from jaxhmm.multilevel.groups import GroupPrior
-from jaxhmm.multilevel.sweeps import Problem, State, pose, run_multilevel
+from jaxhmm.multilevel.prior import GroupPrior
+from jaxhmm.multilevel.sweeps import run_multilevel
+from jaxhmm.multilevel.updates import Problem, State, pose
 from jaxhmm.observations import Data
 from jaxhmm.parameters import unchecked, with_values
 from jaxhmm.posterior.draws import Posterior
@@ -65,9 +66,9 @@ def replicates_of(piece: Piece, batching: Batching, seed: int) -> tuple[Replicat
     shape = Shape(batching.capacity, settings.sequences, chains, scenario.random_start)
     numbers = np.arange(first, first + batching.replicates, dtype=np.uint32)
     missing = np.float32(settings.missing) if settings.missing else None
-    return set_up(
-        scenario.key(seed), numbers, truth, start, missing, scenario.between, shape=shape
-    ), as_batch(prior)
+    key = scenario.key(seed)
+    replicates = set_up(key, numbers, truth, start, missing, scenario.between, shape=shape)
+    return replicates, as_batch(prior)
 
 
 @jax.jit

@@ -10,11 +10,12 @@ import jax
 
 from jaxhmm.errors import InputError
 from jaxhmm.output.files import write_whole
+from jaxhmm.rounding import TOLERABLE
 from jaxhmm.study.batches import Batching, make_batchings
-from jaxhmm.study.design import Design, parse_design
+from jaxhmm.study.design import Design, Source, load_design, parse_design
 from jaxhmm.study.scenario import Scenario, canonical, describe, digest
+from jaxhmm.study.versions import FORMAT_VERSION, as_meant
 
-FORMAT_VERSION = 1
 NAME = "study.json"
 
 _OUR_NAMES = ("summary.csv", "parameters.csv", "report.html", "replicates")
@@ -39,7 +40,7 @@ def fingerprint(scenario: Scenario, seed: int) -> str:
 def begin(folder: Path, design: Design, batchings: list[Batching] | None = None) -> list[Batching]:
     batchings = batchings or make_batchings(design.scenarios)
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": design.version,
         "name": design.name,
         "seed": design.seed,
         "environment": environment(),
@@ -77,7 +78,18 @@ def stored_design(folder: Path) -> Design:
     if not (folder / NAME).is_file():
         raise InputError(f"{folder} is not a study's folder: it has no {NAME}")
     manifest = _read(folder)
-    return parse_design(manifest["design"], manifest["name"], {})
+    return parse_design(manifest["design"], manifest["name"], {}, manifest["format_version"])
+
+
+def design_for(folder: Path, source: Source, **overrides: int | None) -> Design:
+    """The design to run in `folder`, with the defaults under which a study there began."""
+    version = _read(folder)["format_version"] if (folder / NAME).is_file() else FORMAT_VERSION
+    design = load_design(source, version, **overrides)
+    if version == 1 and any(x.rounding > TOLERABLE for x in design.scenarios):
+        raise InputError(
+            f"{folder} was begun in float32, which cannot hold this design's data. {_ADVICE}"
+        )
+    return design
 
 
 def stored_batchings(folder: Path, design: Design) -> list[Batching] | None:
@@ -101,6 +113,10 @@ def _difference(manifest: dict[str, Any], design: Design) -> str | None:
     if manifest["seed"] != design.seed:
         return f"its seed is {manifest['seed']}, not {design.seed}"
     for stored, scenario in zip(manifest["scenarios"], design.scenarios, strict=True):
+        versions = (manifest["format_version"], design.version)
+        then, now = (as_meant(scenario.settings, scenario.exact_truth, x) for x in versions)
+        if then != now:
+            return "it was begun with other defaults for subjects"
         old, new = stored["settings"], _identity(scenario)["settings"]
         for key in sorted(old.keys() | new.keys()):
             if old.get(key) != new.get(key):

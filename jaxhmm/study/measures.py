@@ -12,6 +12,7 @@ MEASURES = (
     *("bias", "relative_bias", "rmse", "relative_rmse", "coverage", "interval_width"),
     *("bias_eliminated_coverage", "no_interval"),
 )
+_HAS_A_UNIT = np.isin(MEASURES, ["bias", "rmse", "interval_width"])
 COLUMNS = (
     *("block", "parameter", "row", "column", "truth", "estimate", "replicates"),
     *(name + suffix for name in MEASURES for suffix in ("", "_mcse")),
@@ -27,9 +28,14 @@ class _Moments:
 
     def __init__(self) -> None:
         self.sums = np.zeros((3, 1, 1))
+        self.unit: Any = None
 
     def add(self, terms: np.ndarray) -> None:
         """[replicate, measure, column]. NaN is left out."""
+        if self.unit is None:  # a squared error is squared again, which must not overflow
+            largest = np.nanmax(np.abs(terms), 0, initial=0)
+            self.unit = np.ldexp(1.0, np.frexp(largest)[1])
+        terms = terms / self.unit
         powers = [~np.isnan(terms), terms, terms**2]
         self.sums = self.sums + np.stack([np.nansum(x, 0) for x in powers])
 
@@ -39,6 +45,7 @@ class _Moments:
         value = total / count
         error = np.sqrt(np.maximum(squares - count * value**2, 0) / (count - 1) / count)
         error[count < 2] = np.nan
+        value, error = value * self.unit, error * self.unit
         roots = ["rmse" in name for name in MEASURES]
         value[roots] = np.sqrt(value[roots])
         error[roots] /= 2 * value[roots]
@@ -86,6 +93,7 @@ def measure(
         name: scored & [p["block"] == name for p in parameters]
         for name in ("transition", "emission")
     }
+    mixes_units = np.array([len(set(scenario.units[x])) > 1 for x in blocks.values()])
     by_parameter, by_block = _Moments(), _Moments()
     for scores in batches():
         terms = _terms(scores, truth, bias)
@@ -93,7 +101,8 @@ def measure(
         terms[:, 0] *= np.sign(bias)
         terms[:, 1] *= np.sign(bias * truth)
         parts = [terms[..., members] for members in blocks.values()]
-        by_block.add(np.stack([np.nansum(x, -1) / (~np.isnan(x)).sum(-1) for x in parts], -1))
+        means = np.stack([np.nansum(x, -1) / (~np.isnan(x)).sum(-1) for x in parts], -1)
+        by_block.add(np.where(_HAS_A_UNIT[:, None] & mixes_units, np.nan, means))
 
     def head(row: Row) -> Row:
         return scenario.levels | row | {"replicates": replicates}

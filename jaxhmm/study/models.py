@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm import rounding
 from jaxhmm.emissions.family import Emission
 from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
 from jaxhmm.errors import InputError
 from jaxhmm.model import HMM, MOST_STATES
 from jaxhmm.multilevel.gibbs import check_multilevel
-from jaxhmm.multilevel.groups import GroupPrior
-from jaxhmm.multilevel.links import varying
+from jaxhmm.multilevel.prior import GroupPrior
 from jaxhmm.parameters import Constraint, checked, parameters_of, with_values
 from jaxhmm.prior import Prior, check_prior
 from jaxhmm.study import patterns
@@ -77,11 +77,25 @@ def truth_of(settings: Settings) -> HMM:
     return truth
 
 
-def exact_values(settings: Settings) -> list[np.ndarray]:
-    """The true transition matrix and emission parameters, not rounded to float32."""
-    with jax.enable_x64(True):
-        truth = truth_of(settings)
-    return [np.asarray(x) for x in jax.tree.leaves((truth.transition, truth.emission))]
+def units_of(model: HMM) -> list[str]:
+    """The unit of the transition matrix, and of each array of the emissions."""
+    return ["probability"] + [
+        "probability" if p.constraint is Constraint.SIMPLEX else f"outcome {i}"
+        for i, family in enumerate(outcomes_of(model.emission))
+        for p in parameters_of(family)
+    ]
+
+
+def rounding_of(truth: HMM, between: list[np.ndarray] | None, steps: int, dtype: Any) -> float:
+    """How far `dtype` would move a data set of that many steps, in sds of an observation."""
+    emission = truth.emission
+    if between is not None:  # a subject far from the centre
+        far = [
+            np.abs(p.value) + 3 * root.max() if p.constraint is Constraint.REAL else p.value
+            for p, root in zip(parameters_of(emission), between[1:], strict=True)
+        ]
+        emission = with_values(emission, far)
+    return rounding.over_steps(emission.rounding(dtype), steps)
 
 
 def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
@@ -120,18 +134,6 @@ def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
 def _blank(emission: Emission) -> Emission:
     blanks = [x.blank(x.states, jax.tree.leaves(x)[0].shape[-1]) for x in outcomes_of(emission)]
     return with_values(emission, jax.tree.leaves(blanks))
-
-
-def between_roots(settings: Settings, truth: HMM) -> list[np.ndarray] | None:
-    """The roots of the true covariances between subjects, for each parameter."""
-    if (between := settings.truth.between) is None:
-        return None
-    check_multilevel(truth, 2)
-    sizes = [p.value.shape[-1] - (p.constraint is Constraint.SIMPLEX) for p in varying(truth)]
-    sds = [between.transition] + [between.emission] * (len(sizes) - 1)
-    return [
-        sd * np.eye(size, dtype=truth.transition.dtype) for sd, size in zip(sds, sizes, strict=True)
-    ]
 
 
 def group_prior_of(settings: Settings, start: HMM) -> GroupPrior | None:

@@ -132,7 +132,14 @@ def plan(
 
 def _at_one_step(design: dict[str, Any], name: str, block: str | None, average: bool) -> pd.Series:
     """The measure of each parameter or block, times the root of the length."""
-    table = pd.DataFrame(load_design(design | {"length": 1}).scenarios[0].parameters)
+    (scenario,) = load_design(design | {"length": 1}).scenarios
+    table = pd.DataFrame(scenario.parameters).assign(unit=scenario.units)
+    if table["unit"][table["block"] == (block or table["block"])].nunique() > 1:
+        has_one_unit = table.groupby("block", sort=False)["unit"].nunique() == 1
+        choices = " or --block ".join(has_one_unit.index[has_one_unit])
+        raise InputError(
+            f"one target cannot serve parameters of different units. Give --block {choices}"
+        )
     table["rmse"] = np.sqrt(
         variance_per_step(design["truth"].replace(initial=None), design["seed"])[: len(table)]
     )

@@ -16,7 +16,7 @@ from jaxhmm.parameters import parameters_of, whole_number, with_values
 from jaxhmm.study.batches import Piece
 from jaxhmm.study.design import MOST_REPLICATES
 from jaxhmm.study.estimators import estimate, replicates_of, sample
-from jaxhmm.study.scenario import Level
+from jaxhmm.study.scenario import Level, Scenario
 from jaxhmm.study.scores import BY_PARAMETER, score, score_points, scored_models
 from jaxhmm.study.store import Store
 
@@ -63,6 +63,11 @@ def replay(
     if others:
         factor = next(name for name, x in scenario.levels.items() if x != others[-1].levels[name])
         raise InputError(f"{len(others) + 1} scenarios match. Choose one with --only {factor}=...")
+    with scenario.precision():
+        return _replayed(store, scenario, number)
+
+
+def _replayed(store: Store, scenario: Scenario, number: int) -> Replay:
     piece, batching = Piece(scenario, range(number, number + 1)), store.batchings[scenario.index]
     if scenario.settings.method == "gibbs":
         (posterior,) = sample([piece], batching, store.design.seed)

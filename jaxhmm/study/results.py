@@ -39,12 +39,23 @@ def measured(store: Store) -> StudyResult:
     return StudyResult(tables[0], tables[1], store.design)
 
 
+def _in_full(parameters: pd.DataFrame) -> pd.DataFrame:
+    """With the truth and the estimate as text of enough digits to show the bias between them."""
+    if parameters.empty:
+        return parameters
+    estimate = parameters["truth"] + parameters["bias"].map("{:.8g}".format).astype(float)
+    form = "{:.16g}".format
+    return parameters.assign(
+        truth=parameters["truth"].map(form), estimate=estimate.map(form, na_action="ignore")
+    )
+
+
 def written(store: Store) -> StudyResult:
     from jaxhmm.study.report import report  # Matplotlib is slow to import
 
     result = measured(store)
     if not result.summary.empty:
-        write_csv(store.folder / "parameters.csv", result.parameters, 8)
+        write_csv(store.folder / "parameters.csv", _in_full(result.parameters), 8)
         write_csv(store.folder / "summary.csv", result.summary, 8)
         write_whole(store.folder / "report.html", report(store, result.summary, result.parameters))
     return result

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +14,15 @@ from jax import Array
 from jaxhmm.errors import InputError
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.model import HMM
-from jaxhmm.multilevel.groups import GroupPrior
+from jaxhmm.multilevel.prior import GroupPrior
 from jaxhmm.parameters import Constraint, parameters_of, place
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 from jaxhmm.prior import Prior, match
+from jaxhmm.rounding import NEGLIGIBLE, TOLERABLE
 from jaxhmm.study import models
+from jaxhmm.study.between import between_roots
 from jaxhmm.study.settings import MOST_STEPS, Settings
+from jaxhmm.study.versions import as_meant
 
 MOST_KEPT_VALUES = 2**26  # chains x draws x parameters of one replicate
 
@@ -55,28 +59,48 @@ class Scenario:
     schedule: Schedule
     between: list[np.ndarray] | None  # roots of the true covariances between subjects
     group_prior: GroupPrior | None  # for a multilevel fit
+    exact_truth: HMM  # in NumPy float64
+    rounding: float  # how far float32 would move its data, in sds of an observation
 
     @classmethod
-    def build(cls, index: int, levels: dict[str, Level], settings: Settings) -> "Scenario":
-        """Check all that can be checked before sampling."""
+    def build(
+        cls, index: int, levels: dict[str, Level], settings: Settings, version: int
+    ) -> "Scenario":
+        """Check all that can be checked before sampling. `version` is the folder's format."""
         if (steps := settings.length * settings.sequences) > MOST_STEPS:
             raise InputError(f"a data set has {steps:,} steps, above the limit of {MOST_STEPS:,}")
         settings = models.written_out(settings)
-        truth = models.truth_of(settings)
-        start, random_start = models.start_of(settings, truth)
-        prior, schedule = models.prior_of(settings, start), _schedule(settings, truth)
-        return cls(
-            index,
-            levels,
-            settings,
-            truth,
-            start,
-            random_start,
-            prior,
-            schedule,
-            models.between_roots(settings, truth),
-            models.group_prior_of(settings, start),
-        )
+        with jax.enable_x64(True):
+            exact = jax.device_get(models.truth_of(settings))
+        meant = as_meant(settings, exact, version)
+        between = between_roots(meant.truth.between, exact)
+        if models.rounding_of(exact, between, steps, np.float64) > TOLERABLE:
+            raise InputError(
+                "even float64 cannot hold data from truth.emission: a mean is about 1e13 times "
+                "its sd or more, an sd is outside 1e-100 to 1e100, or a rate is above 1e18"
+            )
+        rounding = models.rounding_of(exact, between, steps, np.float32)
+        with _precision_for(rounding):
+            truth = models.truth_of(settings)
+            start, random_start = models.start_of(settings, truth)
+            return cls(
+                index=index,
+                levels=levels,
+                settings=settings,
+                truth=truth,
+                start=start,
+                random_start=random_start,
+                prior=models.prior_of(settings, start),
+                schedule=_schedule(settings, truth),
+                between=jax.tree.map(lambda x: x.astype(truth.transition.dtype), between),
+                group_prior=models.group_prior_of(meant, start),
+                exact_truth=exact,
+                rounding=rounding,
+            )
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """The context in which its data are simulated, fitted and scored."""
+        return _precision_for(self.rounding)
 
     @property
     def symbols(self) -> int:
@@ -90,9 +114,15 @@ class Scenario:
         has_table = jax.device_get(self.truth.emission).table() is not None
         return complete and settings.method == "gibbs" and has_table
 
-    @functools.cached_property
+    @property
     def true_values(self) -> list[np.ndarray]:
-        return models.exact_values(self.settings)
+        """The transition matrix, and each array of the emissions."""
+        return jax.tree.leaves((self.exact_truth.transition, self.exact_truth.emission))
+
+    @functools.cached_property
+    def units(self) -> np.ndarray:
+        """Of each of `parameters`."""
+        return np.repeat(models.units_of(self.exact_truth), [x.size for x in self.true_values])
 
     @functools.cached_property
     def parameters(self) -> list[dict[str, Any]]:
@@ -118,7 +148,8 @@ class Scenario:
         if self.prior is not None and any(
             np.any(np.asarray(x) == 0) for x in jax.tree.leaves(self.prior)
         ):
-            start = match(self.prior, start, np.ones((1, *start.emission.event_shape), "f"))[1]
+            with self.precision():
+                start = match(self.prior, start, np.ones((1, *start.emission.event_shape), "f"))[1]
         masks = []
         for p in parameters_of(jax.device_get(start))[: len(self.true_values)]:
             mask = (p.value > 0) | (p.constraint is Constraint.REAL)
@@ -135,6 +166,10 @@ class Scenario:
         identity = [seed, self.settings.length, canonical(truth)]
         words = jax.device_put(np.frombuffer(digest(identity)[:8], "<u4"))
         return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _precision_for(rounding: float) -> AbstractContextManager[Any]:
+    return jax.enable_x64(True) if rounding > NEGLIGIBLE else nullcontext()
 
 
 def _schedule(settings: Settings, truth: HMM) -> Schedule:

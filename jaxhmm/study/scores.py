@@ -148,13 +148,17 @@ class _Judge:
     def __init__(self, scenario: Scenario, allowed: Orders) -> None:
         self.scenario, self.allowed = scenario, allowed
         self.ends = np.cumsum([x.size // len(x) for x in scenario.true_values])
-        self.target = target_of(jax.device_get(scenario.truth))
+        self.target = target_of(scenario.exact_truth)
+        self.dtype = scenario.truth.transition.dtype
 
     def order(self, mean: np.ndarray, allowed: Orders) -> np.ndarray:
-        return np.asarray(best_orders(mean[None, :, : self.ends[-1]], self.target, allowed)[0])
+        features = mean[None, :, : self.ends[-1]].astype(float)
+        emissions = features[..., len(mean) :]
+        emissions -= emissions.mean(1, keepdims=True)  # an offset must not take the digits
+        return np.asarray(best_orders(features, self.target, allowed)[0])
 
     def failure(self) -> Scores:
-        numbers = np.full((len(BY_PARAMETER), len(self.scenario.free)), np.nan, np.float32)
+        numbers = np.full((len(BY_PARAMETER), len(self.scenario.free)), np.nan, self.dtype)
         return Scores._make([*numbers, *(np.array(FLAGS) == "failed")])
 
     def __call__(
@@ -177,4 +181,4 @@ class _Judge:
             rhat, ess = numbers[-2:, self.scenario.free]
             converged = ((rhat <= settings.max_rhat) & (ess >= settings.min_ess)).all()
         flags = np.array([switched, midway, mislabelled, not converged, False])
-        return Scores._make([*numbers.astype(np.float32), *flags])
+        return Scores._make([*numbers.astype(self.dtype), *flags])

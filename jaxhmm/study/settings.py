@@ -19,10 +19,12 @@ class Strict(BaseModel):
 
 
 class Between(Strict):
-    """The sd between subjects, of log odds, logs or means."""
+    """The sd between subjects, of log odds, logs or means. Other keys name a parameter."""
 
-    transition: Annotated[float, Field(ge=0, le=10)] = 0.0
-    emission: Annotated[float, Field(ge=0, lt=1e30)] = 0.0
+    model_config = ConfigDict(extra="allow")
+
+    transition: float | list[float] = 0.0
+    emission: float | list[dict[str, Any]] = 0.0
 
 
 class Truth(Strict):
@@ -80,6 +82,7 @@ _OPEN_TABLES = (
     "truth.transition.",
     "start.transition.",
     "truth.emission.",
+    "truth.between.",
     "start.emission.",
     "prior.emission.",
     "prior.group.",

@@ -1,5 +1,7 @@
 """A posterior draw of the transition matrix, given a path's counts."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,14 +51,18 @@ def _to_gammas(transition: Array, fresh: Array) -> Array:
 
 
 def accepted_rows(current: Array, proposed: Array, margin: Array, firsts: Array | None) -> Array:
-    """The rows whose `margin` is above 0, once any stationary first states are counted in."""
+    """The rows whose `margin` is above 0, once any stationary first states are counted in.
+
+    The matrices and `firsts` may have subjects in front, who then all take the same rows.
+    """
     if firsts is None:
         return margin > 0
-    states = len(current)
+    states = len(margin)
+    of_one = functools.partial(log_first_states, Copies((1,) * states))
 
     def tilt(accepted: Array) -> Array:
         rows = jnp.where(accepted[:, None], proposed, current)
-        return log_first_states(Copies((1,) * states), rows, firsts)
+        return of_one(rows, firsts) if rows.ndim == 2 else jax.vmap(of_one)(rows, firsts).sum()
 
     def try_row(row: Array, accepted: Array) -> Array:
         trial = accepted | (jnp.arange(states) == row)

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxhmm.errors import InputError
 from jaxhmm.matrices import inverse
+from jaxhmm.numerics import finite_or_zero, log_sum_exp, safe_log
 
 _MOST_UNROLLED = 4
 
@@ -44,19 +45,48 @@ def stationary(transition: Array) -> Array:
     return lax.scan(restore, first, (index[1:], *flows), unroll=unroll)[0]
 
 
+def _log_stationary(log_transition: Array) -> Array:
+    """The same reduction on logs, whose derivatives are bounded however small an entry is."""
+    index = jnp.arange(len(log_transition))
+
+    def eliminate(matrix: Array, state: Array) -> tuple[Array, tuple[Array, Array]]:
+        leaving = jnp.where(index < state, matrix[state], -jnp.inf)
+        entering = jnp.where(index < state, matrix[:, state], -jnp.inf)
+        outflow = log_sum_exp(leaving)
+        detour = entering[:, None] + leaving - finite_or_zero(outflow)
+        return log_sum_exp(jnp.stack([matrix, detour]), 0), (entering, outflow)
+
+    def restore(weights: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        state, entering, outflow = inputs
+        inflow = jnp.where(outflow > -jnp.inf, log_sum_exp(weights + entering), 0)
+        weights = jnp.where(index == state, inflow, weights + outflow)
+        return weights - log_sum_exp(weights), None
+
+    _, flows = lax.scan(eliminate, log_transition, index[1:], reverse=True)
+    first = jnp.where(index == 0, 0, -jnp.inf).astype(log_transition.dtype)
+    return lax.scan(restore, first, (index[1:], *flows))[0]
+
+
 @jax.custom_jvp
 def stationary_start(transition: Array) -> Array:
-    """`stationary`, with a derivative that also holds where a zero makes a state transient."""
+    """`stationary`, with a derivative that also holds at tiny entries and at exact zeros."""
     return stationary(transition)
 
 
 @stationary_start.defjvp
-def _with_transient_states(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    shares, usual = jax.jvp(stationary, primals, tangents)
-    identity, is_usual = jnp.eye(len(shares), dtype=shares.dtype), (shares > 0).all()
-    fundamental = inverse(jnp.where(is_usual, identity, identity - primals[0] + shares))
-    flow = (shares[:, None] * tangents[0]).sum(0) - shares * tangents[0].sum(1)
-    return shares, jnp.where(is_usual, usual, (flow[:, None] * jnp.nan_to_num(fundamental)).sum(0))
+def _at_small_entries(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (transition,), (change,) = primals, tangents
+    _, by_logs = jax.jvp(lambda x: jnp.exp(_log_stationary(safe_log(x))), primals, tangents)
+
+    # A zero has no log, so a change in it goes through the fundamental matrix.
+    shares, identity = stationary_start(transition), np.eye(len(transition), dtype=bool)
+    moves = jnp.where(identity, 0, transition)
+    generator = moves - jnp.diag(moves.sum(1))
+    system = moves.max() * shares - generator
+    is_zero = (transition == 0) & ~identity
+    fundamental = jnp.nan_to_num(inverse(jnp.where(is_zero.any(), system, identity)))
+    flows = shares[:, None] * jnp.where(is_zero, change, 0)
+    return shares, by_logs + ((flows.sum(0) - flows.sum(1))[:, None] * fundamental).sum(0)
 
 
 def is_unique(transition: Array) -> Array:

@@ -48,7 +48,10 @@ def fits():
     yield "uneven", jh.fit(rows, 2, outcome="hits+misses:multinomial", time="clock", method="em")
     yield "covariate", jh.fit(rows, 2, outcome="rt:gaussian", covariate="dose", method="gradient")
     yield "wide", jh.fit(wide, 2, wide="t0:t11", **SHORT)
-    yield "multilevel", jh.fit(rows, 2, outcome=["gaze", "rt:gaussian"], **subjects, **long, **SHORT)
+    yield (
+        "multilevel",
+        jh.fit(rows, 2, outcome=["gaze", "rt:gaussian"], **subjects, **long, **SHORT),
+    )
 
 
 STUDY = """\

@@ -1,0 +1,65 @@
+"""Running a kernel the fast way where no state can underflow, and in log space elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.batching import select
+from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic, surely_scalable
+from jaxhmm.recursions.lanes import Lanes
+from jaxhmm.recursions.layout import Layout, Steps
+
+
+@dataclass(frozen=True)
+class Job:
+    """A kernel and the tile that it is to run on.
+
+    `parameters` are the initial distribution, the transition matrix and the evidence, in lanes.
+    `best_path` asks for the maximum in place of the sum.
+    """
+
+    kernel: Callable[[Lanes], Any]
+    layout: Layout
+    steps: Steps
+    parameters: tuple[Array, Array, Array]
+    best_path: bool = False
+
+    def fast(self) -> Any:
+        """Right for the members that `can_scale`."""
+        arithmetic = BestPath() if self.best_path else SCALED
+        return self.kernel(Lanes.build(arithmetic, self.layout, self.steps, self.parameters))
+
+    def safe(self) -> Any:
+        """Right for every member.
+
+        A state can fall millions of nats behind and still win in the end. In float32 its odds
+        would be rounded away by then, so the logs are float64 whatever JAX's setting.
+        """
+        dtype = self.parameters[1].dtype
+        arithmetic = (BestPath if self.best_path else Logarithmic)(single=dtype == jnp.float32)
+
+        def narrowed(x: Array) -> Array:
+            return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+        with jax.enable_x64(True):
+            wide = jax.tree.map(lambda x: x.astype(jnp.float64), self.parameters)
+            result = self.kernel(Lanes.build(arithmetic, self.layout, self.steps, wide))
+            return jax.tree.map(narrowed, result)
+
+    def run(self, scalable: Array, choose: Callable[[Array, Any, Any], Any] = select) -> Any:
+        """The fast result for the `scalable` members, and the safe one for the rest.
+
+        The choice is by member, so that no result depends on its neighbours in the tile.
+        """
+        if surely_scalable.value:
+            return self.fast()
+        fast = jax.jit(lambda: self.fast())
+        nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), fast.eval_shape())
+        result = lax.cond(scalable.any(), fast, lambda: nothing)
+        return lax.cond(
+            scalable.all(), lambda x: x, lambda x: choose(scalable, x, self.safe()), result
+        )

@@ -1,0 +1,41 @@
+"""What a design means in a folder of an earlier format, so that its study goes on as it began."""
+
+from jaxhmm.emissions.registry import outcomes_of
+from jaxhmm.model import HMM
+from jaxhmm.multilevel.prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
+from jaxhmm.parameters import Constraint, parameters_of
+from jaxhmm.study.settings import Concentrations, Settings
+
+FORMAT_VERSION = 2
+
+
+def as_meant(settings: Settings, truth: HMM, version: int) -> Settings:
+    """The settings of today that say what these did in that format."""
+    if version >= FORMAT_VERSION:
+        return settings
+    return _with_every_sd_named(_with_conjugate_prior(settings), truth)
+
+
+def _with_conjugate_prior(settings: Settings) -> Settings:
+    """In format 1, it was the only prior of a multilevel fit."""
+    if not settings.multilevel:
+        return settings
+    prior = settings.prior or Concentrations()
+    group = CONJUGATE_FOR_PROBABILITIES | CONJUGATE_FOR_OTHERS | (prior.group or {})
+    return settings.model_copy(update={"prior": prior.model_copy(update={"group": group})})
+
+
+def _with_every_sd_named(settings: Settings, truth: HMM) -> Settings:
+    """In format 1, one sd between subjects served all the emissions, whatever their units."""
+    between = settings.truth.between
+    has_means = any(p.constraint is Constraint.REAL for p in parameters_of(truth.emission))
+    if between is None or not has_means or isinstance(between.emission, list):
+        return settings
+    tables = [
+        {p.name: between.emission for p in parameters_of(family)}
+        for family in outcomes_of(truth.emission)
+    ]
+    between = between.model_copy(update={"emission": tables})
+    return settings.model_copy(
+        update={"truth": settings.truth.model_copy(update={"between": between})}
+    )
