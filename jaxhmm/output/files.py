@@ -1,16 +1,18 @@
 """Files that appear whole or not at all."""
 
 import contextlib
+import io
 import os
 import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import pandas as pd
 
 _FORMULA = re.compile(r"\s*(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\s*$)[=+\-@]")
+_SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 
 
 @contextlib.contextmanager
@@ -28,6 +30,12 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def scratch_files(folder: Path, names: str) -> list[Path]:
+    """What `replacing` left in a killed run, for files whose names match the pattern `names`."""
+    matches = {path: _SCRATCH.fullmatch(path.name) for path in folder.glob(".*.partial")}
+    return [path for path, match in matches.items() if match and re.fullmatch(names, match[1])]
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -38,11 +46,25 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(target: Path | TextIO, table: pd.DataFrame, digits: int | None = None) -> None:
+def write_csv(target: Path | IO[Any], table: pd.DataFrame, digits: int | None = None) -> None:
+    """Write UTF-8 with plain line ends, on every system.
+
+    Args:
+        target: A path, or an open file such as standard output.
+        table: Its index is left out.
+        digits: Significant digits. By default, as many as give each number back exactly.
+    """
+    if isinstance(target, Path):
+        with replacing(target) as scratch, scratch.open("wb") as file:
+            write_csv(file, table, digits)
+        return
+    if isinstance(target, io.TextIOWrapper):  # which has its own encoding and line ends
+        target.flush()
+        target = target.buffer
     table = table.rename(columns=_as_text)
     for i, dtype in enumerate(table.dtypes):
         if dtype.kind == "O":
             table.isetitem(i, table.iloc[:, i].astype(object).map(_as_text).to_numpy(object))
     form = None if digits is None else f"%.{digits}g"
-    with replacing(target) if isinstance(target, Path) else contextlib.nullcontext(target) as file:
-        table.to_csv(file, index=False, float_format=form)
+    table.to_csv(target, index=False, float_format=form, encoding="utf-8", lineterminator="\n")
+    target.flush()
