@@ -1,5 +1,6 @@
 """A data frame as plain arrays and JSON, so that it can be stored without pickle."""
 
+import importlib.util
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,31 @@ def _scalar(x: Any) -> Any:
     """Anything that JSON does not have is kept as its text."""
     x = x.item() if isinstance(x, np.generic) else x
     return x if isinstance(x, bool | int | float | str) else str(x)
+
+
+def _hashable(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    if column.dtype != object:
+        return column
+    # `map` would infer a type, and turn whole numbers into floats if a cell is missing.
+    cells = pd.Series([_scalar(cell) for cell in column], dtype=object)
+    return cells.where(column.notna().to_numpy(), None)
+
+
+def _typed(cells: "pd.Series[Any]", dtype: str) -> "pd.Series[Any]":
+    """Cells from JSON under their stored type, or as they are if this pandas lacks that type."""
+    if dtype.startswith(("interval", "complex")):
+        return cells
+    if dtype.endswith("[pyarrow]") and importlib.util.find_spec("pyarrow") is None:
+        return cells
+    try:
+        wanted = pd.api.types.pandas_dtype(dtype)
+        if wanted.kind == "U" and isinstance(wanted, np.dtype):
+            return cells  # before pandas 3, "str" is NumPy's text, which has no missing value
+        return cells.astype(wanted)
+    except (TypeError, ValueError, ImportError, NotImplementedError):
+        if dtype.startswith("datetime64"):  # its time zone has a name that is not known here
+            return pd.to_datetime(cells, format="ISO8601", utc=True)
+        return cells
 
 
 def packed(frame: pd.DataFrame) -> tuple[list[np.ndarray], list[dict[str, Any]]]:
@@ -27,10 +53,7 @@ def packed(frame: pd.DataFrame) -> tuple[list[np.ndarray], list[dict[str, Any]]]
             values, about["ordered"] = column.cat.codes.to_numpy(), bool(column.cat.ordered)
             about["values"] = list(map(_scalar, column.cat.categories))
         elif not isinstance(column.dtype, np.dtype) or values.dtype.kind not in "biufmM":
-            hashable = column.map(_scalar, na_action="ignore") if column.dtype == object else column
-            values, distinct = pd.factorize(
-                hashable if hashable.dtype == column.dtype else hashable.astype(object)
-            )
+            values, distinct = pd.factorize(_hashable(column))
             about["values"] = list(map(_scalar, distinct))
         arrays.append(values.view(f"i{values.itemsize}") if values.dtype.kind in "bmM" else values)
         described.append(about)
@@ -52,8 +75,8 @@ def unpacked(arrays: list[np.ndarray], described: list[dict[str, Any]]) -> pd.Da
                 column = column.astype(
                     pd.CategoricalDtype(list(dict.fromkeys(about["values"])), about["ordered"])
                 )
-            elif not about["dtype"].startswith(("interval", "complex")):
-                column = column.astype(about["dtype"])
+            else:
+                column = _typed(column, about["dtype"])
         name = about["name"]
         columns.append(column.rename(tuple(name) if isinstance(name, list) else name))
     levels = [x for x, about in zip(columns, described, strict=True) if about["index"]]
