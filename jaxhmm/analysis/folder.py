@@ -1,55 +1,139 @@
 """A fit's output folder: its tables, its saved draws and its report."""
 
-import re
+import logging
+import os
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxhmm.analysis import summary
+import pandas as pd
+
+from jaxhmm.analysis import storage, summary, unrecorded
 from jaxhmm.analysis.decoding import state_columns
 from jaxhmm.analysis.storage import FILE_NAME
 from jaxhmm.compiling import side_by_side
-from jaxhmm.errors import InputError
-from jaxhmm.output.files import write_csv, write_whole
+from jaxhmm.errors import InputError, listed
 from jaxhmm.output.pages import Section, image_of, page
+from jaxhmm.output.record import recorded_files
+from jaxhmm.output.staging import Contents, recover, replace_files, writing_to
 
 if TYPE_CHECKING:
     from jaxhmm.analysis.comparison import Comparison
     from jaxhmm.analysis.result import Fit
 
-_BLOCKS = (
-    "transition",
-    "emission",
-    "initial",
-    "stationary",
-    "stay",
-    "effects",
-    "between",
-    "subjects",
-)
-_OURS = re.compile(
-    rf"({'|'.join(_BLOCKS)}|states|checks|comparison)\.csv|fit(-\d+)?\.nc|report\.html"
+_LOG = logging.getLogger("jaxhmm")
+
+_USUAL_BLOCKS = ("transition", "emission", "initial", "stationary", "stay")
+_BLOCKS = (*_USUAL_BLOCKS, "effects", "between", "subjects")
+_USUAL_NAMES = (
+    FILE_NAME,
+    "report.html",
+    "states.csv",
+    "checks.csv",
+    *(f"{block}.csv" for block in _USUAL_BLOCKS),
 )
 
 
-def earlier_output(folder: Path, overwrite: bool) -> list[Path]:
-    """The files that writing here would replace. Only an earlier fit's may be, and on request."""
+def further_names(states: Collection[int], multilevel: bool, covariates: bool) -> list[str]:
+    """The files that such a fit will write besides those of every fit, for `earlier_output`.
+
+    Args:
+        states: The numbers of states. Several are compared.
+        multilevel: Whether each subject has its own parameters.
+        covariates: Whether the model has any.
+    """
+    names = ["effects.csv"] if covariates else []
+    if multilevel:
+        names += ["between.csv", "subjects.csv"]
+    if len(set(states)) > 1:
+        names += ["comparison.csv", *(f"fit-{count}.nc" for count in states)]
+    return names
+
+
+def earlier_output(
+    folder: Path, overwrite: bool, names: Iterable[str] = (), inputs: Collection[Path] = ()
+) -> list[Path]:
+    """Check that a fit may be written to a folder, which is best done before the fitting.
+
+    Args:
+        folder: It need not exist.
+        overwrite: Whether an earlier fit may be replaced.
+        names: The files that the new fit needs besides those of every fit.
+        inputs: The files that the new fit is read from.
+
+    Returns:
+        The files that writing would replace or remove: those that an earlier fit wrote, and that
+        have not changed since.
+    """
     if any(x.exists() and not x.is_dir() for x in (folder, *folder.parents)):
         raise InputError(f"{folder} is, or is inside, a file, but the output must be a folder")
-    found = sorted(x for x in folder.glob("*") if _OURS.fullmatch(x.name.lower()))
-    is_a_fit = folder / FILE_NAME in found
-    if found and not (overwrite and is_a_fit):
-        what, remedy = ("a fit", ", or give --overwrite") if is_a_fit else (found[0].name, "")
-        raise InputError(f"{folder} already holds {what}. Choose another folder{remedy}")
-    return found
+    recover(folder)
+    is_unchanged = recorded_files(folder)
+    if is_unchanged is None:
+        is_unchanged = dict.fromkeys(unrecorded.files_of_the_fit(folder), True)
+    earlier = sorted(folder / name for name in is_unchanged if is_unchanged[name])
+    if earlier and not overwrite:
+        raise InputError(
+            f"{folder} already holds a fit. Choose another folder, or give --overwrite"
+        )
+
+    needed = sorted({folder / name for name in (*_USUAL_NAMES, *names)})
+    for path in [*earlier, *needed]:
+        if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
+            raise InputError(f"{path} is input, and would be replaced. Choose another folder")
+    if taken := [x.name for x in needed if os.path.lexists(x) and x not in earlier]:
+        raise InputError(
+            f"{folder} already holds {listed(taken, 20)}, which this fit would replace, but which "
+            "no fit wrote or which changed since. Move that away, or choose another folder"
+        )
+    return earlier
 
 
 def write_folder(
-    folder: Path, fit: "Fit", overwrite: bool, comparison: "Comparison | None" = None
+    folder: Path,
+    fit: "Fit",
+    overwrite: bool,
+    comparison: "Comparison | None" = None,
+    inputs: Collection[Path] = (),
 ) -> None:
-    earlier = earlier_output(folder, overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
-    if not earlier:
-        fit.save(folder / FILE_NAME)  # so that the draws are safe, whatever follows
+    """Write a fit's files, in place of those of an earlier fit. No other file is touched.
+
+    Args:
+        folder: It is made if need be.
+        fit: The fit whose tables and report are written.
+        overwrite: Whether an earlier fit may be replaced.
+        comparison: The fits among which `fit` was chosen, if any.
+        inputs: The files that the fit was read from. Replacing one is refused.
+    """
+    fits = {FILE_NAME: fit}
+    tables = {f"{block}.csv": getattr(fit, block) for block in _BLOCKS}
+    tables = {name: table for name, table in tables.items() if table is not None and len(table)}
+    if comparison is not None:
+        fits |= {f"fit-{states}.nc": other for states, other in comparison.fits.items()}
+        tables["comparison.csv"] = comparison.table
+    names = [*fits, *tables]
+    is_first = not earlier_output(folder, overwrite, names, inputs)
+    saved = {name: storage.as_bytes(x) for name, x in fits.items()}
+
+    with writing_to(folder):
+        if is_first:  # the draws may have taken hours, so they are kept whatever follows
+            replace_files(folder, [], saved, main=FILE_NAME)
+        try:
+            contents = {**saved, **tables, **_derived(fit, comparison)}
+            # Asked again, since the user may have edited a file while the plots were drawn.
+            earlier = [path.name for path in earlier_output(folder, True, contents, inputs)]
+            edited = sorted(set(recorded_files(folder) or ()) - set(earlier))
+            replace_files(folder, earlier, contents, main=FILE_NAME)
+        except BaseException:
+            if is_first:
+                _LOG.warning("The fit itself is saved, as %s.", folder / FILE_NAME)
+            raise
+    if edited:
+        _LOG.warning("Kept %s in %s: changed since an earlier fit.", listed(edited), folder)
+
+
+def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
+    """The files that take work to make: the checks, the decoded rows and the report."""
 
     def images_of(*kinds: str) -> dict[str, str]:
         return {kind: image_of(fit.plot(kind)) for kind in kinds}
@@ -57,7 +141,7 @@ def write_folder(
     ready = [kind for kind in summary.results(fit) if kind != "stays"]
     if fit.is_bayesian and fit.estimates["rhat"].notna().any():
         ready += ["traces", "posteriors"]
-    images, (probabilities, path), checks, residuals = side_by_side(
+    images, _, checks, residuals = side_by_side(
         lambda: images_of(*ready),
         lambda: fit.states_by_step,
         fit.check,
@@ -68,28 +152,16 @@ def write_folder(
     names = ", ".join(outcome.name for outcome in fit.data.outcomes)
     report = page(f"Hidden Markov model of {names}", first + _report(fit, images))
 
-    for path_before in earlier:  # no table of another fit may stay beside this one
-        if path_before.name != FILE_NAME:
-            path_before.unlink()
-    if earlier:
-        fit.save(folder / FILE_NAME)
-    tables = {block: getattr(fit, block) for block in _BLOCKS} | {"checks": checks}
-    if comparison is not None:
-        tables["comparison"] = comparison.table
-        for states, other in comparison.fits.items():
-            other.save(folder / f"fit-{states}.nc")
-    for name, table in tables.items():
-        if table is not None and len(table):
-            write_csv(folder / f"{name}.csv", table, 10)
+    derived: Contents = {"states.csv": _decoded_rows(fit), "report.html": report.encode()}
+    return {**derived, "checks.csv": checks} if len(checks) else derived
+
+
+def _decoded_rows(fit: "Fit") -> pd.DataFrame:
+    probabilities, path = fit.states_by_step
     columns = state_columns(probabilities.round(6), path)
-    rows = fit.data.joined(
-        columns | {f"{name}_residual": x.round(4) for name, x in residuals.items()}
-    )
-    write_csv(
-        folder / "states.csv",
-        rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True),
-    )
-    write_whole(folder / "report.html", report)
+    columns |= {f"{name}_residual": x.round(4) for name, x in fit.residuals_by_step.items()}
+    rows = fit.data.joined(columns)
+    return rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True)
 
 
 def _report(fit: "Fit", images: dict[str, str]) -> list[Section]:

@@ -1,15 +1,19 @@
 """A fit as an xarray DataTree, and as one netCDF file that holds it whole."""
 
+import contextlib
 import io
 import json
 import re
 import warnings
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import h5netcdf
 import jax
 import numpy as np
+import pandas as pd
 
 from jaxhmm.analysis.fitted import Drawn, Fitted, Settings
 from jaxhmm.analysis.packing import packed, unpacked
@@ -19,6 +23,7 @@ from jaxhmm.model import HMM
 from jaxhmm.multilevel.groups import Group
 from jaxhmm.multilevel.links import varying
 from jaxhmm.output.files import write_whole
+from jaxhmm.output.staging import recover
 from jaxhmm.parameters import parameters_of, with_values
 from jaxhmm.tables.columns import Columns
 from jaxhmm.tables.covariates import BLOCKS, terms_of
@@ -29,6 +34,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 FILE_NAME = "fit.nc"
+
+_UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 
 def _plain_names(names: list[str]) -> list[str]:
@@ -103,7 +110,31 @@ def as_datatree(fit: Fitted) -> "xarray.DataTree":
     )
 
 
+def is_saved_fit(path: Path) -> bool:
+    """Whether a file is marked as a saved fit, of any version."""
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as stream, h5netcdf.File(stream, "r") as file:
+            return "jaxhmm_fit_format" in file.attrs
+    except PermissionError:
+        raise
+    except _UNREADABLE:
+        return False
+
+
 def save(fit: Fitted, path: Path) -> None:
+    """Write a fit to a new file, an empty one, or one that holds another fit."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name, such as {path / FILE_NAME}")
+    is_empty = path.is_file() and path.stat().st_size == 0  # as a temporary file is
+    if path.exists() and not is_empty and not is_saved_fit(path):
+        raise InputError(f"{path} exists, and is not a saved fit. Choose another file")
+    write_whole(path, as_bytes(fit))
+
+
+def as_bytes(fit: Fitted) -> bytes:
+    """The content of a fit's netCDF file."""
     import xarray
 
     data, tree, described = fit.data, as_datatree(fit), {}
@@ -133,28 +164,51 @@ def save(fit: Fitted, path: Path) -> None:
     # Built in memory, because HDF5 does not recover from a full disk.
     content = io.BytesIO()
     tree.to_netcdf(content, engine="h5netcdf", encoding=encoding)
-    write_whole(path, content.getvalue())
+    return content.getvalue()
 
 
 def load(path: Path) -> Fitted:
+    path = path / FILE_NAME if path.is_dir() else path
+    if not path.exists():
+        recover(path.parent)
+    with _opened(path) as tree:
+        return _restored(tree.load())
+
+
+def stored_frames(path: Path) -> dict[str, pd.DataFrame]:
+    """A saved fit's `rows`, `estimates` and any `subjects`. Its families need not be defined."""
+    with _opened(path) as tree:
+        own = {name: x.to_numpy() for name, x in tree["jaxhmm"].data_vars.items()}
+        return _frames(own, json.loads(own["record"].tobytes()))
+
+
+def _frames(own: dict[str, np.ndarray], record: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    return {
+        name: unpacked([own[f"{name}_{i}"] for i in range(len(described))], described)
+        for name, described in record["frames"].items()
+    }
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import xarray
 
-    path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path}: no such saved fit")
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            xarray.open_datatree(path, engine="h5netcdf") as tree,
+            path.open("rb") as stream,  # given a name, HDF5 would need a file lock
+            xarray.open_datatree(stream, engine="h5netcdf") as tree,
         ):
             if tree.attrs["jaxhmm_fit_format"] > FORMAT_VERSION:
                 raise InputError("it was saved by a newer jaxhmm. Upgrade to open it")
-            return _restored(tree.load())
+            yield tree
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except PermissionError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError):
+    except _UNREADABLE:
         raise InputError(f"{path} is damaged, or is not a saved fit") from None
 
 
@@ -165,10 +219,7 @@ def _restored(tree: Any) -> Fitted:
     )
     record = json.loads(own["record"].tobytes())
     columns, settings = Columns.from_json(record["columns"]), Settings(**record["settings"])
-    frames = {
-        name: unpacked([own[f"{name}_{i}"] for i in range(len(x))], x)
-        for name, x in record["frames"].items()
-    }
+    frames = _frames(own, record)
     values = np.column_stack([observed[name] for name in _column_names(columns)])
     layout = (own["lengths"], record["names"], frames["rows"], own["steps"])
     data = Dataset(columns, values, *layout, tuple(record["remarks"]), own.get("covariates"))
