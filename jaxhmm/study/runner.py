@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import logging
 import os
 import queue
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -17,10 +19,13 @@ from jaxhmm.parameters import whole_number
 from jaxhmm.study.batches import Piece, kind
 from jaxhmm.study.design import Source, load_design
 from jaxhmm.study.estimators import estimate, sample
+from jaxhmm.study.memory import BatchTooLargeError, is_out_of_memory
 from jaxhmm.study.results import StudyResult, measured, written
-from jaxhmm.study.scenario import Level, Scenario
+from jaxhmm.study.scenario import Level, Scenario, describe
 from jaxhmm.study.scores import Scores, score, score_points
 from jaxhmm.study.store import Share, Store
+
+_LOG = logging.getLogger("jaxhmm")
 
 # What a sweep costs besides its path, in steps. It only weighs the progress bar.
 _SWEEP_OVERHEAD = 2000
@@ -50,7 +55,7 @@ def run_study(
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
     with Store.claimed(Path(out), loaded, share) as store:
         fill(store, selected, loaded.replicates, share, threads, progress)
-    with store.summarising() as is_last:
+    with store.summarising(selected, loaded.replicates) as is_last:
         if is_last:
             return written(store)
     return measured(store)
@@ -84,7 +89,7 @@ def fill(
     done, total = 0, sum(map(_work, batches))
     progress(done, total)
     with threadpool_limits(1):
-        for batch, scores in _in_threads(compute, iter(batches), threads, devices):
+        for batch, scores in _within_memory(compute, batches, threads, devices):
             for piece, piece_scores in zip(batch, scores, strict=True):
                 store.write(*piece, piece_scores)
             done += _work(batch)
@@ -114,35 +119,77 @@ def _batches(store: Store, scenarios: list[Scenario], count: int, share: Share) 
     yield from filling.values()
 
 
+def _within_memory(
+    compute: Callable[[_Batch], list[Scores]],
+    batches: list[_Batch],
+    threads: int,
+    devices: list[Any],
+) -> Iterator[tuple[_Batch, list[Scores]]]:
+    """Halve the batches at once whenever memory runs out, which changes no result."""
+    while batches:
+        threads = min(threads, len(batches))
+        postponed = []
+        for batch, scores in _in_threads(compute, iter(batches), threads, devices):
+            if scores is None:
+                postponed.append(batch)
+            else:
+                yield batch, scores
+        if postponed and threads == 1:
+            scenario = describe(postponed[0][0].scenario.levels) or "this study"
+            raise BatchTooLargeError(
+                f"there is not enough memory for even one batch of {scenario}. The finished "
+                "batches are kept. Run it with more memory, or design it with shorter sequences "
+                "or fewer kept draws"
+            )
+        if postponed:
+            threads //= 2
+            _LOG.warning(
+                "Memory ran out. Going on with --threads %d, to the same results.", threads
+            )
+        batches = postponed
+
+
 def _in_threads(
     compute: Callable[[_Batch], list[Scores]],
     batches: Iterator[_Batch],
     threads: int,
     devices: list[Any],
-) -> Iterator[tuple[_Batch, list[Scores]]]:
-    """XLA keeps a batch on one core, so each core gets a thread. Only a few batches wait."""
+) -> Iterator[tuple[_Batch, list[Scores] | None]]:
+    """XLA keeps a batch on one core, so each core gets a thread. Only a few batches wait.
+
+    A batch that runs out of memory has None for its scores, and so do all that start after it.
+    """
+    out_of_memory = threading.Event()
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for device in itertools.islice(itertools.cycle(devices), max(threads, len(devices))):
         idle.put(device)
 
-    def on_a_device(batch: _Batch) -> list[Scores]:
+    def on_a_device(batch: _Batch) -> list[Scores] | None:
+        if out_of_memory.is_set():
+            return None
         device = idle.get()
         try:
             with jax.default_device(device), jax.enable_x64(float64):
                 return compute(batch)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            out_of_memory.set()
+            return None  # the error is let go, since its traceback holds the batch's arrays
         finally:
             idle.put(device)
 
     float64 = jax.numpy.result_type(float) == "float64"  # a caller's setting stays in its thread
     pool = ThreadPoolExecutor(threads)
-    running: dict[Future[list[Scores]], _Batch] = {}
+    running: dict[Future[list[Scores] | None], _Batch] = {}
     try:
         while True:
             for batch in itertools.islice(batches, 2 * threads - len(running)):
                 running[pool.submit(on_a_device, batch)] = batch
             if not running:
                 return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            for future in [x for x in running if x in done]:  # in the order of their starts
                 yield running.pop(future), future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

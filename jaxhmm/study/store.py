@@ -2,13 +2,16 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import filelock
 
 from jaxhmm.errors import InputError, listed
+from jaxhmm.output.files import scratch_files
+from jaxhmm.output.locks import has_locks
 from jaxhmm.study import manifest
 from jaxhmm.study.batches import Batching
 from jaxhmm.study.design import Design
@@ -17,6 +20,20 @@ from jaxhmm.study.scores import Scores
 from jaxhmm.study.shards import Shard, uncovered
 
 _LOG = logging.getLogger("jaxhmm")
+
+_TOP_NAMES = r"study\.json|summary\.csv|parameters\.csv|report\.html"
+_SHARD_NAMES = r"\d{8}-\d{8}\.nc"
+
+
+def belongs_to_a_study(path: Path) -> bool:
+    """Whether a study writes a file of this name in this place, now or when it goes on."""
+    path = path.resolve()
+    own = rf"{_TOP_NAMES}|(replicates|\.locks)(/.*)?"
+    return any(
+        re.fullmatch(own, path.relative_to(folder).as_posix(), re.IGNORECASE)
+        for folder in path.parents
+        if (folder / manifest.NAME).is_file()
+    )
 
 
 class Share(NamedTuple):
@@ -54,28 +71,39 @@ class Store:
     ) -> Iterator["Store"]:
         """A new folder, or one that holds this same study, with `share` locked for this run."""
         manifest.stored_batchings(folder, design)
-        (folder / ".locks").mkdir(parents=True, exist_ok=True)
-        own = filelock.FileLock(folder / ".locks" / f"{share.part}-of-{share.parts}")
-        with _door(folder):
-            for other in _running(folder):
-                if other == share or other.parts != share.parts:
+        locks = _Locks(folder)
+        with contextlib.ExitStack() as run:
+            with locks.holding("door"):
+                running = locks.running()
+                if any(other == share or other.parts != share.parts for other in running):
                     raise InputError(f"another run is using {folder}. Wait for it, or stop it")
-            stored = manifest.stored_batchings(folder, design)
-            store = cls(folder, design, stored or manifest.begin(folder, design, batchings))
-            if not _running(folder):
-                store._tidy()
-            own.acquire()
-        try:
+                stored = manifest.stored_batchings(folder, design)
+                store = cls(folder, design, stored or manifest.begin(folder, design, batchings))
+                if not locks.work:
+                    _LOG.warning(
+                        "The file system of %s has no locks, so jaxhmm cannot tell whether another "
+                        "run is using it. Runs that overlap only repeat each other's work.",
+                        folder,
+                    )
+                elif not running:
+                    store._clear_scratch()
+                if not running:
+                    store._check()
+                run.enter_context(locks.holding(f"{share.part}-of-{share.parts}"))
             yield store
-        finally:
-            own.release()
 
     @contextlib.contextmanager
-    def summarising(self) -> Iterator[bool]:
-        """Keeps others from starting or summarising. Yields whether all runs have ended."""
-        (self.folder / ".locks").mkdir(exist_ok=True)
-        with _door(self.folder):
-            yield not _running(self.folder)
+    def summarising(self, scenarios: Iterable[Scenario] = (), count: int = 0) -> Iterator[bool]:
+        """Keeps others from starting or summarising. Yields whether all runs have ended.
+
+        Without locks, they count as ended once `count` replicates of the `scenarios` are stored.
+        """
+        locks = _Locks(self.folder)
+        with locks.holding("door"):
+            if locks.work:
+                yield not locks.running()
+            else:
+                yield not any(self.owed(scenario, count, Share()) for scenario in scenarios)
 
     def _place(self, scenario: Scenario) -> Path:
         return self.folder / "replicates" / f"{scenario.index:04d}"
@@ -100,24 +128,21 @@ class Store:
                     )
         return pieces
 
-    def _tidy(self) -> None:
-        """Clear what a killed run left, and set damaged shards aside, to be computed again."""
-        for scratch in [
-            *self.folder.glob(".*.partial"),
-            *self.folder.glob("replicates/*/.*.partial"),
-        ]:
-            scratch.unlink()
+    def _clear_scratch(self) -> None:
+        """Remove the unfinished files of a killed run. No other run may be in progress."""
+        scratch = scratch_files(self.folder, _TOP_NAMES)
+        for scenario in self.design.scenarios:
+            scratch += scratch_files(self._place(scenario), _SHARD_NAMES)
+        for path in scratch:
+            path.unlink()
+
+    def _check(self) -> None:
+        """Set damaged shards aside, to be computed again, and tell of changed versions."""
         for scenario in self.design.scenarios:
             for shard in self.shards(scenario):
-                try:
-                    shard.read(self.fingerprint(scenario))
-                except InputError:
-                    kept = shard.path.replace(shard.path.with_suffix(".damaged"))
-                    _LOG.warning(
-                        "%s was damaged. It is now %s, and its replicates count as not run.",
-                        shard.path,
-                        kept.name,
-                    )
+                # Without locks, another run may have set it aside just now.
+                with contextlib.suppress(FileNotFoundError):
+                    _set_aside_if_damaged(shard, self.fingerprint(scenario))
         before, now = manifest.stored_environment(self.folder), manifest.environment()
         if changed := [
             f"{name} {before[name]}" for name in before if before[name] != now.get(name)
@@ -149,17 +174,37 @@ class Store:
                 done = shard.replicates.stop
 
 
-def _door(folder: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(folder / ".locks" / "door")
+def _set_aside_if_damaged(shard: Shard, fingerprint: str) -> None:
+    try:
+        shard.read(fingerprint)
+    except InputError:
+        kept = shard.path.replace(shard.path.with_suffix(".damaged"))
+        _LOG.warning(
+            "%s was damaged. It is now %s, and its replicates count as not run.",
+            shard.path,
+            kept.name,
+        )
 
 
-def _running(folder: Path) -> list[Share]:
-    """The system frees a lock when its process dies, so a killed run holds none."""
-    found = []
-    for path in (folder / ".locks").glob("*-of-*"):
-        try:
-            with filelock.FileLock(path).acquire(blocking=False):
-                pass
-        except filelock.Timeout:
-            found.append(Share(*map(int, path.name.split("-of-"))))
-    return found
+class _Locks:
+    """A study's locks. The system frees one when its process dies, so a killed run holds none."""
+
+    def __init__(self, study: Path) -> None:
+        self.folder = study / ".locks"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.work = has_locks(self.folder)
+
+    def holding(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return filelock.FileLock(self.folder / name) if self.work else contextlib.nullcontext()
+
+    def running(self) -> list[Share]:
+        """The shares of the runs in progress, as far as locks can tell."""
+        found = []
+        for path in self.folder.iterdir() if self.work else []:
+            if share := re.fullmatch(r"(\d+)-of-(\d+)", path.name):
+                try:
+                    with filelock.FileLock(path).acquire(blocking=False):
+                        pass
+                except filelock.Timeout:
+                    found.append(Share(int(share[1]), int(share[2])))
+        return found
