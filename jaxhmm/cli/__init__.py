@@ -14,6 +14,9 @@ from jaxhmm.cli import fitting, saved
 from jaxhmm.cli.options import SeveralValues
 from jaxhmm.cli.study import study
 from jaxhmm.errors import InputError
+from jaxhmm.output import cache
+from jaxhmm.output.streams import print_safely
+from jaxhmm.study.memory import BatchTooLargeError, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(cls=SeveralValues, no_args_is_help=True)(fitting.fit)
@@ -39,13 +42,12 @@ def _options(
 
 def _keep_compiled_programs() -> None:
     """Turn on JAX's compilation cache, unless the user's environment says otherwise."""
-    folder = platformdirs.user_cache_path("jaxhmm") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    cache.use_cache(platformdirs.user_cache_path("jaxhmm") / "compiled")
+    cache.remove_damaged_entries_when_met()
 
 
 def main() -> None:
+    print_safely()
     _keep_compiled_programs()
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     try:
@@ -53,7 +55,11 @@ def main() -> None:
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
-    except MemoryError:
+    except BatchTooLargeError as error:
+        sys.exit(f"Error: {error}")
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
         sys.exit("Error: there is not enough memory for this. Use less data, or fewer draws")
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
