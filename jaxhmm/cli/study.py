@@ -10,7 +10,7 @@ from rich.console import Console
 
 from jaxhmm.cli import options
 from jaxhmm.cli.progress import ProgressBar
-from jaxhmm.errors import InputError
+from jaxhmm.errors import InputError, listed
 from jaxhmm.study.builtin import builtin_text
 
 study = typer.Typer(no_args_is_help=True, help="Simulation studies: bias, RMSE and coverage.")
@@ -96,18 +96,22 @@ def replay(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run one replicate again, with its draws."""
-    options.check_free(out, overwrite)
     from jaxhmm.output.files import write_whole
     from jaxhmm.study.replay import replay
+    from jaxhmm.study.store import belongs_to_a_study
 
+    if out is not None and belongs_to_a_study(out):
+        raise InputError(f"{out} is one of a study's own files. Choose another file")
+    options.check_free(out, overwrite)
     found = replay(folder, replicate, _levels(only))
+    if out is not None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(out, bytes(found.to_datatree().to_netcdf(engine="h5netcdf")))
     print(found.table.to_string(index=False, float_format="{:.4g}".format))
     print(", ".join(f"{name}: {'yes' if x else 'no'}" for name, x in found.flags.items()))
     if found.matches_stored is not None:
         other = "differs from the stored result, which had another device or other versions"
         print(f"This {'is the stored result' if found.matches_stored else other}.")
-    if out is not None:
-        write_whole(out, bytes(found.to_datatree().to_netcdf(engine="h5netcdf")))
 
 
 @study.command()
@@ -117,7 +121,7 @@ def submit(
     shards: Annotated[int, options.count("Jobs in the array.")],
     cluster: Annotated[str, typer.Option(metavar="slurm|local")] = "slurm",
     minutes: Annotated[int, options.count("Each job's time limit.")] = 60,
-    cpus: Annotated[int, options.count("For each job.")] = 4,
+    cpus: Annotated[int | None, options.count("For each job. Default: 4.")] = None,
     gpus: Annotated[int, options.count("For each job.", 0)] = 0,
     gigabytes: Annotated[int | None, options.count("Default: 1 more than --cpus.")] = None,
     slurm: Annotated[
@@ -142,7 +146,7 @@ def submit(
         cpus=cpus,
         gpus=gpus,
         gigabytes=gigabytes,
-        slurm={key: values[-1] for key, values in _levels(slurm, "--slurm").items()},
+        slurm=_sbatch_options(slurm),
         only=_levels(only),
         replicates=replicates,
         chains=chains,
@@ -177,6 +181,14 @@ def _show(result: Any, out: Path, took: str = "", is_shard: bool = False) -> Non
         print(f"Finished this shard{took}. The last one to finish in {out} writes its tables.")
     else:
         print(f"Wrote summary.csv, parameters.csv and {out / 'report.html'}{took}.")
+
+
+def _sbatch_options(choices: list[str] | None) -> dict[str, str]:
+    given = _levels(choices, "--slurm")
+    for option, values in given.items():
+        if len(set(values)) > 1:
+            raise InputError(f"--slurm gives {option} more than once: {listed(values)}")
+    return {option: values[0] for option, values in given.items()}
 
 
 def _levels(choices: list[str] | None, option: str = "--only") -> dict[str, list[str]]:

@@ -7,17 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from jaxhmm.errors import InputError, one_of
+from jaxhmm.output.cache import remove_damaged_entries_when_met
 from jaxhmm.parameters import whole_number
 from jaxhmm.study import manifest
 from jaxhmm.study.design import Source, load_design
 from jaxhmm.study.runner import run_study
 from jaxhmm.study.scenario import Level
 
+_USUAL_CPUS = 4
+
 
 def _run_share(
     design: dict[str, Any], out: Path, only: Any, threads: int | None, shard: str
 ) -> None:
+    remove_damaged_entries_when_met()  # a job inherits the command's cache
     run_study(design, out, only=only, threads=threads, shard=shard)
+
+
+def _cpus_apart(cpus: int | None, slurm: Mapping[str, str]) -> tuple[int, dict[str, str]]:
+    """The one number of CPUs for sbatch, srun and the threads; and sbatch's other options."""
+    others = {}
+    for option, value in slurm.items():
+        name = option.lstrip("-").replace("_", "-")
+        is_cpus = name == "c" or name.startswith("cpus-per-t")  # sbatch takes abbreviations
+        if not is_cpus:
+            others[name] = value
+        elif not str(value).strip().isdecimal():
+            raise InputError(f"--slurm {option} takes a whole number, but got {value}")
+        elif cpus in (None, int(value)):
+            cpus = int(value)
+        else:
+            raise InputError(f"--slurm {option}={value} contradicts --cpus {cpus}. Give only one")
+    return whole_number("cpus", _USUAL_CPUS if cpus is None else cpus, 1, 10**6), others
 
 
 def submit_study(
@@ -27,7 +48,7 @@ def submit_study(
     shards: int,
     cluster: str = "slurm",
     minutes: int = 60,
-    cpus: int = 4,
+    cpus: int | None = None,
     gpus: int = 0,
     gigabytes: int | None = None,
     slurm: Mapping[str, str] | None = None,
@@ -37,7 +58,8 @@ def submit_study(
     """Submit one job for each shard, and return submitit's jobs. The last to end summarises.
 
     `out` must be a folder that all nodes see. `slurm` has further options of sbatch, and
-    `overrides` are `replicates`, `chains` and `seed`.
+    `overrides` are `replicates`, `chains` and `seed`. `cpus` is for each job: by default the
+    `cpus-per-task` of `slurm`, or 4.
     """
     try:
         import submitit
@@ -47,6 +69,7 @@ def submit_study(
     loaded.select(only or {})
     manifest.stored_batchings(folder, loaded)
     count = whole_number("shards", shards, 1, 10_000)
+    cpus, sbatch_options = _cpus_apart(cpus, slurm or {})
     if one_of("cluster", cluster, ("slurm", "local")) == "slurm" and not shutil.which("sbatch"):
         raise InputError(
             "sbatch was not found. Run this on a Slurm login node, or give --cluster local"
@@ -60,7 +83,9 @@ def submit_study(
         cpus_per_task=cpus,
         mem_gb=gigabytes or 1 + cpus,
         slurm_array_parallelism=count,
-        slurm_additional_parameters=dict(slurm or {}),
+        slurm_additional_parameters=sbatch_options,
+        # From Slurm 22.05 on, srun may not inherit this from sbatch.
+        slurm_srun_args=[f"--cpus-per-task={cpus}"],
         **({"gpus_per_node": gpus} if gpus else {}),
     )
     # The design travels with the jobs, so that editing its file cannot change a queued one.
