@@ -182,6 +182,8 @@ class Coordinates(eqx.Module):
                 log_jacobian += (jnp.where(held, 0, log_rows) + log_share).sum()
             else:
                 value = jnp.exp(x)
+                if template.constraint is Constraint.NONNEGATIVE:
+                    value = _floored(value)
                 log_jacobian += x.sum()
             values.append(jnp.where(held, template.value, value))
         return values, log_jacobian

@@ -126,6 +126,8 @@ class NormalInverseGamma(EmissionPrior):
     def log_density(self, emission: Gaussian) -> Array:
         constant = self.shape * jnp.log(self.scale) - gammaln(self.shape)
         constant += jnp.log(2 * self.weight / math.pi) / 2
-        squares = self.scale + self.weight * (emission.mean - self.mean) ** 2 / 2
+        # Divided before they are squared, so that the derivatives hold on any scale.
+        z = (emission.mean - self.mean) / emission.sd
+        squares = (jnp.sqrt(self.scale) / emission.sd) ** 2 + self.weight * z**2 / 2
         power = (2 * self.shape + 2) * jnp.log(emission.sd)
-        return (constant - power - squares / emission.sd**2).sum()
+        return (constant - power - squares).sum()

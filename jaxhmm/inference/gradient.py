@@ -22,7 +22,7 @@ from jaxhmm.inference.optimisers import Optimiser
 from jaxhmm.inference.point_fit import PointFit, Visit, run_fit
 from jaxhmm.model import HMM
 from jaxhmm.observations import Data, checked_data, trellis_of
-from jaxhmm.parameters import Constraint, checked, whole_number
+from jaxhmm.parameters import Constraint, checked, parameters_of, whole_number
 from jaxhmm.precision import check_precision
 from jaxhmm.prior import Prior, check_prior, match, restricted
 from jaxhmm.recursions import tuned
@@ -148,6 +148,18 @@ def log_posterior(
         total = log_likelihood(current, y) + matched.log_density(current)
         # A vector made under a trace has unused places, which need a proper density too.
         unused = jnp.where(coordinates.active, 0, vector)
-        return total + coordinates.log_jacobian(vector) - (unused**2).sum() / 2
+        total += coordinates.log_jacobian(vector) - (unused**2).sum() / 2
+        return jnp.where(_overflows(current, total), -jnp.inf, total)
 
     return log_density, coordinates
+
+
+def _overflows(model: HMM, log_density: Array) -> Array:
+    """Whether a point lies so far out that a derivative there is beyond the largest float."""
+    limit = math.sqrt(jnp.finfo(log_density.dtype).max) / 20
+    beyond = [log_density < -limit]
+    for p in parameters_of(model):
+        beyond.append((jnp.abs(p.value) > limit).any())
+        if p.constraint is Constraint.POSITIVE:
+            beyond.append((p.value < 1 / limit).any())
+    return jnp.stack(beyond).any()

@@ -10,7 +10,7 @@ from jaxhmm.errors import InputError, one_of
 from jaxhmm.output.cache import remove_damaged_entries_when_met
 from jaxhmm.parameters import whole_number
 from jaxhmm.study import manifest
-from jaxhmm.study.design import Source, load_design
+from jaxhmm.study.design import Source
 from jaxhmm.study.runner import run_study
 from jaxhmm.study.scenario import Level
 
@@ -65,7 +65,8 @@ def submit_study(
         import submitit
     except ModuleNotFoundError:
         raise InputError('this needs submitit. Install jaxhmm with its extra: ".[slurm]"') from None
-    loaded, folder = load_design(design, **overrides), Path(out).resolve()
+    folder = Path(out).resolve()
+    loaded = manifest.design_for(folder, design, **overrides)
     loaded.select(only or {})
     manifest.stored_batchings(folder, loaded)
     count = whole_number("shards", shards, 1, 10_000)

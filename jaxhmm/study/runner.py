@@ -17,8 +17,9 @@ from threadpoolctl import threadpool_limits
 from jaxhmm.compiling import on_cpu
 from jaxhmm.parameters import whole_number
 from jaxhmm.study.batches import Piece, kind
-from jaxhmm.study.design import Source, load_design
+from jaxhmm.study.design import Source
 from jaxhmm.study.estimators import estimate, sample
+from jaxhmm.study.manifest import design_for
 from jaxhmm.study.memory import BatchTooLargeError, is_out_of_memory
 from jaxhmm.study.results import StudyResult, measured, written
 from jaxhmm.study.scenario import Level, Scenario, describe
@@ -50,7 +51,7 @@ def run_study(
     Replicates that `out` holds already are kept, and the tables cover all that it holds. `shard`
     is "I/N". `progress` is called with the work done and the work in all.
     """
-    loaded = load_design(design, replicates=replicates, chains=chains, seed=seed)
+    loaded = design_for(Path(out), design, replicates=replicates, chains=chains, seed=seed)
     selected, share = loaded.select(only or {}), Share.parse(shard)
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
     with Store.claimed(Path(out), loaded, share) as store:
@@ -77,13 +78,13 @@ def fill(
 
     def compute(batch: _Batch) -> list[Scores]:
         first, batching = batch[0], store.batchings[batch[0].scenario.index]
-        if first.scenario.settings.method != "gibbs":
-            return [
-                score_points(estimate(first, batching, seed), first.scenario, len(first.replicates))
-            ]
-        pairs = zip(sample(batch, batching, seed), batch, strict=True)
-        on_device = not batching.strategy.for_cpu
-        return [score(drawn, x.scenario, len(x.replicates), on_device) for drawn, x in pairs]
+        with first.scenario.precision():
+            if first.scenario.settings.method != "gibbs":
+                fits = estimate(first, batching, seed)
+                return [score_points(fits, first.scenario, len(first.replicates))]
+            pairs = zip(sample(batch, batching, seed), batch, strict=True)
+            on_device = not batching.strategy.for_cpu
+            return [score(drawn, x.scenario, len(x.replicates), on_device) for drawn, x in pairs]
 
     batches = list(_batches(store, scenarios, count, share))
     done, total = 0, sum(map(_work, batches))

@@ -160,7 +160,7 @@ class Store:
         scores: Scores,
         about: dict[str, object] | None = None,
     ) -> None:
-        own = {"format_version": manifest.FORMAT_VERSION, "fingerprint": self.fingerprint(scenario)}
+        own = {"format_version": self.design.version, "fingerprint": self.fingerprint(scenario)}
         about = about or {**manifest.environment(), **own, "seed": str(self.design.seed)}
         Shard.write(self._place(scenario), replicates, scores, about)
 
