@@ -1,0 +1,49 @@
+"""Saddle points, and data that say nothing about a parameter, must not pass for estimates."""
+
+import numpy as np
+import pytest
+
+import jaxhmm as jh
+from tests.support import keys
+
+KEY = keys(1)[0]
+BLANK = jh.HMM(np.full((2, 2), 0.5), jh.Gaussian([0, 0], [1, 1]), [0.5, 0.5])
+RNG = np.random.default_rng(3)
+ACTIVE = np.cumsum(RNG.random(250) < 0.1) % 2
+
+
+def test_em_separates_a_sensors_floor_from_its_activity():
+    y = np.where(ACTIVE, RNG.normal(5, 1, 250), -1.0)
+    with pytest.warns(jh.FitWarning, match="collapsed"):
+        fit = jh.em(KEY, BLANK, y)
+    np.testing.assert_allclose(np.sort(fit.model.emission.mean), [-1, y[ACTIVE == 1].mean()])
+    assert not fit.redundant.any()
+
+
+def test_a_wild_value_does_not_let_the_blank_start_win():
+    y = 3 * ACTIVE + RNG.normal(size=250)
+    y[17] = -500
+    with pytest.warns(jh.FitWarning, match="collapsed"):
+        fit = jh.em(KEY, BLANK, y)
+    assert fit.model.emission.mean.min() == pytest.approx(-500)
+
+
+@pytest.mark.parametrize("climb", [lambda *x: jh.em(KEY, *x, starts=1), jh.optimise])
+def test_a_single_symmetric_start_is_not_reported_as_converged(climb):
+    with pytest.warns(jh.FitWarning, match=r"States \[0, 1\] are identical"):
+        fit = climb(BLANK, 3 * ACTIVE + RNG.normal(size=250))
+    assert not fit.converged
+
+
+def test_states_that_emit_alike_but_move_differently_are_not_redundant():
+    cycle = jh.HMM(np.roll(np.eye(3), 1, 1), jh.Categorical([[1, 0], [1, 0], [0, 1]]), [1, 0, 0])
+    fit = jh.em(KEY, cycle, np.tile([0, 0, 1], 5), starts=1)
+    assert fit.converged
+    assert not fit.redundant.any()
+
+
+def test_a_constant_measurement_is_refused():
+    both = BLANK.replace(emission=jh.Independent([jh.Poisson([1, 2]), BLANK.emission]))
+    y = np.column_stack([ACTIVE, np.full(250, 5.0)])
+    with pytest.raises(jh.InputError, match="always 5 in column 1"):
+        jh.gibbs(KEY, both, y)
