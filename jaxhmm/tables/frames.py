@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxhmm.errors import InputError, listed
 from jaxhmm.sequences import Sequences
+from jaxhmm.tables.summaries import refuse_rows_that_are_not_steps
 from jaxhmm.tables.table import Table
 
 SEQUENCE = "sequence"
@@ -26,6 +27,9 @@ def as_table(data: Any, wanted: Sequence[str]) -> Table:
             raise InputError("fit cannot use known states. Pass these to jaxhmm.gibbs or jaxhmm.em")
         parts = data.split(data.values) if isinstance(data, Sequences) else data
         frames = list(map(_frame, parts))
+        for number, (part, frame) in enumerate(zip(parts, frames, strict=True), 1):
+            if isinstance(part, pd.DataFrame):
+                refuse_rows_that_are_not_steps(Table(frame, unit=f"table {number}, row"), wanted)
         if SEQUENCE in wanted and any(SEQUENCE in frame for frame in frames):
             raise InputError(
                 f"the tables have a column {SEQUENCE}. Join them, and give sequence={SEQUENCE!r}"
@@ -35,13 +39,50 @@ def as_table(data: Any, wanted: Sequence[str]) -> Table:
         frame = pd.concat(frames, ignore_index=True)
     else:
         frame = _frame(data)
+        if not frame.empty:
+            refuse_rows_that_are_not_steps(Table(frame), wanted)
     levels = [name for name in frame.index.names if name in wanted and name not in frame]
     if frame.empty:
         raise InputError("the table is empty")
     return Table(frame.reset_index(levels) if levels else frame)
 
 
+def in_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the types that pandas can hold, but cannot sort, compare or count."""
+    odd = [i for i, dtype in enumerate(frame.dtypes) if _is_odd(dtype)]
+    if odd:
+        frame = frame.copy(deep=False)
+    for i in odd:
+        frame.isetitem(i, _plain(frame.iloc[:, i]))
+    return frame
+
+
+def _is_odd(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):
+        return not dtype.isnative or dtype.char in "egS"
+    return isinstance(dtype, pd.ArrowDtype | pd.SparseDtype)
+
+
+def _plain(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        values = column.array.__arrow_array__().to_pandas(integer_object_nulls=True)
+        return _plain(values) if _is_odd(values.dtype) else values.array
+    return _native(np.asarray(column))
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "S":
+        return np.char.decode(values, errors="backslashreplace").astype(object)
+    if values.dtype.char in "eg":  # half and extended precision
+        return values.astype(np.float32 if values.dtype.char == "e" else float)
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
 def _frame(data: Any) -> pd.DataFrame:
+    return in_plain_types(_any_frame(data))
+
+
+def _any_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "to_pandas"):
         data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
@@ -53,6 +94,7 @@ def _frame(data: Any) -> pd.DataFrame:
         if isinstance(data, Mapping):
             return pd.DataFrame(data)
         values = np.asarray(data, object if isinstance(data, list | tuple) else None)
+        values = _native(values)
         if np.ma.is_masked(data):
             values = np.where(data.mask, np.array(None), values)
         frame = pd.DataFrame(
