@@ -1,51 +1,112 @@
-"""Reading CSV, TSV and xlsx files as people save them."""
+"""Reading a table from a file: choosing the reader, and splitting text as people save it."""
 
 import csv
+import gzip
 import io
-import itertools
 import re
-import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxhmm.errors import InputError, listed
+from jaxhmm.errors import InputError
+from jaxhmm.tables import limits
 from jaxhmm.tables.headers import LINES_SEARCHED, header_index, likeness
 from jaxhmm.tables.rows import Row, as_rectangle
-from jaxhmm.tables.table import Table, matches
+from jaxhmm.tables.summaries import refuse_rows_that_are_not_steps
+from jaxhmm.tables.table import Table
+from jaxhmm.tables.typed_files import KINDS, read_typed
 
-MOST_BYTES = 1_000_000_000
-
+_WORKBOOKS = (".xlsx", ".xlsm")
+_NOT_READ = (
+    *(".xls", ".xlsb", ".ods", ".numbers", ".rds", ".rda", ".rdata", ".sas7bdat", ".por", ".mat"),
+    *(".zip", ".tar", ".bz2", ".xz", ".zst", ".7z"),
+)
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _NO_SEPARATOR = "\x1f"
 
 
 def read_table(
-    path: Path, wanted: Sequence[str], *, wide: bool, sheet: str | None, empty_rows: str | None
+    path: Path,
+    wanted: Sequence[str],
+    *,
+    wide: bool,
+    sheet: str | None,
+    empty_rows: str | None,
+    encoding: str | None = None,
 ) -> Table:
-    """`wanted` are the columns in use, which show where the header is and how it is split."""
+    """The table in a file, whose suffix tells its kind.
+
+    Args:
+        path: The file.
+        wanted: The columns in use, which show where the header is and how it is split.
+        wide: Whether the first two of `wanted` are the ends of a range of columns.
+        sheet: A workbook's sheet, or None for the one that has the columns.
+        empty_rows: "missing", "skip", or None to refuse an empty row that may be a step.
+        encoding: Of a text file, or None for UTF-8. The other kinds declare their own.
+    """
     if not path.exists():
         raise InputError("no such file")
-    if path.is_dir() or path.stat().st_size > MOST_BYTES:
-        raise InputError(f"the data must be a file of at most {MOST_BYTES:,} bytes")
+    if path.is_dir() or path.stat().st_size > limits.MOST_BYTES:
+        raise InputError(f"the data must be a file of at most {limits.MOST_BYTES:,} bytes")
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".sav", ".dta", ".rds", ".rda", ".rdata", ".parquet", ".gz"):
+    packed = Path(path.stem).suffix.lower() if suffix == ".gz" else ""
+    if packed in (*_WORKBOOKS, *KINDS, *_NOT_READ):
+        raise InputError(f"{packed}.gz files cannot be read. Unpack the file first")
+    if suffix in _NOT_READ:
         raise InputError(f"{suffix} files cannot be read. Save the table as .csv or .xlsx")
-    if suffix in (".xlsx", ".xlsm"):
-        return as_rectangle(_sheet_rows(path, wanted, sheet), wanted, None, wide, empty_rows)
-    separator, rows, quoted = _text_rows(path, wanted)
+    if suffix in KINDS:
+        table = read_typed(path, KINDS[suffix], empty_rows == "skip")
+        refuse_rows_that_are_not_steps(table, wanted)
+        return table
+    if suffix in _WORKBOOKS:
+        from jaxhmm.tables.workbooks import sheet_rows  # slow to import
+
+        cells = sheet_rows(path, wanted, sheet, wide)
+        return as_rectangle(iter(cells), wanted, None, wide, empty_rows)
+    content = _unpacked(path) if suffix == ".gz" else path.read_bytes()
+    separator, rows, quoted = _text_rows(_decoded(content, encoding), wanted)
+    del content
     return as_rectangle(rows, wanted, separator, wide, empty_rows, quoted)
 
 
-def _text_rows(path: Path, wanted: Sequence[str]) -> tuple[str, Iterator[Row], bool]:
-    """The separator, the rows from the header on, and whether the next opens with a quote."""
+def _unpacked(path: Path) -> bytes:
+    with gzip.open(path) as stream, limits.refusing_damage("a gzip file"):
+        # Seeking measures the content without holding it in memory.
+        limits.check_unpacked(stream.seek(limits.MOST_BYTES + 1))
+        stream.seek(0)
+        return stream.read()
+
+
+def _decoded(content: bytes, encoding: str | None) -> str:
+    """With plain line ends."""
+    name = encoding or "UTF-8"
+    remedy = (
+        "Give its encoding, such as --encoding cp1252 (Excel's CSV on Western Windows), --encoding "
+        "utf-16 (Excel's Unicode Text) or --encoding mac-roman, or save the file as CSV UTF-8"
+    )
     try:
-        text = path.read_text(encoding="utf-8").replace("\ufeff", "")  # pasted files have several
+        text = io.TextIOWrapper(io.BytesIO(content), encoding=name).read()
+    except LookupError:
+        raise InputError(
+            f"--encoding is {name!r}, which is not a known text encoding. Common ones are utf-8, "
+            "cp1252, latin-1, utf-16 and mac-roman"
+        ) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not UTF-8 text. Save the file as CSV UTF-8") from None
-    if "\0" in text[:1000]:
-        raise InputError("this is not UTF-8 text. Save the file as CSV UTF-8")
+        raise InputError(f"line {line} is not {name} text. {remedy}") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"this is not {name} text ({error}). Try --encoding utf-16-le. {remedy}"
+        ) from None
+    if text[:1000].count("\0") > 1:
+        raise InputError(f"this is not {name} text. {remedy}")
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise InputError(f"line {line} has a zero byte, so the file is damaged or is not text")
+    return text.replace("\ufeff", "")  # pasted files have several
+
+
+def _text_rows(text: str, wanted: Sequence[str]) -> tuple[str, Iterator[Row], bool]:
+    """The separator, the rows from the header on, and whether the next opens with a quote."""
     lines = text[: 2**22].split("\n", LINES_SEARCHED)[:LINES_SEARCHED]
 
     def best_header(separator: str) -> tuple[float, bool, int, int]:
@@ -97,39 +158,3 @@ def _check_quoting(record: str, separator: str, cells: int) -> None:
         )
         if all(line.count(separator) == cells - 1 for line in lines) and lines[0].endswith('"'):
             raise csv.Error
-
-
-def _sheet_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[Row]:
-    import openpyxl  # slow to import
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(entry.file_size for entry in archive.infolist())
-        if unpacked > MOST_BYTES:
-            raise InputError(f"the workbook unpacks to more than {MOST_BYTES:,} bytes")
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, SyntaxError):
-        raise InputError("this is not an xlsx workbook, or it is damaged") from None
-
-    def rows_of(name: str) -> Iterator[Row]:
-        book[name].reset_dimensions()
-        for line, row in enumerate(book[name].iter_rows(values_only=True), 1):
-            yield line, ["" if cell is None else str(cell) for cell in row]
-
-    def score(name: str) -> float:
-        head = itertools.islice(rows_of(name), LINES_SEARCHED)
-        return max((likeness(row, wanted) for _, row in head), default=-1)
-
-    try:
-        names = [page.title for page in book.worksheets]
-        if sheet is not None and not matches(sheet, names):
-            raise InputError(f"there is no sheet {sheet!r}. The sheets are: {listed(names)}")
-        if sheet is None:
-            scores = {name: score(name) for name in names}
-            if len(whole := [name for name in names if scores[name] == len(wanted)]) > 1:
-                raise InputError(f"sheets {listed(whole)} all have these columns. Give --sheet")
-            sheet = max(names, key=scores.__getitem__)
-        yield from rows_of(names[matches(sheet, names)[0]])
-    finally:
-        book.close()

@@ -1,6 +1,7 @@
 """Finding a file's header, below any titles, from the columns that the user asked for."""
 
 import difflib
+import re
 from collections.abc import Sequence
 
 from jaxhmm.errors import InputError
@@ -19,6 +20,23 @@ def likeness(row: list[str], wanted: Sequence[str]) -> float:
         return 0.5 if difflib.get_close_matches(name.casefold(), cells, 1) else 0
 
     return sum(map(of, wanted))
+
+
+def columns_in_use(header: Sequence[str], wanted: Sequence[str], wide: bool) -> set[int]:
+    """The positions of the wanted columns. If `wide`, the first two are the ends of a range."""
+    found = [matches(name, header) for name in wanted]
+    used = {i for positions in found for i in positions}
+    if not wide or len(found) < 2 or not (found[0] and found[1]):
+        return used
+    ends = sorted([found[0][0], found[1][0]])
+    stems = [re.sub(r"\d+", "#", name.strip().casefold()) for name in header]
+    if stems[ends[0]] != stems[ends[1]]:
+        return used.union(range(*ends))
+    # Numbered names need not stand in order: t1, t10, t2.
+    numbers = [[int(x[:18]) for x in re.findall(r"\d+", name)] for name in header]
+    low, high = sorted(numbers[i] for i in ends)
+    alike = [i for i, stem in enumerate(stems) if stem == stems[ends[0]]]
+    return used.union(i for i in alike if low <= numbers[i] <= high or ends[0] <= i <= ends[1])
 
 
 def _extent(row: list[str]) -> int:

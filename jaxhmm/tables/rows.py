@@ -1,20 +1,16 @@
 """Which of a file's rows are steps, and which cell belongs to which column."""
 
-import itertools
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from jaxhmm.errors import InputError, counted
-from jaxhmm.tables.headers import LINES_SEARCHED, header_index
+from jaxhmm.tables.limits import check_cells
 from jaxhmm.tables.numbers import BLANK, PERHAPS_BLANK, is_number
+from jaxhmm.tables.summaries import refuse_rows_that_are_not_steps
 from jaxhmm.tables.table import Table, find_column
 
-MOST_CELLS = 100_000_000
-
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|mean|average)\s*:?\s*", re.IGNORECASE)
 _SAMPLED = 200  # rows that show what a column holds
 
 Row = tuple[int, list[str]]  # with its line number
@@ -28,46 +24,50 @@ def as_rectangle(
     empty_rows: str | None,
     quoted: bool = False,
 ) -> Table:
-    """A sheet has no `separator`."""
-    unit, head = "line" if separator else "row", list(itertools.islice(rows, LINES_SEARCHED))
-    start = 0 if separator else header_index([row for _, row in head], wanted)
-    header_line, header = head[start][0], [cell.strip() for cell in head[start][1]]
+    """`rows` begin with the header. A sheet has no `separator`."""
+    unit = "line" if separator else "row"
+    header_line, names = next(rows)
+    header = [cell.strip() for cell in names]
     while len(header) > 1 and not header[-1]:
         header.pop()
-    used = [find_column(name, header) for name in wanted]
+    for name in wanted:
+        find_column(name, header)
     remarks = [f"The header is at {unit} {header_line}."] * (header_line > 1)
 
     body, empty = [], []
-    for line, row in itertools.chain(head[start + 1 :], rows):
+    for line, row in rows:
         is_quoted_blank = separator is not None and row == [""] and len(header) == 1
         if is_quoted_blank or "".join(row).strip():
             body.append((line, row))
         elif separator is None or len(row) >= len(header) or len(header) == 1:
             empty.append(line)
-        if len(body) * len(header) > MOST_CELLS:
-            raise InputError(f"the table is above the limit of {MOST_CELLS:,} cells")
+        check_cells(len(body) * len(header))
     body = _without_headers(body, header, unit, remarks)
     if not body:
         raise InputError("the table has a header, but no rows")
     if separator and _has_row_names(body, len(header), separator == "," and not quoted):
-        header, used = ["", *header], [i + 1 for i in used]
+        header = ["", *header]
         remarks.append("The first cell of each row was taken as its name, as R writes it.")
-    _drop_notes(body, header, used, unit, remarks)
+    _drop_notes(body, header, unit, remarks)
     _even_out(body, len(header), separator, wide)
+    frame = pd.DataFrame([row for _, row in body], dtype=object).set_axis(header, axis=1)
+    lines = np.array([line for line, _ in body])
+    refuse_rows_that_are_not_steps(Table(frame, lines, unit), wanted)
 
     # Where all columns are outcomes, an empty row may be a step at which all are missing.
     inner = [line for line in empty if line < body[-1][0]]
     if empty_rows == "missing":
-        body = sorted(body + [(line, [""] * len(header)) for line in inner])
+        all_lines = np.sort(np.r_[lines, np.array(inner, int)])
+        frame = frame.set_axis(lines).reindex(all_lines, fill_value="").reset_index(drop=True)
+        lines = all_lines
     elif empty_rows is None and not wide and sum(map(bool, header)) <= len(wanted):
-        double_spaced = len(body) > 2 and (np.diff([line for line, _ in body]) == 2).all()
+        double_spaced = len(body) > 2 and (np.diff(lines) == 2).all()
         if (doubtful := [line for line in inner if line > body[0][0]]) and not double_spaced:
             raise InputError(
                 f"{unit} {doubtful[0]} is empty, which may be a missing step or nothing. Write NA "
                 "there, or give --empty-rows missing or --empty-rows skip"
             )
-    frame = pd.DataFrame([row for _, row in body], dtype=object).set_axis(header, axis=1)
-    return Table(frame, np.array([line for line, _ in body]), unit, separator, tuple(remarks))
+    return Table(frame, lines, unit, separator, tuple(remarks))
 
 
 def _holds_numbers(rows: list[Row], column: int) -> bool:
@@ -122,21 +122,12 @@ def _has_row_names(body: list[Row], width: int, may_be_split: bool) -> bool:
     return len({row[0] for _, row in body}) == len(body) and not splits_numbers
 
 
-def _drop_notes(
-    body: list[Row], header: list[str], used: list[int], unit: str, remarks: list[str]
-) -> None:
-    """Drop notes below the table, and refuse totals and units, which would pass for steps."""
+def _drop_notes(body: list[Row], header: list[str], unit: str, remarks: list[str]) -> None:
+    """Drop notes below the table, which would pass for steps."""
     if len(body) < 4:
         return
     inner = body[1 : max(len(body) - 5, 3)]
     numbered = _holds_numbers(inner, 0)
-
-    def is_odd(row: list[str]) -> bool:
-        first = row[0].strip()
-        if 0 in used or len(header) == 1:
-            return False
-        unnamed = not first and all(other[0].strip() for _, other in inner[:_SAMPLED])
-        return unnamed or bool(_TOTAL.fullmatch(first)) or (numbered and _is_word(first))
 
     def is_note(row: list[str]) -> bool:
         alone = len(header) > 1 and not "".join(row[1:]).strip() and _is_word(row[0].strip())
@@ -146,9 +137,6 @@ def _drop_notes(
 
     while len(body) > 4 and is_note(body[-1][1]):
         remarks.append(f"Left out: the note at {unit} {body.pop()[0]}.")
-    for line, row in (body[0], body[-1]):
-        if is_odd(row) and sum(x[0] == row[0] for _, x in body) == 1:
-            raise InputError(f"{unit} {line} looks like totals or units, and not a step. Delete it")
 
 
 def _even_out(body: list[Row], width: int, separator: str | None, wide: bool) -> None:
