@@ -15,6 +15,7 @@ from jaxhmm.model import HMM, check_model
 from jaxhmm.multilevel.by_subject import simulate_group
 from jaxhmm.parameters import parameters_of, whole_number
 from jaxhmm.simulation import simulate_steps
+from jaxhmm.tables.arranging import TRUE_STATE
 from jaxhmm.tables.dataset import MOST_STEPS
 from jaxhmm.tables.labels import as_label
 from jaxhmm.tables.outcomes import Outcome
@@ -43,9 +44,10 @@ class LabelledModel(NamedTuple):
         length: int | Sequence[int],
         sequences: int,
         seed: int,
-        sequence_name: str | None = None,
+        keys: Sequence[str] = (),
         time_name: str | None = None,
     ) -> pd.DataFrame:
+        """A long table. The first of the `keys` numbers the sequences, and any others are 1."""
         each = [whole_number("length", x, 1) for x in np.atleast_1d(np.array(length, object))]
         steps = sum(each) * whole_number("sequences", sequences, 1)
         if not 0 < steps <= MOST_STEPS:
@@ -67,18 +69,18 @@ class LabelledModel(NamedTuple):
         columns = iter(values.reshape(steps, -1).T)
         for outcome in self.outcomes:
             for name, x in zip(outcome.columns, columns, strict=False):
-                x = x.astype(int) if (x % 1 == 0).all() else x
+                # Beyond 2**53 every float is whole, and may not fit an integer.
+                x = x.astype(int) if ((x % 1 == 0) & (np.abs(x) < 2**53)).all() else x
                 is_label = outcome.kind.reads is Reads.LABEL
                 table[name] = np.array(outcome.categories, object)[x] if is_label else x
         sequence = np.repeat(np.arange(len(lengths)), lengths)
         time = np.arange(steps) - (np.cumsum(lengths) - lengths)[sequence]
         frame = pd.DataFrame(table).infer_objects()
-        added = (
-            (sequence_name or "sequence", sequence),
-            (time_name or "time", time),
-            ("true_state", states),
-        )
-        for place, (name, x) in zip((0, 1, len(table) + 2), added, strict=True):
+        first, *others = keys or ["sequence"]
+        leading: list[tuple[str, Any]] = [(first, sequence), *((name, 0) for name in others)]
+        leading.append((time_name or "time", time))
+        places = [*range(len(leading)), len(leading) + len(table)]
+        for place, (name, x) in zip(places, [*leading, (TRUE_STATE, states)], strict=True):
             frame.insert(place, f"hmm_{name}" if name in frame else name, x + 1)
         if self.roots is not None:  # so that they are not taken for the fitted subjects
             frame.isetitem(0, np.char.add("new ", (sequence + 1).astype(str)))

@@ -31,6 +31,7 @@ class Fit(Fitted):
 
     A method that takes a `table` reads it as the fitted one was read, and uses the fitted data
     without one. `sequence`, `time`, `wide` and the other reading options can be given anew.
+    New times are counted in the fitted data's steps.
     """
 
     @property
@@ -133,7 +134,7 @@ class Fit(Fitted):
         )
         roots = [np.linalg.cholesky(x.covariance.mean((0, 1))) for x in self.drawn.groups or []]
         labelled = LabelledModel(self.model, self.data.outcomes, roots or None)
-        return labelled.simulate(length, sequences, seed, columns.sequence, columns.time)
+        return labelled.simulate(length, sequences, seed, columns.keys, columns.time)
 
     def plot(self, kind: str = "states", **options: Any) -> "Figure":
         """traces, posteriors, transitions, emissions, states, stays, checks, residuals, effects or

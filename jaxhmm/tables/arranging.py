@@ -1,6 +1,9 @@
 """Putting a long or a wide table's values in order, as sequences end to end."""
 
+import dataclasses
+import json
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,12 +12,16 @@ from jaxhmm.errors import InputError, counted
 from jaxhmm.tables import labels
 from jaxhmm.tables.columns import Columns
 from jaxhmm.tables.dataset import MOST_STEPS, Dataset, with_columns
+from jaxhmm.tables.dates import NUMBER
 from jaxhmm.tables.frames import SEQUENCE
+from jaxhmm.tables.grids import Step
 from jaxhmm.tables.labels import Label
 from jaxhmm.tables.numbers import BLANK, distinct_texts
 from jaxhmm.tables.table import Cells, Table, find_column
-from jaxhmm.tables.times import Order, in_time_order
+from jaxhmm.tables.times import in_time_order
+from jaxhmm.tables.wide import Span
 
+TRUE_STATE = "true_state"  # the last column of a simulated table
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.A)
 
 
@@ -23,8 +30,43 @@ def check_size(steps: int, cause: str) -> None:
         raise InputError(f"{cause} {steps:,} steps, above the limit of {MOST_STEPS:,}")
 
 
-def sequence_of_row(cells: Cells, once: bool = False) -> tuple[np.ndarray, list[Label]]:
-    """Sorted by name, so that the order of a file's rows does not matter."""
+def joined_name(parts: Sequence[Label]) -> Label:
+    """A sequence's name from its keys, such as 7/2. Quotation marks keep different keys apart."""
+    if len(parts) == 1:
+        return parts[0]
+    return "/".join(
+        json.dumps(x, ensure_ascii=False) if re.search('[/"]', str(x)) else str(x) for x in parts
+    )
+
+
+def sequence_of_row(
+    table: Table, keys: Sequence[str], once: bool = False
+) -> tuple[np.ndarray, list[Label]]:
+    """Each row's sequence, and their names. Sorted, so that the rows' order does not matter.
+
+    Args:
+        table: The rows.
+        keys: The columns whose combination names a sequence.
+        once: Whether a sequence may have only one row.
+    """
+    codes, known = zip(*(_key(table.cells(name)) for name in keys), strict=True)
+    sequence = np.zeros(len(table.frame), int)
+    for code in codes:
+        combined = sequence * (code.max() + 1) + code
+        _, first_rows, sequence = np.unique(combined, return_index=True, return_inverse=True)
+    names = [
+        joined_name([own[code[row]] for own, code in zip(known, codes, strict=True)])
+        for row in first_rows
+    ]
+    if once and (again := pd.Series(sequence).duplicated().to_numpy()).any():
+        named = pd.Series(np.array(names, object)[sequence])
+        Cells("/".join(keys), named, table.place).refuse(
+            again, "and in an earlier row, but this table has one row for each sequence"
+        )
+    return sequence, names
+
+
+def _key(cells: Cells) -> tuple[np.ndarray, list[Label]]:
     index, found = labels.found_labels(cells, ())
     if None in found:
         cells.refuse(
@@ -32,66 +74,85 @@ def sequence_of_row(cells: Cells, once: bool = False) -> tuple[np.ndarray, list[
         )
     labels.check_spellings(cells, index, found, "")
     names = labels.in_order({x for x in found if x is not None})
-    sequence = labels.coded(cells, index, found, names).astype(int)
-    if once and (again := pd.Series(sequence).duplicated().to_numpy()).any():
-        cells.refuse(again, "and in an earlier row, but this table has one row for each sequence")
-    return sequence, names
+    return labels.coded(cells, index, found, names).astype(int), names
 
 
 def from_long(table: Table, columns: Columns, values: np.ndarray) -> Dataset:
     names: list[Label] = [1]
     sequence, remarks = np.zeros(len(values), int), list(table.remarks)
-    if columns.sequence:
-        sequence, names = sequence_of_row(table.cells(columns.sequence))
-    order = Order(np.argsort(sequence, kind="stable"), np.ones(len(values), int), True)
+    if columns.keys:
+        sequence, names = sequence_of_row(table, columns.keys)
+    rows, strides = np.argsort(sequence, kind="stable"), np.ones(len(values), int)
     if columns.time:
-        in_file, order = order, in_time_order(table.cells(columns.time), sequence, columns.decimal)
-        if (in_file.rows != order.rows).any():
+        cells = table.cells(columns.time)
+        if _counts_steps(table, cells, sequence, columns):
+            columns = dataclasses.replace(columns, fitted_format=NUMBER, step=Step(1, ""))
+        line = in_time_order(cells, sequence, columns)
+        remarks.insert(0, line.describe(cells))
+        if columns.rows_as_steps:
+            remarks.append(f"Each row is the next step, however far apart in {columns.time}.")
+        if (rows != line.rows).any():
             remarks.append(f"The rows were put in the order of {columns.time}.")
-        if not order.regular:
-            remarks.append(f"{columns.time} is not evenly spaced, so each row is the next step.")
-        if (longest := order.strides.max()) > 1:
-            before = table.place(order.rows[order.strides.argmax()])
-            check_size(order.strides.sum(), f"gaps in {columns.time}, as before {before}, make")
+        rows, strides = line.rows, line.strides
+        if (longest := strides.max()) > 1:
+            before = table.place(rows[strides.argmax()])
+            check_size(strides.sum(), f"gaps in {columns.time}, as before {before}, make")
             remarks.append(
-                f"Gaps in {columns.time} add {counted((order.strides - 1).sum(), 'missing step')}. "
+                f"Gaps in {columns.time} add {counted((strides - 1).sum(), 'missing step')}. "
                 f"The longest has {longest - 1:,}, before {before}."
             )
+        columns = line.remembered(columns)
     steps = np.empty(len(values), int)
-    steps[order.rows] = np.cumsum(order.strides) - 1
-    spread = np.full((order.strides.sum(), values.shape[1]), np.nan)
+    steps[rows] = np.cumsum(strides) - 1
+    spread = np.full((strides.sum(), values.shape[1]), np.nan)
     spread[steps] = values
-    lengths = np.bincount(sequence[order.rows], order.strides).astype(np.int32)
+    lengths = np.bincount(sequence[rows], strides).astype(np.int32)
     return Dataset(columns, spread, lengths, names, _typed(table), steps, tuple(remarks))
 
 
+def _counts_steps(table: Table, cells: Cells, sequence: np.ndarray, columns: Columns) -> bool:
+    """Whether new data number their steps 1, 2, 3, as simulated ones do."""
+    if not columns.step or cells.values.dtype.kind in "mM":
+        return False
+    # Where the fit's times were plain numbers too, only the true states tell the two apart.
+    if not columns.step.unit and TRUE_STATE not in table.header:
+        return False
+    numbers = pd.to_numeric(cells.values.astype(object), errors="coerce")
+    return bool((numbers == numbers.groupby(sequence).rank(method="first")).all())
+
+
 def from_wide(
-    table: Table, columns: Columns, span: range, values: np.ndarray
+    table: Table, columns: Columns, span: Span, values: np.ndarray
 ) -> tuple[Dataset, np.ndarray]:
     """Also the table's row for each of the dataset's."""
     order, names = np.arange(len(values)), list[Label](range(1, len(values) + 1))
-    if columns.sequence:
-        if find_column(columns.sequence, table.header) in span:
-            raise InputError(f"{columns.sequence} names the sequences, but lies inside --wide")
-        sequence, names = sequence_of_row(table.cells(columns.sequence), once=True)
+    for key in columns.keys:
+        if find_column(key, table.header) in span.places:
+            raise InputError(f"{key} names the sequences, but lies inside --wide")
+    if columns.keys:
+        sequence, names = sequence_of_row(table, columns.keys, once=True)
         order = np.argsort(sequence)
     within = np.logical_or.accumulate(~np.isnan(values[:, ::-1]), 1)[:, ::-1]
-    lengths = within[order].sum(1).astype(np.int32)
+    lengths = (within[order] * (span.steps + 1)).max(1)
     if not lengths.any():
         raise InputError(f"columns {' to '.join(columns.wide or ())} hold no values")
+    check_size(lengths.sum(), "the gaps between the columns make")
+    lengths = lengths.astype(np.int32)
     steps = np.empty(values.shape, int)
-    steps[order] = np.cumsum(within[order]).reshape(values.shape) - 1
+    steps[order] = (np.cumsum(lengths) - lengths)[:, None] + span.steps
 
     (row, column), frame = np.nonzero(within), _typed(table)
-    cells = pd.Series(frame.iloc[:, list(span)].to_numpy()[within]).infer_objects().to_numpy()
-    others = frame.iloc[row, [i for i in range(frame.shape[1]) if i not in span]]
-    added = {"step": np.array(table.header)[span][column], columns.outcomes[0].name: cells}
+    cells = pd.Series(frame.iloc[:, span.places].to_numpy()[within]).infer_objects().to_numpy()
+    others = frame.iloc[row, np.setdiff1d(np.arange(frame.shape[1]), span.places)]
+    added = {"step": np.array(table.header)[span.places][column], columns.outcomes[0].name: cells}
     rows = with_columns(others, added if columns.sequence else {SEQUENCE: row + 1} | added)
     rows = rows.reset_index(drop=not any(rows.index.names))
     empty = int((lengths == 0).sum())
-    remarks = table.remarks + (f"Left out: {counted(empty, 'row')} with no value.",) * (empty > 0)
+    remarks = span.remarks + table.remarks
+    remarks += (f"Left out: {counted(empty, 'row')} with no value.",) * (empty > 0)
     names = [name for name, length in zip(names, lengths, strict=True) if length]
-    kept = values[order][within[order]][:, None]
+    kept = np.full((lengths.sum(), 1), np.nan)
+    kept[steps[within], 0] = values[within]
     return Dataset(columns, kept, lengths[lengths > 0], names, rows, steps[within], remarks), row
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.tables.covariates import Covariate
+from jaxhmm.tables.dates import CLOCK, ISO, NUMBER
+from jaxhmm.tables.grids import Step
 from jaxhmm.tables.labels import as_label
 from jaxhmm.tables.outcomes import Outcome, parse_outcomes, split_family, with_categories
 from jaxhmm.tables.table import matches
@@ -19,7 +21,7 @@ WIDE_OUTCOME = "outcome"
 @dataclass(frozen=True)
 class Columns:
     outcomes: tuple[Outcome, ...]
-    sequence: str | None = None
+    sequence: str | tuple[str, ...] | None = None  # several columns make one key
     time: str | None = None
     wide: tuple[str, str] | None = None
     missing: tuple[str, ...] = ()
@@ -28,12 +30,24 @@ class Columns:
     empty_rows: str | None = None
     covariates: tuple[Covariate, ...] = ()
     by_subject: bool = False  # the covariates have one value for each sequence, or else each step
+    encoding: str | None = None
+    time_format: str | None = None
+    rows_as_steps: bool = False
+    fitted_format: str | None = None  # of the times, once they have been read
+    step: Step | None = None  # likewise
 
     def __post_init__(self) -> None:
         one_of("--decimal", self.decimal, (None, ".", ","))
         one_of("--empty-rows", self.empty_rows, (None, "missing", "skip"))
         if self.wide and self.time:
             raise InputError("a wide table has its times across the top, so leave out --time")
+        if self.time_format and not (self.time or self.wide):
+            raise InputError("--time-format needs --time")
+        if self.time_format not in (None, NUMBER, CLOCK, ISO) and "%" not in str(self.time_format):
+            raise InputError(
+                f"--time-format takes {NUMBER} or codes such as %d/%m/%Y, but got "
+                f"{self.time_format!r}"
+            )
         if len(set(self.wanted)) < len(self.wanted) and not self.wide:
             raise InputError(f"column {max(self.wanted, key=self.wanted.count)} is used twice")
 
@@ -77,8 +91,13 @@ class Columns:
     def changed(self, **options: Any) -> "Columns":
         """With those of the options that are not None."""
         given = {name: value for name, value in options.items() if value is not None}
-        for name in given.keys() & {"sequence", "time", "sheet"}:
+        for name in given.keys() & {"time", "sheet", "time_format"}:
+            if name == "time" and np.ndim(given[name]):
+                raise InputError(f"time names one column, but got {given[name]}")
             given[name] = str(given[name])
+        if "sequence" in given:
+            keys = tuple(map(str, np.atleast_1d(np.array(given["sequence"], object))))
+            given["sequence"] = keys if len(keys) > 1 else "".join(keys) or None
         if "missing" in given:
             given["missing"] = tuple(
                 str(x).strip() for x in np.atleast_1d(np.array(given["missing"], object))
@@ -89,11 +108,8 @@ class Columns:
 
     def anew(self, **options: Any) -> "Columns":
         """For new data. An empty name, such as time="", says that they lack that column."""
-        kept = {
-            name: x
-            for name, x in vars(self).items()
-            if name not in ("decimal", "sheet", "empty_rows")
-        }
+        of_one_file = ("decimal", "sheet", "empty_rows", "encoding", "time_format")
+        kept = {name: x for name, x in vars(self).items() if name not in of_one_file}
         if self.by_subject:
             kept["covariates"] = ()  # a known subject's own draws are used
         if options.get("wide"):
@@ -103,12 +119,20 @@ class Columns:
         lacking: dict[str, Any] = {
             name: None for name, x in options.items() if isinstance(x, str) and not x
         }
-        return Columns(**kept | lacking).changed(**options | lacking)
+        new = Columns(**kept | lacking).changed(**options | lacking)
+        if self.time_format == NUMBER and new.time and not new.time_format:
+            return new.changed(time_format=NUMBER)  # or the new numbers might pass for a code
+        return new
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that together name a row's sequence."""
+        return (self.sequence,) if isinstance(self.sequence, str) else self.sequence or ()
 
     @property
     def wanted(self) -> list[str]:
         values = self.wide or [name for outcome in self.outcomes for name in outcome.columns]
-        return [*values, *filter(None, (self.sequence, self.time))]
+        return [*values, *self.keys, *filter(None, [self.time])]
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -123,7 +147,7 @@ class Columns:
         parts = {"outcomes": Outcome, "covariates": Covariate}
         inner = {name: [restored(kind, x) for x in stored[name]] for name, kind in parts.items()}
         columns: Columns = restored(cls, stored | inner)
-        return columns
+        return dataclasses.replace(columns, step=Step(*columns.step) if columns.step else None)
 
 
 def _range(wide: str | Sequence[Any]) -> tuple[str, str]:

@@ -11,7 +11,14 @@ import pandas as pd
 from jaxhmm.errors import InputError, listed
 from jaxhmm.tables import labels
 from jaxhmm.tables.labels import Label
-from jaxhmm.tables.numbers import BLANK, PERHAPS_BLANK, as_numbers, distinct_texts, is_number
+from jaxhmm.tables.numbers import (
+    BLANK,
+    PERHAPS_BLANK,
+    as_numbers,
+    digits_for,
+    distinct_texts,
+    is_number,
+)
 from jaxhmm.tables.table import Cells
 
 BLOCKS = ("transition", "emission")
@@ -43,7 +50,12 @@ class Covariate:
     @property
     def reference(self) -> Label | float:
         """The value that a fit's tables are for."""
-        return self.categories[0] if self.categories else float(f"{round(self.centre, 10):.7g}") + 0
+        if self.categories:
+            return self.categories[0]
+        scale = self.scale or 1
+        if abs(self.centre) < 1e-10 * scale:  # what rounding leaves of a mean of zero
+            return 0.0
+        return float(f"{self.centre:.{digits_for(self.centre, scale, 7)}g}")
 
     @property
     def terms(self) -> list[str]:

@@ -9,13 +9,15 @@ import pandas as pd
 
 from jaxhmm.emissions.family import Reads
 from jaxhmm.emissions.independent import Independent
-from jaxhmm.errors import counted, listed
+from jaxhmm.errors import InputError, counted, listed
 from jaxhmm.model import HMM
 from jaxhmm.sequences import Sequences
 from jaxhmm.tables.columns import Columns
 from jaxhmm.tables.labels import Label
+from jaxhmm.tables.numbers import range_of
 from jaxhmm.tables.outcomes import Outcome
 from jaxhmm.tables.table import Table
+from jaxhmm.tables.times import Timeline, in_time_order
 
 MOST_STEPS = 20_000_000
 
@@ -59,20 +61,32 @@ class Dataset:
         effects: Any = None if x is None else np.zeros((states, states, x.shape[1]))
         return HMM(even, emission, even[0] if initial == "estimated" else None, copies, effects)
 
-    def times(self) -> tuple[str, np.ndarray | None]:
-        """A name for the time axis, and each step's time if that is a number or a plain date."""
+    def timeline(self) -> Timeline | None:
+        """The rows' times, if they can be read so that they give these steps."""
         if not self.columns.time:
+            return None
+        cells = Table(self.rows).cells(self.columns.time)
+        try:
+            line = in_time_order(cells, self.sequence_of_step[self.steps], self.columns)
+        except InputError:
+            return None
+        return line if np.array_equal(line.steps, self.steps) else None
+
+    def times(self) -> tuple[str, np.ndarray | None]:
+        """A name for the time axis, and each step's time if that is known."""
+        line = self.timeline()
+        if line is None or len(line.formats) > 1:
             return "step", None
-        name = self.columns.time
-        texts = Table(self.rows).cells(name).values.astype(str)
-        given = pd.to_numeric(texts, errors="coerce")
-        if given.isna().any():
-            dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
-            given = dates.dt.tz_localize(None)
-            name += " (UTC)" * bool(texts.str.contains(r":.*[Z+-]").any())
-        if given.isna().any():
+        name, times = str(self.columns.time), line.times
+        if times.dtype.kind == "m":
+            seconds = times.dt.total_seconds()
+            unit, size = ("hours", 3600) if seconds.max() > 3600 else ("seconds", 1)
+            name, times = f"{name} ({unit})", seconds / size
+        elif isinstance(times.dtype, pd.DatetimeTZDtype):
+            name, times = f"{name} (UTC)", times.dt.tz_convert(None)
+        elif line.formats == ("",) and times.dtype.kind != "M":  # ordered categories
             return "step", None
-        by_step = given.set_axis(self.steps).reindex(range(len(self.values)))
+        by_step = times.set_axis(self.steps).reindex(range(len(self.values)))
         return name, by_step.interpolate().to_numpy()
 
     def sequences(self, hidden: np.ndarray | None = None) -> Sequences:
@@ -102,13 +116,28 @@ class Dataset:
                 pairs = [f"{x} ({n:,})" for x, n in zip(outcome.categories, counts, strict=True)]
                 what = f"{counted(len(pairs), 'category', 'categories')}: {listed(pairs, 20)}"
             else:
-                seen = values[~absent]
-                what = f"from {seen.min():.6g} to {seen.max():.6g}" if seen.size else "no values"
+                what = range_of(values[~absent])
+                if len(outcome.columns) > 1:
+                    each = zip(outcome.columns, values[~absent].T, strict=True)
+                    what = ", ".join(f"{name} {range_of(x)}" for name, x in each)
             lines.append(f"{outcome.name} ({outcome.family}): {what}; {absent.sum():,} missing.")
+        return [*lines, *self._covariate_lines(), *self.remarks]
+
+    def _covariate_lines(self) -> list[str]:
+        if self.covariates is None:
+            return []
+        design = self.covariates
+        if not self.columns.by_subject:  # no move leads into a first step
+            design = np.delete(design, self.starts, axis=0)
+        lines, column = [], 0
         for x in self.columns.covariates:
-            kind = f"categories {listed(x.categories)}" if x.categories else "a number"
-            lines.append(f"{x.name} (covariate): {kind}.")
-        return [*lines, *self.remarks]
+            scale = x.scale or 1
+            values = design[:, column] * scale + x.centre
+            values[np.abs(values) < 1e-12 * scale] = 0  # what standardising leaves of a zero
+            what = f"categories {listed(x.categories)}" if x.categories else range_of(values)
+            lines.append(f"{x.name} (covariate): {what}.")
+            column += len(x.terms)
+        return lines
 
 
 def with_columns(rows: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:

@@ -1,128 +1,112 @@
-"""Times as people write them, as numbers: dates, clock times, codes and counted names."""
+"""Reading a whole column of times by one format."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
 
-from jaxhmm.tables.numbers import BLANK, as_numbers, distinct_texts, is_number
-from jaxhmm.tables.table import Cells
+from jaxhmm.errors import InputError
 
-_CLOCK = re.compile(
-    r"((?P<days>\d+) days?,? )?(?P<time>\d+(:\d\d){1,2}([.,]\d+)?) ?(?P<half>[aApP][mM])?"
+NUMBER, CLOCK, ISO = "number", "clock", "ISO8601"  # the formats that have no strptime codes
+
+MONTH = (
+    r"(?<![a-z])(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])"
 )
-_DAY_AND_MONTH = re.compile(r"(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)\b(.*)")
-_HAS_YEAR = re.compile(r".*\b\d{4}(\b|Q).*|\d\d?[ -][A-Za-z]{3,}[ -]\d\d\b.*")
-_COUNTED = re.compile(r"([A-Za-z_ ]+?) ?(-?\d+)")
-ADVICE = "Use numbers, or dates such as 2024-01-31"
+WEEKDAY = r"(?<![a-z])(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?(?![a-z])"
+_DAYS_OF_WEEK = {"mon": 0, "tue": 1, "wed": 2, "thu": 3, "fri": 4, "sat": 5, "sun": 6}
+_TIME_OF_DAY = (
+    r"(?:(?P<days>\d+) days?,? )?(?<!\d)(?P<hours>\d{1,3}):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-5]\d))?(?P<fraction>[.,]\d+)? ?(?:(?P<half>[ap])\.?m\b\.?)? ?"
+    r"(?P<zone>(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?(?![-/.\w])"
+    r"|utc|(?!oct|sat|sept)[a-z]{0,3}[tz]\b)?"
+)
+_ZONED_CLOCK = r"T?%[HI]:%M(:%S)?(\.%f)? ?(%p)? ?%[zZ]"
+# Hours ahead of UTC. They matter only where one column has several zones.
+_ZONES: dict[str, float] = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "wet": 0, "west": 1, "cet": 1}
+_ZONES |= {"cest": 2, "mez": 1, "mesz": 2, "eet": 2, "eest": 3, "nzst": 12, "nzdt": 13}
+_ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_ZONES |= {"ast": -4, "adt": -3, "nst": -3.5, "ndt": -2.5}
+_ZONES |= {"akst": -9, "akdt": -8, "aest": 10, "aedt": 11, "acst": 9.5, "acdt": 10.5}
 
 
-def _clock(cells: Cells, index: np.ndarray, texts: list[str], sequence: np.ndarray) -> np.ndarray:
-    times = []
-    for match in filter(None, map(_CLOCK.fullmatch, texts)):
-        parts = list(map(float, match["time"].replace(",", ".").split(":")))
-        if match["half"]:
-            parts[0] = parts[0] % 12 + 12 * (match["half"][0] in "pP")
-        times.append(np.polyval([parts[0] + 24 * int(match["days"] or 0), *parts[1:]], 60))
-    by_row = pd.Series(np.array(times)[index])
-    own = by_row.groupby(sequence)
-    falls = own.diff() < 0
-    # Rows that only rise, except for one fall from the latest time to the earliest, have wrapped.
-    wraps = falls & (falls.groupby(sequence).transform("sum") == 1) & (own.transform("size") > 2)
-    wraps &= own.transform("last") < own.transform("first")
-    if wraps.any():
-        cells.refuse(
-            wraps.to_numpy(),
-            "as if the clock had passed midnight or noon. Add the date, or leave out --time",
-        )
-    return by_row.to_numpy()
+def parsed(texts: pd.Series, form: str) -> pd.Series:
+    """Numbers, durations or dates, with a missing value wherever a text does not fit.
+
+    Args:
+        texts: The cells, in lower case.
+        form: `CLOCK`, `ISO`, a name with %n for its number, or strptime's codes with %q for a
+            quarter. If it has no time of day, one that stands beside the date is read too.
+    """
+    if "%n" in form:
+        before, _, after = (re.escape(x).replace(r"\ ", " ?") for x in form.lower().partition("%n"))
+        return texts.str.extract(rf"^{before}([-+]?\d+(?:\.\d+)?){after}$")[0].astype(float)
+    if form.lower() == "%a":  # strptime ignores a weekday
+        days = texts.where(texts.str.fullmatch(WEEKDAY)).str[:3].map(_DAYS_OF_WEEK)
+        return pd.to_timedelta(days.astype(float), unit="D")
+    if form == ISO and texts.str.fullmatch(r"[-\d]{10}[ t][\d:.]+").all():  # quickly, if no zone
+        return pd.to_datetime(texts.str.upper(), format=ISO, errors="coerce")
+    if re.search(_ZONED_CLOCK, form):  # strptime knows few zones' names, and drops the local time
+        form = re.sub(f"{_ZONED_CLOCK}|%[aA]", "", form).replace("  ", " ").strip(" ,") or CLOCK
+    if re.search("%[HIMS]", form) or not texts.str.contains(":").any():
+        return _dates(texts, form)
+
+    parts = texts.str.extract(_TIME_OF_DAY)
+    clock = _time_of_day(parts)
+    if form == CLOCK:
+        # Beside 1:00:00, 59:59 may be minutes or hours.
+        is_alike = parts["seconds"].isna() == parts["seconds"].isna().iloc[0]
+        return clock.where(is_alike & (date_part(texts) == ""))
+    local = _dates(date_part(texts), form) + clock.fillna(pd.Timedelta(0))
+    zones = parts["zone"].fillna("")
+    if zones.nunique() == 1 or clock.nunique() == 1:  # a clock change leaves daily data daily
+        return local
+    ahead = zones.map({zone: _hours_ahead(zone) for zone in zones.unique()})
+    return (local - pd.to_timedelta(ahead, unit="h")).dt.tz_localize("UTC")
 
 
-def readings(cells: Cells, sequence: np.ndarray, decimal: str | None) -> list[np.ndarray]:
-    """The times as numbers, for each way in which the column can be read."""
-    values = cells.values
-    if values.isna().any():
-        cells.refuse(values.isna().to_numpy(), "but every row needs a time")
-    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
-        return [values.cat.codes.to_numpy(float)]
-    if isinstance(values.dtype, pd.PeriodDtype):
-        return [values.astype("int64").to_numpy(float)]
-    if pd.api.types.is_timedelta64_dtype(values):
-        return [values.dt.total_seconds().to_numpy()]
-    if pd.api.types.is_datetime64_any_dtype(values):
-        return [_on_a_scale(pd.DatetimeIndex(values))]
-    if pd.api.types.is_numeric_dtype(values):
-        return [_from_numbers(cells, decimal)]
-
-    index, texts = distinct_texts(cells)
-    if (blank := np.isin(np.array(texts, object), BLANK)).any():
-        cells.refuse(blank[index], "but every row needs a time")
-    if is_number(texts[0]) and sum(map(is_number, texts)) > len(texts) / 2:
-        return [_from_numbers(cells, decimal)]
-    if all(map(_CLOCK.fullmatch, texts)):
-        return [_clock(cells, index, texts, sequence)]
-    texts = [re.sub(r"^(\d{4})[ -]?[Qq]([1-4])$", r"\1Q\2", text) for text in texts]
-    counted = [match for match in map(_COUNTED.fullmatch, texts) if match]
-    if len(counted) == len(texts) and len({match[1] for match in counted}) == 1:
-        return [np.array([float(match[2]) for match in counted])[index]]
-    return [_on_a_scale(dates)[index] for dates in _dates(cells, index, texts)]
+def date_part(texts: pd.Series) -> pd.Series:
+    """Without the time of day, the zone, the weekday, and endings such as that of 1st."""
+    rest = texts.str.replace(rf"(?:t|\bat )?{_TIME_OF_DAY}", "", regex=True)
+    rest = rest.str.replace(rf"\(?{WEEKDAY}[.,)]*|(?<=\d)(?:st|nd|rd|th)\b", "", regex=True)
+    return rest.str.replace(r"\s+", " ", regex=True).str.strip(" ,:_-")
 
 
-def _from_numbers(cells: Cells, decimal: str | None) -> np.ndarray:
-    numbers = as_numbers(cells, (), decimal)
-    if not np.isfinite(numbers).all():
-        cells.refuse(~np.isfinite(numbers), "but every row needs a time")
-    # 20240131 is followed by 20240201, 202452 by 202501, and 2024.12 by 2025.01, with no gap.
-    for factor, digits, form in (
-        (1, 4, "%Y%m%d"),
-        (1, 2, "%Y%m"),
-        (1, 2, "%G%V%u"),
-        (100, 2, "%Y%m"),
-    ):
-        codes = np.round(numbers * factor, 6)
-        if ((codes % 1 == 0) & (codes > 1700 * 10**digits) & (codes < 2200 * 10**digits)).all():
-            spelt = np.char.add(codes.astype(int).astype(str), "1" * ("%u" in form))
-            dates = pd.to_datetime(spelt, format=form, errors="coerce")
-            if not dates.isna().any():
-                return _on_a_scale(dates)
-    return numbers
+def _dates(texts: pd.Series, form: str) -> pd.Series:
+    if form == CLOCK:
+        return pd.Series(pd.NaT, texts.index)
+    if not re.search("%[aAHIMS]", form) and texts.str.contains("[a-z]").any():
+        texts = date_part(texts)
+    texts = texts.str.replace(f"{MONTH}|{WEEKDAY}", lambda name: name[0][:3], regex=True)
+    codes = form.replace("%B", "%b").replace("%A", "%a").replace("%q", "%m")
+    if re.search("%[VUW]", codes) and not re.search("%[uwa]", codes):  # a week is its Monday
+        codes += " %u"
+        texts = texts + " 1"
+    codes = codes.replace("%Y", "%G") if "%V" in codes else codes
+    try:
+        dates = pd.to_datetime(texts.str.upper(), format=codes, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise InputError(f"--time-format {form} cannot be used: {error}") from None
+    dates = dates if "%z" in form.lower() else dates.dt.tz_localize(None)
+    if "%q" in form:
+        months = (dates.dt.year * 100 + dates.dt.month * 3 - 2).astype("Int64")
+        return pd.to_datetime(months.astype(str), format="%Y%m", errors="coerce")
+    is_clock = form != ISO and not re.search("%[YyGmbBdj]", form)
+    return dates - dates.dt.normalize() if is_clock else dates
 
 
-def _dates(cells: Cells, index: np.ndarray, texts: list[str]) -> list[pd.DatetimeIndex]:
-    def parsed(spelt: list[str]) -> pd.DatetimeIndex:
-        dates = pd.to_datetime(spelt, format="ISO8601", errors="coerce", utc=True)
-        if not dates.isna().any() or not _HAS_YEAR.fullmatch(spelt[int(np.argmax(dates.isna()))]):
-            return dates
-        # An impossible month must fail here, and not be taken for the day.
-        usable = [
-            _HAS_YEAR.fullmatch(x) and not re.match(r"\d{4}\D(1[3-9]|[2-9]\d)", x) for x in spelt
-        ]
-        with warnings.catch_warnings(action="ignore"):
-            kept = [x if is_usable else "" for x, is_usable in zip(spelt, usable, strict=True)]
-            return pd.to_datetime(kept, format="mixed", errors="coerce", utc=True)
-
-    def year_first(text: str, day: int, month: int) -> str:
-        if not (match := _DAY_AND_MONTH.fullmatch(text)):
-            return text
-        year = match[3] if len(match[3]) == 4 else str(1969 + (int(match[3]) - 69) % 100)
-        return f"{year}-{match[month]:0>2}-{match[day]:0>2}{match[4]}"
-
-    spellings = {tuple(year_first(x, *order) for x in texts) for order in ((1, 2), (2, 1))}
-    tried = [parsed(list(spelt)) for spelt in sorted(spellings)]
-    whole = [dates for dates in tried if not dates.isna().any()]
-    if not whole:
-        unread = min((dates.isna() for dates in tried), key=np.sum)
-        cells.refuse(np.asarray(unread)[index], f"which cannot be read as a time. {ADVICE}")
-    short = np.array([not re.search(r"\d{4}", text) for text in texts])
-    if short.any() and np.ptp(whole[0].year) > 60:
-        cells.refuse(short[index], f"and years of two digits leave the century open. {ADVICE}")
-    return whole
+def _time_of_day(parts: pd.DataFrame) -> pd.Series:
+    numbers = parts[["days", "hours", "minutes", "seconds"]].astype(float)
+    fraction = parts["fraction"].fillna("0").str.replace(",", ".").astype(float)
+    hours = numbers["hours"]
+    hours = hours.where(parts["half"].isna(), hours % 12 + 12 * (parts["half"] == "p"))
+    minutes = (24 * numbers["days"].fillna(0) + hours) * 60 + numbers["minutes"]
+    seconds = 60 * minutes + numbers["seconds"].fillna(0)
+    is_stopwatch = parts["seconds"].isna() & parts["fraction"].notna()  # 1:02.5 has no hours
+    return pd.to_timedelta(seconds.mask(is_stopwatch, minutes) + fraction, unit="s").dt.round("us")
 
 
-def _on_a_scale(dates: pd.DatetimeIndex) -> np.ndarray:
-    """Months, if that is what the dates count, and otherwise seconds."""
-    one_day = dates.day.nunique() == 1 or dates.is_month_end.all()
-    if one_day and len(set(dates.time)) == 1:
-        return np.asarray(12 * dates.year + dates.month, float)
-    return np.asarray((dates - dates.min()).total_seconds())
+def _hours_ahead(zone: str) -> float:
+    if offset := re.search(r"([-+])(\d\d?):?(\d\d)?$", zone):
+        return float(f"{offset[1]}1") * (int(offset[2]) + int(offset[3] or 0) / 60)
+    return _ZONES.get(zone, np.nan)

@@ -25,6 +25,23 @@ def is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _PATTERNS.values())
 
 
+def digits_for(size: float, spread: float, least: int) -> int:
+    """Significant digits for a number of this size, so that `least` of them are of its spread."""
+    if not 0 < spread < abs(size):
+        return least if spread else 15
+    return min(least + int(np.log10(abs(size) / spread)), 15)
+
+
+def range_of(values: np.ndarray) -> str:
+    """In words, with the digits that tell the ends apart at any offset."""
+    if not values.size:
+        return "no values"
+    low, high = values.min(), values.max()
+    digits = digits_for(max(-low, high), high - low, 6)
+    # Rounding first keeps the exponent out of numbers such as 1234567.
+    return "from " + " to ".join(f"{float(f'{x:.{digits}g}') + 0:.15g}" for x in (low, high))
+
+
 def distinct_texts(cells: Cells) -> tuple[np.ndarray, list[str]]:
     """Each cell's index among the distinct cells, and those as text without stray spaces."""
     index, distinct = pd.factorize(cells.values, use_na_sentinel=False)

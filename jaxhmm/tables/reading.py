@@ -17,6 +17,7 @@ from jaxhmm.tables.dataset import Dataset
 from jaxhmm.tables.files import read_table
 from jaxhmm.tables.frames import SEQUENCE, as_table, is_list_of_sequences
 from jaxhmm.tables.table import Cells, Table, matches
+from jaxhmm.tables.wide import find_span
 
 
 @contextlib.contextmanager
@@ -47,7 +48,7 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
     # A row without a sequence or a time cannot be a step.
     empty_rows = columns.empty_rows or ("skip" if columns.sequence or columns.time else None)
     options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": empty_rows}
-    with _opened(data, wanted, **options) as table:
+    with _opened(data, wanted, encoding=columns.encoding, **options) as table:
         dataset, row_of = _outcomes(table, columns)
         found = {
             x: _own_values(dataset, x, table.cells(x.name), row_of)
@@ -55,9 +56,9 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
             if subjects is None or matches(x.name, table.header)
         }
     if subjects is not None:
-        key = str(columns.sequence)
-        with _opened(subjects, [key], wide=False, sheet=None, empty_rows="skip") as second:
-            rows = _rows_of_subjects(second.cells(key), dataset)
+        options = {"wide": False, "sheet": None, "empty_rows": "skip"}
+        with _opened(subjects, columns.keys, encoding=columns.encoding, **options) as second:
+            rows = _rows_of_subjects(second, dataset)
             for x in columns.covariates:
                 if x in found and matches(x.name, second.header):
                     raise InputError(f"{x.name} is in both tables. Rename it in one of them")
@@ -70,11 +71,14 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
 
 def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
     """Also the table's row for each of the dataset's."""
-    span = table.span(*columns.wide) if columns.wide else None
-    check_size(len(table.frame) * (len(span) if span else 1), "the table has")
+    span = find_span(table, columns, columns.wide) if columns.wide else None
+    columns = span.columns if span else columns
+    check_size(len(table.frame) * (len(span.places) if span else 1), "the table has")
     outcomes, parts = [], []
     for outcome in columns.outcomes:
-        cells = [table.cells_across(span, x) if span else table.cells(x) for x in outcome.columns]
+        cells = [
+            table.cells_across(span.places, x) if span else table.cells(x) for x in outcome.columns
+        ]
         known, values = outcome.read(cells, columns.missing, columns.decimal)
         outcomes.append(known)
         parts.append(values)
@@ -84,12 +88,13 @@ def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
     return from_long(table, columns, np.hstack(parts)), np.arange(len(table.frame))
 
 
-def _rows_of_subjects(cells: Cells, data: Dataset) -> np.ndarray:
-    sequence, names = sequence_of_row(cells, once=True)
+def _rows_of_subjects(table: Table, data: Dataset) -> np.ndarray:
+    sequence, names = sequence_of_row(table, data.columns.keys, once=True)
     rows = dict(zip([names[i] for i in sequence], range(len(sequence)), strict=True))
     if absent := [name for name in data.names if name not in rows]:
+        key = "/".join(data.columns.keys)
         raise InputError(
-            f"there is no row for {counted(len(absent), 'subject')}: {cells.name} {listed(absent)}"
+            f"there is no row for {counted(len(absent), 'subject')}: {key} {listed(absent)}"
         )
     return np.array([rows[name] for name in data.names])
 

@@ -71,13 +71,7 @@ class Table:
         column = self.frame.iloc[:, find_column(name, self.header)]
         return Cells(name, column.reset_index(drop=True), self.place, self.separator)
 
-    def span(self, first: str, last: str) -> range:
-        start, end = (find_column(name, self.header) for name in (first, last))
-        if end < start:
-            raise InputError(f"--wide needs its first column first, but {last} is left of {first}")
-        return range(start, end + 1)
-
-    def cells_across(self, columns: range, name: str) -> Cells:
+    def cells_across(self, columns: Sequence[int], name: str) -> Cells:
         def place(index: int) -> str:
             row, column = divmod(index, len(columns))
             return f"{self.place(row)}, column {self.header[columns[column]]}"

@@ -14,6 +14,7 @@ from jaxhmm.analysis.checks import runs
 from jaxhmm.emissions.family import Reads
 from jaxhmm.errors import InputError, listed
 from jaxhmm.output.figures import colours, legend, literal, panels
+from jaxhmm.tables.arranging import joined_name
 from jaxhmm.tables.labels import as_label
 
 if TYPE_CHECKING:
@@ -30,10 +31,19 @@ def _binned(x: np.ndarray, size: int) -> np.ndarray:
     return np.asarray(np.add.reduceat(x, starts) / np.diff(starts, append=len(x))[:, None])
 
 
+def _named(given: Any, keys: int) -> list[Any]:
+    is_one_key = keys > 1 and isinstance(given, tuple) and not {"/", "("} & set(str(given[0]))
+    each = [given] if is_one_key or np.isscalar(given) else given
+    return [joined_name(list(map(as_label, np.atleast_1d(np.array(x, object))))) for x in each]
+
+
 def over_time(fit: "Fit", sequence: Any = None) -> Figure:
-    """`sequence` names one or several. Up to three are shown with their data."""
+    """`sequence` names one or several. Up to three are shown with their data.
+
+    Where several columns make the key, one sequence is a tuple of their values, or "7/2".
+    """
     names = fit.data.names
-    wanted = names if sequence is None else list(map(as_label, np.atleast_1d(sequence)))
+    wanted = names if sequence is None else _named(sequence, len(fit.data.columns.keys))
     if unknown := set(wanted) - set(names):
         raise InputError(
             f"there is no sequence {unknown.pop()}. The sequences are: {listed(names)}"
@@ -76,7 +86,7 @@ def _in_detail(fit: "Fit", spans: dict[Any, slice]) -> Figure:
         )
         lowest.margins(x=0.01)
         title = (
-            f"{literal(data.columns.sequence or 'sequence')} {literal(name)}"
+            f"{literal('/'.join(data.columns.keys) or 'sequence')} {literal(name)}"
             if len(data.names) > 1
             else "States over time"
         )
@@ -104,7 +114,7 @@ def _overview(fit: "Fit", spans: dict[Any, slice]) -> Figure:
     panel.imshow(image, aspect="auto", interpolation="nearest", extent=extent)
     panel.set_yticks(range(len(parts) * labelled), [literal(x, 20) for x in names] * labelled)
     side = (
-        literal(fit.data.columns.sequence or "sequence")
+        literal("/".join(fit.data.columns.keys) or "sequence")
         if labelled
         else f"{len(parts):,} sequences, sorted by their states"
     )
