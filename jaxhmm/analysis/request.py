@@ -13,7 +13,8 @@ from jaxhmm.analysis.fitted import Settings
 from jaxhmm.analysis.fitting import Fitter
 from jaxhmm.analysis.holding_out import check_enough, held_out_scores
 from jaxhmm.analysis.result import Fit
-from jaxhmm.errors import InputError, one_of
+from jaxhmm.emissions.family import Reads
+from jaxhmm.errors import InputError, listed, one_of
 from jaxhmm.inference.point_fit import FitWarning
 from jaxhmm.model import MOST_STATES
 from jaxhmm.multilevel.prior import GroupPrior
@@ -36,8 +37,10 @@ def fit(  # type: ignore[misc]
     *,
     outcome: Any = None,
     family: Any = None,
-    sequence: str | None = None,
+    sequence: str | Sequence[str] | None = None,
     time: str | None = None,
+    time_format: str | None = None,
+    rows_as_steps: bool = False,
     wide: str | tuple[Any, Any] | None = None,
     categories: Any = None,
     multilevel: bool = False,
@@ -47,6 +50,7 @@ def fit(  # type: ignore[misc]
     decimal: str | None = None,
     sheet: str | None = None,
     empty_rows: str | None = None,
+    encoding: str | None = None,
     method: str = "gibbs",
     initial: str | None = None,
     copies: int | Sequence[int] | None = None,
@@ -59,11 +63,16 @@ def fit(  # type: ignore[misc]
     on_read: Callable[[Dataset], None] = lambda data: None,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Fit | Comparison:
-    """Fit a hidden Markov model to a data frame, an array, or a CSV, TSV or xlsx file.
+    """Fit a hidden Markov model to a data frame, an array, or a file.
+
+    A file is CSV, TSV, .csv.gz, xlsx, Parquet, Feather, Stata or SPSS. Text is UTF-8 unless
+    `encoding` names another, such as "cp1252".
 
     `outcome` names the columns, as "gaze" or ["gaze", "rt:gaussian"]; `family` is that of those
     without a suffix, and categorical by default. `sequence` and `time` name the columns that group
     and order the rows. `wide` is "FIRST:LAST" for a table with one sequence in each row.
+    Several `sequence` columns make one key. `time_format` is "number" or strptime's codes, with %q
+    for a quarter. Gaps in time are missing steps, unless `rows_as_steps` makes each row the next.
 
     With `multilevel`, each sequence is a subject with its own parameters, and `covariate` names
     columns with one value for each, in the table or in a second one, `subjects`. Without it, they
@@ -92,12 +101,16 @@ def fit(  # type: ignore[misc]
         else whole_number("thin", 1 if thin is None else thin, 1, 10**6),
     )
     if outcome is None and wide is None:
-        outcome = sole_column(table, [sequence, time, *np.atleast_1d(np.array(covariate, object))])
+        taken = [np.atleast_1d(np.array(x, object)) for x in (sequence, time, covariate)]
+        outcome = sole_column(table, list(np.concatenate(taken)))
     reading: dict[str, Any] = {
         "missing": missing,
         "decimal": decimal,
         "sheet": sheet,
         "empty_rows": empty_rows,
+        "encoding": encoding,
+        "time_format": time_format,
+        "rows_as_steps": bool(rows_as_steps),
     }
     layout: dict[str, Any] = {"sequence": sequence, "time": time, "wide": wide}
     if (multilevel and method != "gibbs") or (covariate is not None and method == "em"):
@@ -140,8 +153,38 @@ def _check_data(data: Dataset, states: int) -> None:
     for outcome, values in zip(data.outcomes, data.by_outcome(), strict=True):
         if pd.isna(values).all():
             raise InputError(f"{outcome.name} has no values")
-    if (seen := int((~np.isnan(data.values)).any(1).sum())) < states:
-        raise InputError(f"{states} states are more than the {seen} steps with data")
+    observed = (~np.isnan(data.values)).any(1)
+    if observed.sum() < states:
+        raise InputError(f"{states} states are more than the {observed.sum()} steps with data")
+    if states > 1 and np.bincount(data.sequence_of_step[observed]).max() < 2:
+        raise InputError(
+            "every sequence has only one step with data, so there are no moves from which to "
+            "estimate transitions. --sequence must name a column that a sequence's rows share, "
+            "and --wide a range of several columns"
+        )
+    _check_variation(data, states)
+
+
+def _check_variation(data: Dataset, states: int) -> None:
+    """A constant has no sd, and cannot tell states apart. Its rate or share can be estimated."""
+    constant = []
+    for outcome, values in zip(data.outcomes, data.by_outcome(), strict=True):
+        seen = values[~np.isnan(values[:, 0])]
+        if outcome.kind.reads is Reads.COLUMNS:  # only the shares tell the states apart
+            seen = seen[seen.any(1)]
+            seen = seen / np.abs(seen).sum(1, keepdims=True)
+        if (seen == seen[:1]).all():
+            constant.append(outcome.name)
+            is_number = outcome.kind.reads is Reads.NUMBER
+            if is_number and outcome.blank(1).accepts(np.array([[0.5]])).all():  # not a count
+                raise InputError(
+                    f"{outcome.name} is always {seen[0, 0]:.15g}, so it has no variation to "
+                    "estimate. Check the column, or leave it out"
+                )
+    if states > 1 and len(constant) == len(data.outcomes):
+        raise InputError(
+            f"there is no variation in {listed(constant)}, so nothing tells the states apart"
+        )
 
 
 def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
