@@ -25,7 +25,7 @@ def _subjects(text: str, *names: str, metavar: str | None = None) -> Any:
 
 
 def fit(
-    file: Annotated[Path, typer.Argument(help="A CSV, TSV or xlsx file.")],
+    file: Annotated[Path, typer.Argument(help=f"A table: {options.FILE_KINDS}.")],
     states: Annotated[
         list[str], typer.Option(metavar="K", help="Several, as 2,3,4, are compared.")
     ],
@@ -57,6 +57,8 @@ def fit(
     seed: options.Seed = 0,
     sequence: options.Sequence = None,
     time: options.Time = None,
+    time_format: options.TimeFormat = None,
+    rows_as_steps: options.RowsAsSteps = False,
     wide: options.Wide = None,
     categories: Annotated[
         list[str] | None, options.reading("[COLUMN=]A,B,...", "All the categories, in order.")
@@ -65,6 +67,7 @@ def fit(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     empty_rows: options.EmptyRows = None,
+    encoding: options.Encoding = None,
     multilevel: Annotated[
         bool, _subjects("Each sequence is a subject with its own parameters.", "--multilevel")
     ] = False,
@@ -80,11 +83,19 @@ def fit(
     ] = None,
     group_weight: Annotated[
         float | None,
-        _subjects("The prior's pull towards even odds, in subjects. Default: 1.", metavar="X"),
+        _subjects(
+            "Selects mHMMbayes' conjugate prior in place of the half-t one, with this pull "
+            "towards even odds, in subjects. It is 1 if only --group-sd is given.",
+            metavar="X",
+        ),
     ] = None,
     group_sd: Annotated[
         float | None,
-        _subjects("The prior's sd of log odds between subjects. Default: 1.", metavar="X"),
+        _subjects(
+            "Selects mHMMbayes' conjugate prior in place of the half-t one, with this sd of "
+            "log odds between subjects. It is 1 if only --group-weight is given.",
+            metavar="X",
+        ),
     ] = None,
     chains: Annotated[int, _sampling("Chains.")] = 4,
     draws: Annotated[int | None, _sampling("Draws kept from each. Default: 1000.")] = None,
@@ -120,8 +131,10 @@ def fit(
             file,
             counts[0] if len(set(counts)) == 1 else counts,
             outcome=outcome or None,
-            sequence=sequence,
+            sequence=sequence or None,
             time=time,
+            time_format=time_format,
+            rows_as_steps=rows_as_steps,
             wide=wide,
             categories=_declared(categories or []),
             multilevel=multilevel,
@@ -132,6 +145,7 @@ def fit(
             decimal=decimal,
             sheet=sheet,
             empty_rows=empty_rows,
+            encoding=encoding,
             method=method.lower(),
             initial=initial and initial.lower(),
             copies=tied[0] if tied and len(tied) == 1 else tied,
@@ -143,6 +157,9 @@ def fit(
             on_read=say_what_was_read,
             progress=status.update,
         )
+    if out is not None:  # first, so that a failure to print loses nothing
+        with Console(stderr=True).status("Decoding, checking and drawing"):
+            result.write(out, overwrite=overwrite)
     chosen = result.chosen if isinstance(result, Comparison) else result
     if as_json:
         print(
@@ -158,9 +175,6 @@ def fit(
         print(
             plain_text([*first, summary.model_section(chosen), *summary.tables(chosen)]), flush=True
         )
-    if out is not None:
-        with Console(stderr=True).status("Decoding, checking and drawing"):
-            result.write(out, overwrite=overwrite)
     if not as_json:
         print("\n" + plain_text([summary.checks_section(chosen, chosen.check())]))
     if out is not None:
@@ -172,9 +186,10 @@ def _declared(texts: list[str]) -> dict[str, list[str]] | list[str] | None:
     for text in texts:
         name, equals, labels = text.partition("=")
         has_name = equals and "," not in name and not name.startswith('"')
-        found[name.strip() if has_name else ""] = next(
-            csv.reader([labels if has_name else text]), []
-        )
+        name = name.strip() if has_name else ""
+        if name and name in found:
+            raise InputError(f"--categories is given more than once for {name}. List them in one")
+        found[name] = next(csv.reader([labels if has_name else text]), [])
     if "" in found and len(texts) > 1:
         raise InputError("several --categories must each name their outcome, as COLUMN=A,B")
     return found.get("", found or None)

@@ -8,6 +8,8 @@ from typer.core import TyperCommand
 
 from jaxhmm.errors import InputError
 
+FILE_KINDS = "CSV, TSV, .csv.gz, xlsx, Parquet, Feather, Stata or SPSS"
+
 
 def reading(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the table")
@@ -23,8 +25,23 @@ def check_free(out: Path | None, overwrite: bool) -> None:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Sequence = Annotated[str | None, reading("COLUMN", "Says which sequence a row belongs to.")]
+Sequence = Annotated[
+    list[str] | None,
+    reading("COLUMN", "Says which sequence a row belongs to. Repeat it to combine columns."),
+]
 Time = Annotated[str | None, reading("COLUMN", "Orders the rows. Its gaps become missing steps.")]
+TimeFormat = Annotated[
+    str | None, reading("FORMAT", "Such as %d/%m/%Y, %YQ%q or number, if the times leave it open.")
+]
+RowsAsSteps = Annotated[
+    bool,
+    typer.Option(
+        "--rows-as-steps",
+        help="In the order of --time, each row is the next step.",
+        rich_help_panel="Reading the table",
+    ),
+]
+Encoding = Annotated[str | None, reading("NAME", "Of a text file, such as cp1252. Default: UTF-8.")]
 Wide = Annotated[str | None, reading("FIRST:LAST", "The columns that hold one sequence a row.")]
 Missing = Annotated[list[str] | None, reading("CODE", "Missing, as empty cells and NA are.")]
 Decimal = Annotated[str | None, reading(".|,", "The decimal mark, if the file leaves it open.")]
@@ -35,7 +52,19 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out
 OutFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")]
 
 
-class SeveralValues(TyperCommand):
+class NoRepeats(TyperCommand):
+    """Refuses a second value for an option that takes one, where the last would win in silence."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        *_, given = self.make_parser(context).parse_args(list(arguments))
+        for option in given:
+            takes_one = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one and given.count(option) > 1 and not context.resilient_parsing:
+                raise InputError(f"{option.opts[0]} takes one value, but is given more than once")
+        return super().parse_args(context, arguments)
+
+
+class SeveralValues(NoRepeats):
     """After the file, `--states 2 3` means `--states 2 --states 3`, and so for `--outcome`."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:

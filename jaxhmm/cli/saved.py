@@ -14,9 +14,22 @@ from jaxhmm.errors import InputError
 
 Saved = Annotated[Path, typer.Argument(help="The folder of `jaxhmm fit --out`, or its fit.nc.")]
 Model = Annotated[Path, typer.Argument(help="A TOML model file, or a saved fit.")]
-Data = Annotated[Path | None, typer.Argument(help="New data. Default: the fitted data.")]
+Data = Annotated[
+    Path | None, typer.Argument(help=f"New data: {options.FILE_KINDS}. Default: the fitted data.")
+]
 
-_READING = ("sequence", "time", "wide", "missing", "decimal", "sheet", "empty_rows")
+_READING = (
+    "sequence",
+    "time",
+    "time_format",
+    "rows_as_steps",
+    "wide",
+    "missing",
+    "decimal",
+    "sheet",
+    "empty_rows",
+    "encoding",
+)
 
 
 def _write(
@@ -40,7 +53,8 @@ def _apply(method: str, given: dict[str, Any], *arguments: Any) -> None:
     from jaxhmm.analysis.result import load
 
     def make() -> Any:
-        reading = {name: given[name] for name in _READING if given[name] not in (None, [], ())}
+        # An empty text counts as given: it says that the new table lacks that column.
+        reading = {name: given[name] for name in _READING if given[name] or given[name] == ""}
         return getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
 
     _write(make, given["out"], given["overwrite"], given["fit"], given["file"])
@@ -57,11 +71,14 @@ def _on_data(method: str, text: str) -> Callable[..., None]:
         overwrite: options.Overwrite = False,
         sequence: options.Sequence = None,
         time: options.Time = None,
+        time_format: options.TimeFormat = None,
+        rows_as_steps: options.RowsAsSteps = False,
         wide: options.Wide = None,
         missing: options.Missing = None,
         decimal: options.Decimal = None,
         sheet: options.Sheet = None,
         empty_rows: options.EmptyRows = None,
+        encoding: options.Encoding = None,
     ) -> None:
         _apply(method, locals(), *[steps] * (method == "forecast"))
 
