@@ -106,7 +106,7 @@ def _by_time(table: Table, columns: Columns, times: dict[int, str], first: int, 
     if ordered != places:
         remarks.append("The columns were put in the order of their names.")
     if others := [table.header[i] for i in range(first, last) if i not in places]:
-        remarks.append(f"Left out, since they are not in the series: {listed(others)}.")
+        remarks.append(f"Left out, by their names: {listed(others)}.")
     if (gaps := line.strides > 1).any():
         after_gaps = [table.header[i] for i in np.array(ordered)[gaps]]
         remarks.append(f"The names leave missing steps before {listed(after_gaps)}.")
