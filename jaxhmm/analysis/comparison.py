@@ -30,7 +30,9 @@ class Comparison:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        return tuple(f"With {k} states: {x}" for k, fit in self.fits.items() for x in fit.notices)
+        of_data = self.chosen.data.doubts
+        of_fits = [(k, x) for k, fit in self.fits.items() for x in fit.notices if x not in of_data]
+        return (*of_data, *(f"With {k} states: {x}" for k, x in of_fits))
 
     def sections(self) -> list[Section]:
         if holds_out_sequences(self.chosen.data):

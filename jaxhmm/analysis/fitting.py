@@ -143,7 +143,7 @@ class Fitter:
         if drawn.subjects is not None:
             subjects = estimates.of_subjects(drawn.subjects, self.data)
             found += notices.of_subjects(drawn, self.data, subjects)
-        return Fit(self.data, settings, drawn, table, subjects, None, tuple(found))
+        return Fit(self.data, settings, drawn, table, subjects, None, (*self.data.doubts, *found))
 
     def _point(self) -> Fit:
         y = self.data.sequences()
@@ -156,7 +156,7 @@ class Fitter:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             errors = standard_errors(model, y, level=LEVEL, prior=self.prior)
         table = estimates.of_point(model, errors, self.data)
-        found = tuple(notices.of_point(fit, order, table, bool(errors.at_maximum)))
+        found = (*self.data.doubts, *notices.of_point(fit, order, table, bool(errors.at_maximum)))
         drawn = Drawn(as_batch(as_batch(model)))
         return Fit(self.data, self.settings, drawn, table, None, float(fit.log_likelihood), found)
 

@@ -94,7 +94,6 @@ def write_folder(
     fit: "Fit",
     overwrite: bool,
     comparison: "Comparison | None" = None,
-    inputs: Collection[Path] = (),
 ) -> None:
     """Write a fit's files, in place of those of an earlier fit. No other file is touched.
 
@@ -103,8 +102,8 @@ def write_folder(
         fit: The fit whose tables and report are written.
         overwrite: Whether an earlier fit may be replaced.
         comparison: The fits among which `fit` was chosen, if any.
-        inputs: The files that the fit was read from. Replacing one is refused.
     """
+    inputs = fit.data.sources
     fits = {FILE_NAME: fit}
     tables = {f"{block}.csv": getattr(fit, block) for block in _BLOCKS}
     tables = {name: table for name, table in tables.items() if table is not None and len(table)}

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from jaxhmm.analysis.entries import block_table
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.analysis.forecasting import forecasts
 from jaxhmm.analysis.model_file import LabelledModel
-from jaxhmm.errors import InputError
+from jaxhmm.errors import FitWarning, InputError
 from jaxhmm.output.pages import fragment, plain_text
 from jaxhmm.tables.dataset import Dataset
 from jaxhmm.tables.frames import is_list_of_sequences
@@ -78,12 +79,15 @@ class Fit(Fitted):
         if self.subjects is not None and is_list_of_sequences(table):
             raise InputError("a multilevel fit needs new data as a table that names the subjects")
         try:
-            return read(table, self.data.columns.anew(**options))
+            data = read(table, self.data.columns.anew(**options))
         except InputError as error:
             hint = ' For a long table, give --wide "".' * (
                 self.data.columns.wide is not None and "no column" in str(error)
             )
             raise InputError(f"{error}{hint and '.'}{hint}") from None
+        for doubt in data.doubts:
+            warnings.warn(doubt, FitWarning, stacklevel=3)
+        return data
 
     @functools.cached_property
     def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """A fit as an xarray DataTree, and as one netCDF file that holds it whole."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import re
@@ -32,7 +33,7 @@ from jaxhmm.tables.dataset import Dataset
 if TYPE_CHECKING:
     import xarray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "fit.nc"
 
 _UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
@@ -155,6 +156,7 @@ def as_bytes(fit: Fitted) -> bytes:
         "columns": data.columns.as_json(),
         "names": data.names,
         "remarks": data.remarks,
+        "doubts": data.doubts,
         "frames": described,
     }
     own["record"] = ("byte", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
@@ -212,6 +214,14 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is damaged, or is not a saved fit") from None
 
 
+def _with_its_step(data: Dataset) -> Dataset:
+    """Format 1 kept no time step, and told only in a remark that the rows were taken as steps."""
+    is_uneven = any("is not evenly spaced" in remark for remark in data.remarks)
+    columns = dataclasses.replace(data.columns, rows_as_steps=is_uneven)
+    line = dataclasses.replace(data, columns=columns).timeline()
+    return dataclasses.replace(data, columns=line.remembered(columns) if line else columns)
+
+
 def _restored(tree: Any) -> Fitted:
     own, posterior, observed = (
         {name: x.to_numpy() for name, x in tree[group].data_vars.items()}
@@ -223,6 +233,10 @@ def _restored(tree: Any) -> Fitted:
     values = np.column_stack([observed[name] for name in _column_names(columns)])
     layout = (own["lengths"], record["names"], frames["rows"], own["steps"])
     data = Dataset(columns, values, *layout, tuple(record["remarks"]), own.get("covariates"))
+    if tree.attrs["jaxhmm_fit_format"] == 1:
+        data = _with_its_step(data)
+    else:
+        data = dataclasses.replace(data, doubts=tuple(record["doubts"]))
 
     blank = data.blank_model(posterior["transition"].shape[-1], settings.initial, record["copies"])
     names = list(_variables(blank, data))

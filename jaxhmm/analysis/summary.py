@@ -32,7 +32,8 @@ def _with_interval(row: Any) -> str:
     )
     if is_probability:
         decimals = min(max(decimals, 3), 5) if upper > lower else 3
-    form = f".{decimals}f" if decimals < 9 and abs(estimate) < 1e15 else ".6g"
+    digits = math.ceil(math.log10(max(abs(estimate) / width, 1))) + 2
+    form = f".{decimals}f" if decimals < 9 and abs(estimate) < 1e15 else f".{digits}g"
     ends = f" [{lower:{form}}, {upper:{form}}]" if upper > lower else ""
     return f"{estimate:{form}}{ends}"
 
@@ -143,6 +144,15 @@ def sections(fit: Fitted) -> list[Section]:
     return [*trouble(fit.notices), *opening(fit), *tables(fit)]
 
 
+def _remedy(fit: Fitted) -> str:
+    if fit.data.doubts:
+        return "See to the wild values first."
+    if fit.subjects is not None:
+        return "More states may help."
+    subjects = ", or --multilevel" if len(fit.data.names) > 1 else ""
+    return f"More states may help. So may --copies, if the real runs are more regular{subjects}."
+
+
 def checks_section(fit: Fitted, table: pd.DataFrame, every_row: bool = False) -> Section:
     failed = table[table["fails"]]
     if failed.empty:
@@ -150,14 +160,8 @@ def checks_section(fit: Fitted, table: pd.DataFrame, every_row: bool = False) ->
     else:
         verdict = (
             f"The model fails {len(failed)} of {len(table)} checks: data simulated from it are far "
-            "from the real data. More states may help."
+            f"from the real data. {_remedy(fit)}"
         )
-        if fit.subjects is None:
-            verdict += (
-                " So may --copies, if the real runs are more regular"
-                + ", or --multilevel" * (len(fit.data.names) > 1)
-                + "."
-            )
     rows = (
         table.sort_values("fails", ascending=False, kind="stable") if every_row else failed
     ).head(_MOST_ROWS if every_row else 20)

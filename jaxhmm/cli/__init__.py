@@ -11,7 +11,7 @@ import platformdirs
 import typer
 
 from jaxhmm.cli import fitting, saved
-from jaxhmm.cli.options import SeveralValues
+from jaxhmm.cli.options import NoRepeats, SeveralValues
 from jaxhmm.cli.study import study
 from jaxhmm.errors import InputError
 from jaxhmm.output import cache
@@ -21,7 +21,7 @@ from jaxhmm.study.memory import BatchTooLargeError, is_out_of_memory
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(cls=SeveralValues, no_args_is_help=True)(fitting.fit)
 for _command in (saved.decode, saved.score, saved.forecast, saved.simulate, saved.plan):
-    app.command(no_args_is_help=True)(_command)
+    app.command(cls=NoRepeats, no_args_is_help=True)(_command)
 app.add_typer(study, name="study")
 
 

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from jaxhmm.cli import options
-from jaxhmm.errors import InputError
+from jaxhmm.errors import FitWarning, InputError
 
 
 def _sampling(text: str, least: int = 1) -> Any:
@@ -108,8 +108,6 @@ def fit(
     counts = options.whole_numbers("--states", states)
     tied = None if copies is None else options.whole_numbers("--copies", [copies])
     from jaxhmm.analysis import folder, request, summary
-    from jaxhmm.analysis.comparison import Comparison
-    from jaxhmm.inference.point_fit import FitWarning
     from jaxhmm.multilevel.prior import GroupPrior
     from jaxhmm.output.pages import Section, plain_text
 
@@ -118,9 +116,9 @@ def fit(
     }
     if group and not multilevel:
         raise InputError("--group-weight and --group-sd need --multilevel")
-    for path in [] if out is None else folder.earlier_output(out, overwrite):
-        if path.resolve() in [x.resolve() for x in (file, subjects) if x]:
-            raise InputError(f"{path} is input, and would be replaced. Choose another folder")
+    if out is not None:
+        names = folder.further_names(counts, multilevel, bool(covariate))
+        folder.earlier_output(out, overwrite, names, [x for x in (file, subjects) if x])
 
     def say_what_was_read(data: Any) -> None:
         print(plain_text([Section(f"Read {file}", data.describe())]) + "\n", file=sys.stderr)
@@ -158,27 +156,33 @@ def fit(
             progress=status.update,
         )
     if out is not None:  # first, so that a failure to print loses nothing
-        with Console(stderr=True).status("Decoding, checking and drawing"):
-            result.write(out, overwrite=overwrite)
-    chosen = result.chosen if isinstance(result, Comparison) else result
-    if as_json:
-        print(
-            plain_text(summary.trouble(result.notices)),
-            end="\n" * bool(result.notices),
-            file=sys.stderr,
-        )
-        print(json.dumps(result.as_json(), allow_nan=False), flush=True)
-    else:
-        first = (
-            result.sections() if isinstance(result, Comparison) else summary.trouble(result.notices)
-        )
-        print(
-            plain_text([*first, summary.model_section(chosen), *summary.tables(chosen)]), flush=True
-        )
+        try:
+            with Console(stderr=True).status("Decoding, checking and drawing"):
+                result.write(out, overwrite=overwrite)
+        except Exception:
+            _show(result, as_json)  # nor does a failure to write lose the estimates
+            raise
+    _show(result, as_json)
     if not as_json:
+        chosen = getattr(result, "chosen", result)
         print("\n" + plain_text([summary.checks_section(chosen, chosen.check())]))
     if out is not None:
         print(f"\nWrote the tables, fit.nc and {out / 'report.html'}", file=sys.stderr)
+
+
+def _show(result: Any, as_json: bool) -> None:
+    """Print the notices and the estimates of a fit, or of a comparison's chosen fit."""
+    from jaxhmm.analysis import summary
+    from jaxhmm.output.pages import plain_text
+
+    trouble, chosen = summary.trouble(result.notices), getattr(result, "chosen", result)
+    if as_json:
+        if trouble:
+            print(plain_text(trouble), file=sys.stderr)
+        print(json.dumps(result.as_json(), allow_nan=False), flush=True)
+        return
+    first = trouble if chosen is result else result.sections()
+    print(plain_text([*first, summary.model_section(chosen), *summary.tables(chosen)]), flush=True)
 
 
 def _declared(texts: list[str]) -> dict[str, list[str]] | list[str] | None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,7 +56,11 @@ def _apply(method: str, given: dict[str, Any], *arguments: Any) -> None:
     def make() -> Any:
         # An empty text counts as given: it says that the new table lacks that column.
         reading = {name: given[name] for name in _READING if given[name] or given[name] == ""}
-        return getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
+        with warnings.catch_warnings(record=True) as notices:
+            table = getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
+        for notice in notices:
+            print(notice.message, file=sys.stderr)
+        return table
 
     _write(make, given["out"], given["overwrite"], given["fit"], given["file"])
 

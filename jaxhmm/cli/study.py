@@ -16,7 +16,7 @@ from jaxhmm.study.builtin import builtin_text
 study = typer.Typer(no_args_is_help=True, help="Simulation studies: bias, RMSE and coverage.")
 
 
-@study.command()
+@study.command(cls=options.NoRepeats)
 def template(name: Annotated[str, typer.Argument(help="A built-in design.")] = "thesis") -> None:
     """Print a built-in design, to save and edit."""
     print(builtin_text(name), end="")
@@ -34,7 +34,7 @@ Only = Annotated[
 ]
 
 
-@study.command()
+@study.command(cls=options.NoRepeats)
 def run(
     design: Design,
     out: Out,
@@ -69,7 +69,7 @@ def run(
     _show(result, out, f" in {time.monotonic() - started:.0f} s", bool(shard))
 
 
-@study.command()
+@study.command(cls=options.NoRepeats)
 def report(folder: Folder) -> None:
     """Rebuild the tables and the report from the stored replicates."""
     from jaxhmm.study.results import report_study
@@ -77,7 +77,7 @@ def report(folder: Folder) -> None:
     _show(report_study(folder), folder)
 
 
-@study.command()
+@study.command(cls=options.NoRepeats)
 def merge(folders: Annotated[list[Path], typer.Argument(help="Of one study.")], out: Out) -> None:
     """Join the shards that different machines ran."""
     from jaxhmm.study.results import merge_studies
@@ -85,7 +85,7 @@ def merge(folders: Annotated[list[Path], typer.Argument(help="Of one study.")], 
     _show(merge_studies(folders, out), out)
 
 
-@study.command()
+@study.command(cls=options.NoRepeats)
 def replay(
     folder: Folder,
     replicate: Annotated[int, options.count("Its number, from 0.", 0)],
@@ -114,7 +114,7 @@ def replay(
         print(f"This {'is the stored result' if found.matches_stored else other}.")
 
 
-@study.command()
+@study.command(cls=options.NoRepeats)
 def submit(
     design: Design,
     out: Out,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Dataset:
     steps: np.ndarray  # of each row
     remarks: tuple[str, ...] = ()
     covariates: np.ndarray | None = None  # standardised: [step, term], or [subject, term]
+    doubts: tuple[str, ...] = ()  # notices about wild values
+    sources: tuple[Path, ...] = ()  # the files that were read, which no output may replace
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:

@@ -5,10 +5,11 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxhmm.emissions.family import Reads
 from jaxhmm.errors import InputError, counted, listed
 from jaxhmm.tables.arranging import check_size, from_long, from_wide, sequence_of_row
 from jaxhmm.tables.columns import Columns
@@ -16,8 +17,16 @@ from jaxhmm.tables.covariates import Covariate, check_independent
 from jaxhmm.tables.dataset import Dataset
 from jaxhmm.tables.files import read_table
 from jaxhmm.tables.frames import SEQUENCE, as_table, is_list_of_sequences
+from jaxhmm.tables.outliers import wild_value_notice
 from jaxhmm.tables.table import Cells, Table, matches
+from jaxhmm.tables.value_labels import with_codes
 from jaxhmm.tables.wide import find_span
+
+
+class _Found(NamedTuple):
+    covariate: Covariate
+    values: np.ndarray  # by step or by subject; NaN where it cannot act
+    doubt: str | None
 
 
 @contextlib.contextmanager
@@ -49,6 +58,7 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
     empty_rows = columns.empty_rows or ("skip" if columns.sequence or columns.time else None)
     options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": empty_rows}
     with _opened(data, wanted, encoding=columns.encoding, **options) as table:
+        table = with_codes(table, _numeric(columns), columns.missing, bool(columns.wide))
         dataset, row_of = _outcomes(table, columns)
         found = {
             x: _own_values(dataset, x, table.cells(x.name), row_of)
@@ -58,6 +68,7 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
     if subjects is not None:
         options = {"wide": False, "sheet": None, "empty_rows": "skip"}
         with _opened(subjects, columns.keys, encoding=columns.encoding, **options) as second:
+            second = with_codes(second, [], columns.missing)
             rows = _rows_of_subjects(second, dataset)
             for x in columns.covariates:
                 if x in found and matches(x.name, second.header):
@@ -66,7 +77,19 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
                     found[x] = _values(
                         dataset, x, second.cells(x.name), rows, np.ones(len(rows), bool)
                     )
+    sources = [Path(x).resolve() for x in (data, subjects) if isinstance(x, str | os.PathLike)]
+    dataset = dataclasses.replace(dataset, sources=tuple(sources))
     return _with_covariates(dataset, [found[x] for x in columns.covariates])
+
+
+def _numeric(columns: Columns) -> list[str]:
+    """The columns that are used as numbers, or the two ends of a wide range of them."""
+    names = [
+        name for x in columns.outcomes if x.kind.reads is not Reads.LABEL for name in x.columns
+    ]
+    if columns.wide:
+        return list(columns.wide) if names else []
+    return [*names, columns.time] if columns.time else names
 
 
 def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
@@ -74,7 +97,7 @@ def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
     span = find_span(table, columns, columns.wide) if columns.wide else None
     columns = span.columns if span else columns
     check_size(len(table.frame) * (len(span.places) if span else 1), "the table has")
-    outcomes, parts = [], []
+    outcomes, parts, doubts = [], [], list[str]()
     for outcome in columns.outcomes:
         cells = [
             table.cells_across(span.places, x) if span else table.cells(x) for x in outcome.columns
@@ -82,10 +105,14 @@ def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
         known, values = outcome.read(cells, columns.missing, columns.decimal)
         outcomes.append(known)
         parts.append(values)
+        if known.kind.reads is not Reads.LABEL:
+            doubts += filter(None, map(wild_value_notice, cells, values.T))
     columns = dataclasses.replace(columns, outcomes=tuple(outcomes))
     if span:
-        return from_wide(table, columns, span, parts[0].reshape(len(table.frame), -1))
-    return from_long(table, columns, np.hstack(parts)), np.arange(len(table.frame))
+        data, row_of = from_wide(table, columns, span, parts[0].reshape(len(table.frame), -1))
+    else:
+        data, row_of = from_long(table, columns, np.hstack(parts)), np.arange(len(table.frame))
+    return dataclasses.replace(data, doubts=tuple(doubts)), row_of
 
 
 def _rows_of_subjects(table: Table, data: Dataset) -> np.ndarray:
@@ -101,7 +128,7 @@ def _rows_of_subjects(table: Table, data: Dataset) -> np.ndarray:
 
 def _values(
     data: Dataset, covariate: Covariate, cells: Cells, rows: np.ndarray, needed: np.ndarray
-) -> tuple[Covariate, np.ndarray]:
+) -> _Found:
     """At the given rows, where they are `needed`, and otherwise NaN."""
     chosen = cells._replace(
         values=cells.values.iloc[rows].reset_index(drop=True), place=lambda i: cells.place(rows[i])
@@ -110,12 +137,15 @@ def _values(
     values = covariate.read(chosen, data.columns.missing, data.columns.decimal)
     if (lacking := needed & ~np.isfinite(values)).any():
         chosen.refuse(lacking, "but a covariate cannot be missing")
-    return covariate, np.where(needed, values, np.nan)
+    values = np.where(needed, values, np.nan)
+    is_repeat = np.append(False, rows[1:] == rows[:-1])  # the steps of a gap share a row
+    once = np.where(is_repeat, np.nan, values)
+    return _Found(
+        covariate, values, None if covariate.categories else wild_value_notice(chosen, once)
+    )
 
 
-def _own_values(
-    data: Dataset, covariate: Covariate, cells: Cells, row_of: np.ndarray
-) -> tuple[Covariate, np.ndarray]:
+def _own_values(data: Dataset, covariate: Covariate, cells: Cells, row_of: np.ndarray) -> _Found:
     """From the data's own table: by subject, or by step."""
     order = np.argsort(data.steps)
     steps, rows = data.steps[order], row_of[order]
@@ -143,15 +173,17 @@ def _own_values(
     return _values(data, covariate, cells, rows[first], np.ones(len(first), bool))
 
 
-def _with_covariates(data: Dataset, found: list[tuple[Covariate, np.ndarray]]) -> Dataset:
+def _with_covariates(data: Dataset, found: list[_Found]) -> Dataset:
     if not found:
         return data
-    used = ~np.isnan(found[0][1])
-    covariates = tuple(x.standardised(values[used]) for x, values in found)
-    design = np.hstack(
-        [x.columns(values) for x, (_, values) in zip(covariates, found, strict=True)]
-    )
-    if found[0][0].scale is None:
+    used = ~np.isnan(found[0].values)
+    covariates = tuple(x.covariate.standardised(x.values[used]) for x in found)
+    design = np.hstack([x.columns(own.values) for x, own in zip(covariates, found, strict=True)])
+    if found[0].covariate.scale is None:
         check_independent(covariates, design[used])
-    columns = dataclasses.replace(data.columns, covariates=covariates)
-    return dataclasses.replace(data, columns=columns, covariates=np.nan_to_num(design))
+    return dataclasses.replace(
+        data,
+        columns=dataclasses.replace(data.columns, covariates=covariates),
+        covariates=np.nan_to_num(design),
+        doubts=(*data.doubts, *(x.doubt for x in found if x.doubt)),
+    )

@@ -1,0 +1,46 @@
+"""Refusing a table that says too little for a fit, whose prior would then pass for an estimate."""
+
+import numpy as np
+import pandas as pd
+
+from jaxhmm.emissions.family import Reads
+from jaxhmm.errors import InputError, listed
+from jaxhmm.tables.dataset import Dataset
+
+
+def check_data(data: Dataset, states: int) -> None:
+    for outcome, values in zip(data.outcomes, data.by_outcome(), strict=True):
+        if pd.isna(values).all():
+            raise InputError(f"{outcome.name} has no values")
+    observed = (~np.isnan(data.values)).any(1)
+    if observed.sum() < states:
+        raise InputError(f"{states} states are more than the {observed.sum()} steps with data")
+    if states > 1 and np.bincount(data.sequence_of_step[observed]).max() < 2:
+        raise InputError(
+            "every sequence has only one step with data, so there are no moves from which to "
+            "estimate transitions. --sequence must name a column that a sequence's rows share, "
+            "and --wide a range of several columns"
+        )
+    _check_variation(data, states)
+
+
+def _check_variation(data: Dataset, states: int) -> None:
+    """A constant has no sd, and cannot tell states apart. Its rate or share can be estimated."""
+    constant = []
+    for outcome, values in zip(data.outcomes, data.by_outcome(), strict=True):
+        seen = values[~np.isnan(values[:, 0])]
+        if outcome.kind.reads is Reads.COLUMNS:  # only the shares tell the states apart
+            seen = seen[seen.any(1)]
+            seen = seen / np.abs(seen).sum(1, keepdims=True)
+        if (seen == seen[:1]).all():
+            constant.append(outcome.name)
+            is_number = outcome.kind.reads is Reads.NUMBER
+            if is_number and outcome.blank(1).accepts(np.array([[0.5]])).all():  # not a count
+                raise InputError(
+                    f"{outcome.name} is always {seen[0, 0]:.15g}, so it has no variation to "
+                    "estimate. Check the column, or leave it out"
+                )
+    if states > 1 and len(constant) == len(data.outcomes):
+        raise InputError(
+            f"there is no variation in {listed(constant)}, so nothing tells the states apart"
+        )
