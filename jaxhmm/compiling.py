@@ -18,7 +18,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     # Each of these two compiles a quarter to a third faster, and our loops run no slower.
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
-    # In JAX 0.10 to 0.12, YNNPACK gives wrong sums for some products of large, broadcast arrays.
+    # In JAX 0.10.2, YNNPACK gives wrong sums for some products of large, broadcast arrays.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 

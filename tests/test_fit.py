@@ -197,6 +197,31 @@ def test_short_chains_and_different_modes_are_reported_first(fit, folder, monkey
     assert "different modes: they put the sd of rt" in notice
 
 
+def test_a_wild_value_is_reported_first_and_the_fit_is_saved_before_it_is_printed(
+    folder, monkeypatch, capsys, tmp_path
+):
+    table = pd.read_csv(folder / "data.csv", keep_default_na=False)
+    table.loc[498, "rt"] = 999
+    table.to_csv(tmp_path / "wild.csv", index=False)
+    assert command(monkeypatch, "decode", folder / "out", tmp_path / "wild.csv") == 0
+    assert "1 wild value: 999, at line 500" in capsys.readouterr().err
+
+    def fail(*_):
+        raise OSError("the terminal is gone")
+
+    monkeypatch.setattr("jaxhmm.cli.fitting._show", fail)
+    options = [*OPTIONS, "--states", 2, "--thin", 1, "--out", tmp_path / "out"]
+    assert command(monkeypatch, "fit", tmp_path / "wild.csv", *options) == 1
+    assert "1 wild value: 999, at line 500" in jh.load(tmp_path / "out").notices[0]
+    assert "More states" not in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("words", ["decode a --out b --out c", "study run a --out b --out c"])
+def test_no_command_drops_a_repeated_option(words, monkeypatch, capsys):
+    assert command(monkeypatch, *words.split()) == 2
+    assert "--out takes one value" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_a_comparison_prefers_the_true_states_despite_a_rare_category():
     rng = np.random.default_rng(0)

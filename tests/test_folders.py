@@ -18,6 +18,8 @@ from jaxhmm.analysis.comparison import Comparison
 from jaxhmm.analysis.packing import packed, unpacked
 from jaxhmm.output import record, staging
 from jaxhmm.output.pages import page
+from jaxhmm.tables.columns import Columns
+from jaxhmm.tables.reading import read
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 OWN = dict.fromkeys(("subjects.csv", "effects.csv", "fit-20241231.nc"), b"id,age\n1,30\n")
@@ -118,10 +120,11 @@ def test_a_file_that_the_user_changed_is_theirs(plain, multilevel, tmp_path, cap
 
 def test_an_input_is_not_replaced(plain, tmp_path):
     plain.write(tmp_path / "out")
+    path = tmp_path / "out/../out/states.csv"
+    data = read(path, Columns.parse("state"))
+    again = dataclasses.replace(plain, data=dataclasses.replace(plain.data, sources=data.sources))
     with pytest.raises(jh.InputError, match=r"states\.csv is input"):
-        folder.write_folder(
-            tmp_path / "out", plain, True, None, [tmp_path / "out/../out/states.csv"]
-        )
+        again.write(tmp_path / "out", overwrite=True)
 
 
 def test_a_tampered_record_reaches_nothing_outside(plain, tmp_path):

@@ -37,6 +37,7 @@ def test_nested_vmaps_give_each_chain_what_it_gets_in_a_flat_batch():
     assert_trees_close(jax.tree.map(lambda x: x[2:], flat.draws), same, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Every sequence has one step")
 def test_thinning_keeps_every_nth_sweep_and_a_key_fixes_the_draws():
     y, (key, other) = [2], keys(2)
     every = jh.gibbs(key, MODEL, y, draws=14, warmup=0).draws

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import jaxhmm as jh
 from jaxhmm.analysis.model_file import LabelledModel
-from jaxhmm.analysis.request import _check_data
+from jaxhmm.analysis.sufficiency import check_data
 from jaxhmm.cli import app, options
 from jaxhmm.tables import reading
 from jaxhmm.tables.columns import Columns
@@ -142,8 +142,8 @@ def test_data_that_say_nothing_are_refused(method, given, message):
 
 def test_data_that_say_enough_are_not():
     table = {"id": range(6), "y": [0, 1] * 3, "same": 5}
-    _check_data(read(table, Columns.parse("same:poisson", sequence="id")), 1)
-    _check_data(read(table, Columns.parse(["y", "same:poisson"])), 2)
+    check_data(read(table, Columns.parse("same:poisson", sequence="id")), 1)
+    check_data(read(table, Columns.parse(["y", "same:poisson"])), 2)
 
 
 @pytest.mark.parametrize(

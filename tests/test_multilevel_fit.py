@@ -10,6 +10,7 @@ import pytest
 from scipy.special import expit, logit
 
 import jaxhmm as jh
+from experiments import group_prior
 from jaxhmm.analysis import notices
 from tests.support import OUTSIDE_DATA, assert_trees_close, command, keys, needs_outside_data
 
@@ -124,6 +125,14 @@ def test_what_cannot_be_multilevel_is_refused():
 
 
 @pytest.mark.slow
+def test_the_default_prior_covers_the_group_and_invents_no_differences():
+    same, apart = (group_prior.scores(10, sd, replicates=48, draws=800) for sd in (0, 1))
+    assert same["sd_below_0.15"] > 0.95
+    assert same["sd_median_ess"] > 100
+    assert min(same["centre_coverage"], apart["centre_coverage"], apart["sd_coverage"]) > 0.9
+
+
+@pytest.mark.slow
 def test_intervals_cover_known_effects():
     rng, covariate = np.random.default_rng(1), np.linspace(-1.7, 1.7, 30)
     counts = np.stack([simulated(rng, covariate, 80)[1] for _ in range(96)])
@@ -182,7 +191,8 @@ def test_the_couples_match_the_published_multilevel_fit():
     published = published["nonverbal"]["models"]["multilevel_K2"]["published"][0]
     outcomes = list(published["emission"])
     path = OUTSIDE_DATA / "data" / "nonverbal.csv"
-    fit = jh.fit(path, 2, outcome=outcomes, sequence="id", multilevel=True, draws=1500)
+    prior = jh.GroupPrior(weight=1, sd=1)
+    fit = jh.fit(path, 2, outcome=outcomes, sequence="id", multilevel=True, draws=1500, prior=prior)
     np.testing.assert_allclose(fit.model.transition[::-1, ::-1], published["transition"], atol=0.01)
     for family, name in zip(fit.model.emission.outcomes, outcomes, strict=True):
         np.testing.assert_allclose(family.probs[::-1], published["emission"][name], atol=0.02)

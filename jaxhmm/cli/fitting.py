@@ -164,7 +164,7 @@ def fit(
             raise
     _show(result, as_json)
     if not as_json:
-        chosen = getattr(result, "chosen", result)
+        chosen: Any = getattr(result, "chosen", result)
         print("\n" + plain_text([summary.checks_section(chosen, chosen.check())]))
     if out is not None:
         print(f"\nWrote the tables, fit.nc and {out / 'report.html'}", file=sys.stderr)

@@ -154,11 +154,16 @@ class Emission(Parameterised):
         """The statistics, from [value, state] counts."""
         return self.statistics(jnp.arange(len(counts)), counts)
 
+    def kind_of_prior(self) -> type[EmissionPrior]:
+        """The class of the default prior."""
+        y = np.ones((1, *self.event_shape), np.float32)
+        return type(jax.eval_shape(lambda family, y: family.default_prior(y), self, y))
+
     def as_prior(self, given: Any, y: Array) -> EmissionPrior:
         """The prior that a user's `Prior(emission=given)` stands for."""
         if given is None:
             return self.default_prior(y)
-        usual = type(jax.eval_shape(self.default_prior, y))
+        usual = self.kind_of_prior()
         is_custom = not type(given).__module__.startswith("jaxhmm.")
         if not isinstance(given, EmissionPrior) or not (isinstance(given, usual) or is_custom):
             raise InputError(

@@ -159,8 +159,7 @@ def prior_of(settings: Settings, start: HMM) -> Prior | None:
     def of_outcome(where: str, family: Emission, values: Any) -> Any:
         if not isinstance(values, dict):
             return None if values is None else checked(where, values, Constraint.NONNEGATIVE)
-        usual = jax.eval_shape(family.default_prior, np.ones((1, *family.event_shape), "f"))
-        return built(type(usual), values, where) if values else None
+        return built(family.kind_of_prior(), values, where) if values else None
 
     emission: Any = given.emission
     if len(families) == 1:
