@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from jaxhmm.cli import options
-from jaxhmm.errors import InputError
+from jaxhmm.errors import FitWarning, InputError
 
 Saved = Annotated[Path, typer.Argument(help="The folder of `jaxhmm fit --out`, or its fit.nc.")]
 Model = Annotated[Path, typer.Argument(help="A TOML model file, or a saved fit.")]
@@ -56,7 +56,7 @@ def _apply(method: str, given: dict[str, Any], *arguments: Any) -> None:
     def make() -> Any:
         # An empty text counts as given: it says that the new table lacks that column.
         reading = {name: given[name] for name in _READING if given[name] or given[name] == ""}
-        with warnings.catch_warnings(record=True) as notices:
+        with warnings.catch_warnings(record=True, action="always", category=FitWarning) as notices:
             table = getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
         for notice in notices:
             print(notice.message, file=sys.stderr)
