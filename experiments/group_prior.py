@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 import jaxhmm as jh
-from jaxhmm.output.files import write_csv
+from jaxhmm.files.writing import write_csv
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 
 TRUTH = jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Categorical([[0.8, 0.15, 0.05], [0.1, 0.2, 0.7]]))

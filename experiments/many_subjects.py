@@ -9,7 +9,7 @@ import numpy as np
 import jaxhmm as jh
 from experiments.workloads import hardware, model_of
 from jaxhmm.analysis.model_file import LabelledModel
-from jaxhmm.tables.outcomes import Outcome
+from jaxhmm.data.tables.outcomes import Outcome
 
 STEPS = 1000
 

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 import jaxhmm as jh
-from jaxhmm.output.files import write_csv
+from jaxhmm.files.writing import write_csv
+from jaxhmm.report.study_plots import Roles, by_scenario
 from jaxhmm.study.builtin import builtin_text
-from jaxhmm.study.plots import Roles, by_scenario
 
 HERE = Path(__file__).parent
 KEPT = ["block", "replicates", "bias", "rmse", "rmse_mcse", "relative_rmse", "coverage"]

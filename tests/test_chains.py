@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxhmm as jh
-from jaxhmm.transitions.stationary import check_unique
+from jaxhmm.model.transitions.stationary import check_unique
 from tests.support import (
     EMISSION,
     assert_trees_close,

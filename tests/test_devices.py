@@ -11,13 +11,14 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm import conjugate
-from jaxhmm.batching import as_batch
-from jaxhmm.inference.gibbs import Schedule, run_chains
+from jaxhmm._jax.batching import as_batch
+from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
+from jaxhmm.model import conjugate
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Symmetry
 from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
-from jaxhmm.study import batches, report, scores
+from jaxhmm.study import batches, scores
+from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
 from tests.calibration import dirichlet_rows
 from tests.support import keys, thesis_model
@@ -140,7 +141,8 @@ def test_the_command_uses_every_device_and_keeps_its_programs(tmp_path):
     script = """
 from jaxhmm import cli
 cli._keep_compiled_programs()
-from jaxhmm.study import report, runner
+from jaxhmm.study import page as report
+from jaxhmm.study import runner
 report.report = lambda *arguments: ""
 def sample(*arguments, sample=runner.sample):
     drawn = sample(*arguments)

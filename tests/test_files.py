@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.tables import limits
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.files import read_table
-from jaxhmm.tables.reading import read
-from jaxhmm.tables.value_labels import with_codes
+from jaxhmm.data.tables import limits
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.opening import read_table
+from jaxhmm.data.tables.reading import read
+from jaxhmm.data.tables.value_labels import with_codes
 
 FRAME = pd.DataFrame(
     {

@@ -209,7 +209,7 @@ def test_a_wild_value_is_reported_first_and_the_fit_is_saved_before_it_is_printe
     def fail(*_):
         raise OSError("the terminal is gone")
 
-    monkeypatch.setattr("jaxhmm.cli.fitting._show", fail)
+    monkeypatch.setattr("jaxhmm.cli.fit_command._show", fail)
     options = [*OPTIONS, "--states", 2, "--thin", 1, "--out", tmp_path / "out"]
     assert command(monkeypatch, "fit", tmp_path / "wild.csv", *options) == 1
     assert "1 wild value: 999, at line 500" in jh.load(tmp_path / "out").notices[0]

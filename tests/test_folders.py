@@ -15,11 +15,11 @@ import pytest
 import jaxhmm as jh
 from jaxhmm.analysis import folder, storage
 from jaxhmm.analysis.comparison import Comparison
-from jaxhmm.analysis.packing import packed, unpacked
-from jaxhmm.output import record, staging
-from jaxhmm.output.pages import page
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.reading import read
+from jaxhmm.analysis.frame_storage import packed, unpacked
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.reading import read
+from jaxhmm.files import record, staging
+from jaxhmm.report.pages import page
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 OWN = dict.fromkeys(("subjects.csv", "effects.csv", "fit-20241231.nc"), b"id,age\n1,30\n")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jaxhmm import conjugate, generators
+from jaxhmm._jax import generators
+from jaxhmm.model import conjugate
 from tests.support import keys
 
 

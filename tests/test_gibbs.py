@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.batching import as_batch
-from jaxhmm.inference.gibbs import Schedule, run_chains
+from jaxhmm._jax.batching import as_batch
+from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
 from jaxhmm.recursions.strategy import Strategy
 from tests.support import EMISSION, TRANSITION, assert_trees_close, keys, thesis_model
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.transitions import draw
+from jaxhmm.inference.mcmc.updates import transition as draw
 from tests.calibration import LIMIT, dirichlet_rows, largest_drift
 from tests.support import exact_stationary, keys
 

@@ -10,10 +10,10 @@ import jaxhmm as jh
 from jaxhmm.analysis.model_file import LabelledModel
 from jaxhmm.analysis.sufficiency import check_data
 from jaxhmm.cli import app, options
-from jaxhmm.tables import reading
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.outcomes import Outcome
-from jaxhmm.tables.reading import read
+from jaxhmm.data.tables import reading
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.outcomes import Outcome
+from jaxhmm.data.tables.reading import read
 
 NAN = np.nan
 KEYS = ["id", "session"]

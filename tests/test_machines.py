@@ -16,9 +16,10 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.output import cache, staging
-from jaxhmm.output.files import write_csv
-from jaxhmm.study import report, runner
+from jaxhmm.files import cache, staging
+from jaxhmm.files.writing import write_csv
+from jaxhmm.study import page as report
+from jaxhmm.study import runner
 from jaxhmm.study.scores import Scores
 from jaxhmm.study.store import Store
 from tests.support import command, without_cache

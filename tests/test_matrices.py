@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxhmm import matrices
+from jaxhmm._jax import matrices
 
 
 @pytest.mark.parametrize("size", [1, 3, 9])

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxhmm.tables.outliers import wild_value_notice
-from jaxhmm.tables.table import Cells
+from jaxhmm.data.tables.outliers import wild_value_notice
+from jaxhmm.data.tables.table import Cells
 
 SAMPLES = {
     "normal": lambda rng, n: rng.normal(20, 2, n).round(2),

@@ -139,7 +139,7 @@ def test_a_finite_log_posterior_has_a_finite_gradient(model):
 
 
 def test_an_optimiser_is_compiled_once_for_its_settings():
-    from jaxhmm.inference.optimisers import Optimiser
+    from jaxhmm.inference.point.optimisers import Optimiser
 
     def chained(rate):
         return optax.chain(optax.clip(1.0), optax.adam(optax.linear_schedule(rate, 0, 9)))

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.observations import observe
+from jaxhmm.model.observations import observe
+from jaxhmm.model.prior import match
 from jaxhmm.posterior.relabelling import align, reordered
 from jaxhmm.posterior.symmetry import Orders, Symmetry
-from jaxhmm.prior import match
 from tests.calibration import dirichlet_rows
 from tests.support import assert_trees_close, random_rows, thesis_model
 

@@ -15,7 +15,8 @@ import pytest
 import xarray
 
 import jaxhmm as jh
-from jaxhmm.study import replicates, report
+from jaxhmm.study import page as report
+from jaxhmm.study import replicates
 from jaxhmm.study.batches import make_batchings
 from jaxhmm.study.design import load_design
 from jaxhmm.study.measures import MEASURES, measure

@@ -6,10 +6,10 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.posterior.symmetry import Symmetry
-from jaxhmm.study import report
+from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
 from jaxhmm.study.estimators import PointEstimates
-from jaxhmm.study.information import variance_per_step
+from jaxhmm.study.fisher import variance_per_step
 from jaxhmm.study.scores import score_points
 
 TRANSITION = [[0.9, 0.1], [0.2, 0.8]]

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.reading import read
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.reading import read
 
 RT = np.random.default_rng(0).integers(300, 700, (3, 8))
 HEADER = "id,trial,rt"

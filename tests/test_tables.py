@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.outcomes import Outcome
-from jaxhmm.tables.reading import read
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.outcomes import Outcome
+from jaxhmm.data.tables.reading import read
 
 NAN = np.nan
 CLEAN = "id,t,gaze,rt\n1,1,None,0.5\n1,2,at,NA\n1,4,,1.25\n2,1,at,2\n2,2,None,3\n"

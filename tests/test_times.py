@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.reading import read
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.reading import read
 
 DAYS = pd.date_range("2021-12-10", periods=70)
 MONTHS = pd.date_range("2018-03-01", periods=40, freq="MS")

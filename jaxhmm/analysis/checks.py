@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxhmm._jax.batching import member
+from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.generators import subkeys
 from jaxhmm.analysis.fitted import LEVEL, Fitted, in_batches, spaced
-from jaxhmm.batching import member
-from jaxhmm.compiling import compiled
-from jaxhmm.emissions.family import Reads
-from jaxhmm.generators import subkeys
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.by_subject import simulate_by_subject
-from jaxhmm.sequences import Sequences
-from jaxhmm.simulation import simulate_steps
-from jaxhmm.tables.dataset import Dataset
-from jaxhmm.tables.outcomes import Outcome
+from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.outcomes import Outcome
+from jaxhmm.model.families.family import Reads
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.predictors.by_subject import simulate_by_subject
+from jaxhmm.model.simulation import simulate_steps
 
 _MOST_REPLICATES, _FEWEST_REPLICATES, _STEPS_IN_ALL = 400, 48, 10_000_000
 _FAR = 3.5  # sds; with dozens of checks, a few always fall outside a 95% interval

@@ -10,9 +10,9 @@ import pandas as pd
 
 from jaxhmm.analysis.holding_out import FOLDS, holds_out_sequences
 from jaxhmm.analysis.result import Fit
-from jaxhmm.analysis.summary import trouble
-from jaxhmm.constraints import Coordinates
-from jaxhmm.output.pages import Section, fragment, plain_text
+from jaxhmm.model.coordinates import Coordinates
+from jaxhmm.report.fit_summary import trouble
+from jaxhmm.report.pages import Section, fragment, plain_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)

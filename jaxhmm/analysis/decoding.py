@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri
 
+from jaxhmm._jax.batching import as_batch, member
+from jaxhmm._jax.compiling import side_by_side
 from jaxhmm.analysis.fitted import Fitted, affordable, mean_of
 from jaxhmm.analysis.steps import best_path, one_step_ahead, state_probabilities
-from jaxhmm.batching import as_batch, member
-from jaxhmm.compiling import side_by_side
-from jaxhmm.emissions.registry import outcomes_of
-from jaxhmm.tables.dataset import Dataset
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.model.families.registry import outcomes_of
 
 
 def by_step(fit: Fitted, data: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxhmm._jax.batching import member
 from jaxhmm.analysis.fitted import Drawn
-from jaxhmm.batching import member
-from jaxhmm.emissions.registry import outcomes_of
-from jaxhmm.model import HMM
-from jaxhmm.parameters import parameters_of
-from jaxhmm.tables.covariates import terms_of
-from jaxhmm.tables.dataset import Dataset
+from jaxhmm.data.tables.covariates import terms_of
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import parameters_of
 
 
 class Entry(NamedTuple):

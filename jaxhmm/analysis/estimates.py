@@ -9,20 +9,20 @@ import pandas as pd
 from jax import Array
 from scipy.special import ndtri
 
+from jaxhmm._jax.batching import as_batch, member
+from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.entries import layout, subject_labels
 from jaxhmm.analysis.fitted import LEVEL, Drawn
-from jaxhmm.batching import as_batch, member
-from jaxhmm.compiling import compiled
-from jaxhmm.emissions.family import Emission
-from jaxhmm.emissions.registry import outcomes_of
-from jaxhmm.inference.information import Uncertainty, interval_end
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.links import varying
-from jaxhmm.parameters import Constraint, Parameter
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.inference.point.information import Uncertainty, interval_end
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import Constraint, Parameter
+from jaxhmm.model.predictors.links import varying
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.relabelling import best_orders
 from jaxhmm.posterior.symmetry import Orders
-from jaxhmm.tables.dataset import Dataset
 
 
 def stated_order(model: HMM, allowed: Orders) -> np.ndarray:

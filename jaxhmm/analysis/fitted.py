@@ -8,15 +8,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm.batching import member
-from jaxhmm.compiling import compiled
+from jaxhmm._jax.batching import member
+from jaxhmm._jax.compiling import compiled
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.groups import Group
-from jaxhmm.multilevel.links import links_of, with_links
-from jaxhmm.prior import stays_scalable
+from jaxhmm.inference.mcmc.row_prior import Group
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.predictors.links import links_of, with_links
+from jaxhmm.model.prior import stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
-from jaxhmm.tables.dataset import Dataset
 
 LEVEL = 0.95
 

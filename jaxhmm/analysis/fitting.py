@@ -1,181 +1,156 @@
-"""Fitting one model to a table's data, by any method."""
+"""`fit`: the one call from a table to a result."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, overload
 
 import jax
 import numpy as np
 
-from jaxhmm.analysis import estimates, notices
-from jaxhmm.analysis.fitted import LEVEL, Drawn, Settings
+from jaxhmm.analysis.comparison import Comparison, compare
+from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.fitter import Fitter
+from jaxhmm.analysis.holding_out import check_enough, held_out_scores
 from jaxhmm.analysis.result import Fit
-from jaxhmm.analysis.sampling import Chains, MultilevelChains, PooledChains, sample
-from jaxhmm.analysis.searching import dispersed, modes, point_fit
-from jaxhmm.batching import as_batch, member
-from jaxhmm.compiling import compiled, side_by_side
-from jaxhmm.errors import FitWarning, InputError
-from jaxhmm.inference.gibbs import Schedule
-from jaxhmm.inference.information import standard_errors
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.gibbs import check_multilevel
-from jaxhmm.multilevel.prior import GroupPrior
-from jaxhmm.multilevel.updates import Problem, State, pose
-from jaxhmm.posterior.relabelling import reordered
-from jaxhmm.posterior.symmetry import Orders, Symmetry
-from jaxhmm.prior import Prior, check_prior, match, smoothing_prior
-from jaxhmm.sequences import Sequences
-from jaxhmm.tables.covariates import BLOCKS, terms_of
-from jaxhmm.tables.dataset import Dataset
-
-MOST_KEPT_VALUES = 2**28  # chains x draws x parameters
-MOST_STEPS_BY_STATES = 2**28
-MOST_POINT_PARAMETERS = 5000  # whose covariance is a dense matrix
+from jaxhmm.analysis.sufficiency import check_data
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.frames import sole_column
+from jaxhmm.data.tables.reading import read
+from jaxhmm.errors import FitWarning, InputError, one_of
+from jaxhmm.model.hmm import MOST_STATES
+from jaxhmm.model.parameters import whole_number
+from jaxhmm.model.predictors.group_prior import GroupPrior
+from jaxhmm.model.prior import Prior
+from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 
 
-class Fitter:
-    """Checks a request when it is made. Its methods must run with float64 turned on."""
+@overload
+def fit(table: Any, states: int, **options: Any) -> Fit: ...
+@overload
+def fit(table: Any, states: Sequence[int], **options: Any) -> Comparison: ...
+def fit(  # type: ignore[misc]
+    table: Any,
+    states: int | Sequence[int],
+    *,
+    outcome: Any = None,
+    family: Any = None,
+    sequence: str | Sequence[str] | None = None,
+    time: str | None = None,
+    time_format: str | None = None,
+    rows_as_steps: bool = False,
+    wide: str | tuple[Any, Any] | None = None,
+    categories: Any = None,
+    multilevel: bool = False,
+    covariate: Any = None,
+    subjects: Any = None,
+    missing: Any = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    empty_rows: str | None = None,
+    encoding: str | None = None,
+    method: str = "gibbs",
+    initial: str | None = None,
+    copies: int | Sequence[int] | None = None,
+    prior: Prior | GroupPrior | None = None,
+    chains: int = 4,
+    draws: int | None = None,
+    warmup: int | None = None,
+    thin: int | None = None,
+    seed: int = 0,
+    on_read: Callable[[Dataset], None] = lambda data: None,
+    progress: Callable[[str], None] = lambda stage: None,
+) -> Fit | Comparison:
+    """Fit a hidden Markov model to a data frame, an array, or a file.
 
-    def __init__(
-        self,
-        data: Dataset,
-        states: int,
-        copies: Any,
-        prior: Any,
-        settings: Settings,
-        progress: Callable[[str], None],
-    ) -> None:
-        self.data, self.settings, self.progress = data, settings, progress
-        self.blank, estimated = (
-            data.blank_model(states, settings.initial, copies),
-            settings.initial == "estimated",
+    A file is CSV, TSV, .csv.gz, xlsx, Parquet, Feather, Stata or SPSS. Text is UTF-8 unless
+    `encoding` names another, such as "cp1252".
+
+    `outcome` names the columns, as "gaze" or ["gaze", "rt:gaussian"]; `family` is that of those
+    without a suffix, and categorical by default. `sequence` and `time` name the columns that group
+    and order the rows. `wide` is "FIRST:LAST" for a table with one sequence in each row.
+    Several `sequence` columns make one key. `time_format` is "number" or strptime's codes, with %q
+    for a quarter. Gaps in time are missing steps, unless `rows_as_steps` makes each row the next.
+
+    With `multilevel`, each sequence is a subject with its own parameters, and `covariate` names
+    columns with one value for each, in the table or in a second one, `subjects`. Without it, they
+    act on the transition into their own row.
+
+    `method` is "gibbs", "em" or "gradient". `initial` is "stationary" (the default for one
+    sequence, and for subjects) or "estimated". Without `draws` (1000), `warmup` (500) and
+    `thin`, chains that have not converged are extended.
+
+    A list of `states` gives a `Comparison`. Trouble is issued as a `FitWarning`.
+    """
+    counts = [
+        whole_number("states", x, 1, MOST_STATES) for x in np.atleast_1d(np.array(states, object))
+    ]
+    if not counts:
+        raise InputError("states is empty")
+    settings = Settings(
+        one_of("method", method, ("gibbs", "em", "gradient")),
+        one_of("initial", initial, (None, "stationary", "estimated")) or "",
+        whole_number("seed", seed, 0, 2**63 - 1),
+        whole_number("chains", chains, 1, 256),
+        whole_number("draws", 1000 if draws is None else draws, FEWEST_DRAWS),
+        whole_number("warmup", 500 if warmup is None else warmup, 0),
+        None
+        if draws is warmup is thin is None
+        else whole_number("thin", 1 if thin is None else thin, 1, 10**6),
+    )
+    if outcome is None and wide is None:
+        taken = [np.atleast_1d(np.array(x, object)) for x in (sequence, time, covariate)]
+        outcome = sole_column(table, list(np.concatenate(taken)))
+    reading: dict[str, Any] = {
+        "missing": missing,
+        "decimal": decimal,
+        "sheet": sheet,
+        "empty_rows": empty_rows,
+        "encoding": encoding,
+        "time_format": time_format,
+        "rows_as_steps": bool(rows_as_steps),
+    }
+    layout: dict[str, Any] = {"sequence": sequence, "time": time, "wide": wide}
+    if (multilevel and method != "gibbs") or (covariate is not None and method == "em"):
+        remedy = (
+            "--multilevel needs --method gibbs"
+            if multilevel
+            else "covariates need gibbs or gradient"
         )
-        self._check_size()
-        self.group_prior = None
-        if data.columns.by_subject:
-            check_multilevel(self.blank, len(data.lengths))
-            self.group_prior, prior = GroupPrior() if prior is None else prior, None
-            if not isinstance(self.group_prior, GroupPrior):
-                raise InputError("the prior of a multilevel model must be a jaxhmm.GroupPrior")
-        if prior is not None:
-            check_prior(prior, self.blank, for_mode=settings.method != "gibbs")
-            if prior.initial is not None and not estimated:
-                raise InputError('a prior on the initial distribution needs initial="estimated"')
-        if settings.method == "gibbs":
-            prior = prior or Prior()
-            first = 1.0 if estimated and prior.initial is None else prior.initial
-            prior = Prior(prior.transition, prior.emission, first, prior.effects)
-        self.prior = prior
+        raise InputError(f"--method {method} cannot fit this model: {remedy}")
+    model = {
+        "family": family,
+        "categories": categories,
+        "covariate": covariate,
+        "multilevel": multilevel,
+    }
+    data = read(table, Columns.parse(outcome, **model, **layout, **reading), subjects)
+    check_data(data, max(counts))
+    on_read(data)
+    usual = "stationary" if len(data.lengths) == 1 or multilevel else "estimated"
+    settings = settings._replace(initial=initial or usual)
 
-    def _check_size(self) -> None:
-        settings, size = self.settings, sum(x.size for x in jax.tree.leaves(self.blank))
-        by_step = self.data.columns.by_subject or self.blank.effects is not None
-        cells = len(self.data.values) * self.blank.chain.tied.total ** (1 + by_step)
-        if settings.method == "gibbs":
-            limit = (
-                settings.chains * settings.draws * size,
-                MOST_KEPT_VALUES,
-                "numbers in its draws",
-            )
-        else:
-            limit = (size, MOST_POINT_PARAMETERS, "parameters, too many for a point fit")
-        for found, most, what in (
-            limit,
-            (cells, MOST_STEPS_BY_STATES, "steps times states" + " squared" * by_step),
-        ):
-            if found > most:
-                raise InputError(f"this fit has {found:,} {what}. The limit is {most:,}")
-
-    def fit(self) -> Fit:
-        self.progress(f"Searching for the main mode with {self.blank.states} states")
-        return self._bayesian() if self.settings.method == "gibbs" else self._point()
-
-    def refit(self, y: Sequences) -> Drawn:
-        """From a part of the data, which may lack a category that the rest has."""
-        self.progress(f"Scoring {self.blank.states} states on held-out data")
-        if self.settings.method == "gibbs":
-            return self._started(y).run(Schedule(64, 200, 4), lambda _: None)
-        prior = self.prior or smoothing_prior(self.blank)
-        return Drawn(
-            as_batch(as_batch(point_fit(self.blank, y, prior, self.settings, rough=True).model))
+    with jax.enable_x64(True):
+        fitters = [
+            Fitter(data, count, _copies(copies, count), prior, settings, progress)
+            for count in sorted(set(counts))
+        ]
+        result = (
+            fitters[0].fit() if np.ndim(states) == 0 else _compared(fitters, data, settings.seed)
         )
-
-    def _chains(self, starts: HMM, centre: HMM, y: Sequences) -> Chains:
-        if self.group_prior is None:
-            return PooledChains(starts, y, self.prior, self.settings.seed)
-        x, columns = self.data.covariates, self.data.columns.covariates
-        designs = tuple(
-            None if x is None else x[:, [i for i, *_ in terms_of(columns, b)]] for b in BLOCKS
-        )
-        state, problem = jax.device_get(_posed(starts, centre, y, designs, self.group_prior))
-        return MultilevelChains(state, problem, centre, self.settings.seed)
-
-    def _started(self, y: Sequences) -> Chains:
-        def search() -> tuple[HMM, HMM]:
-            centres = modes(self.blank, y, self.prior, self.settings)
-            if self.group_prior is not None:  # one labelling for all chains, and for good
-                best = member(centres, 0)
-                best = reordered(
-                    best, estimates.stated_order(best, Orders.unrestricted(best.states))
-                )
-                centres = _repeated(best, self.settings.chains)
-            return dispersed(centres, self.blank, y, self.settings.seed), member(centres, 0)
-
-        # One block from anywhere has the sampler compiled while the search runs.
-        blanks = _repeated(self.blank, self.settings.chains)
-        (starts, centre), _ = side_by_side(
-            search, lambda: self._chains(blanks, self.blank, y).block()
-        )
-        return self._chains(starts, centre, y)
-
-    def _bayesian(self) -> Fit:
-        chains = self._started(self.data.sequences())
-        drawn, settings = sample(chains, self.settings, self.progress)
-        if isinstance(chains, PooledChains):
-            order = estimates.stated_order(
-                drawn.model, Orders.allowed_by(member(chains.symmetry, 0))
-            )
-            drawn = Drawn(
-                reordered(drawn.draws, np.broadcast_to(order, drawn.draws.transition.shape[:3]))
-            )
-        table, subjects = estimates.of_draws(drawn, self.data), None
-        found = notices.of_draws(drawn, self.data, table, settings)
-        if drawn.subjects is not None:
-            subjects = estimates.of_subjects(drawn.subjects, self.data)
-            found += notices.of_subjects(drawn, self.data, subjects)
-        return Fit(self.data, settings, drawn, table, subjects, None, (*self.data.doubts, *found))
-
-    def _point(self) -> Fit:
-        y = self.data.sequences()
-        fit = point_fit(self.blank, y, self.prior, self.settings)
-        order = estimates.stated_order(
-            fit.model, Orders.allowed_by(_symmetry(self.prior or Prior(), self.blank, y))
-        )
-        model = reordered(fit.model, order)
-        self.progress("Working out the intervals")
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            errors = standard_errors(model, y, level=LEVEL, prior=self.prior)
-        table = estimates.of_point(model, errors, self.data)
-        found = (*self.data.doubts, *notices.of_point(fit, order, table, bool(errors.at_maximum)))
-        drawn = Drawn(as_batch(as_batch(model)))
-        return Fit(self.data, self.settings, drawn, table, None, float(fit.log_likelihood), found)
+    for notice in result.notices:
+        warnings.warn(notice, FitWarning, stacklevel=2)
+    return result
 
 
-def _repeated(model: HMM, count: int) -> HMM:
-    repeated: HMM = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, 0), model)
-    return repeated
+def _copies(copies: Any, states: int) -> Any:
+    return (copies,) * states if copies is not None and np.ndim(copies) == 0 else copies
 
 
-@compiled()
-def _posed(
-    starts: HMM, centre: HMM, y: Sequences, designs: Any, prior: GroupPrior
-) -> tuple[State, Problem]:
-    """The chains start apart, but share one prior."""
-    states = jax.vmap(lambda start: pose(start, y, designs, prior)[0])(starts)
-    return states, pose(centre, y, designs, prior, starts.initial is not None)[1]
-
-
-@compiled()
-def _symmetry(prior: Prior, model: HMM, y: Sequences) -> Symmetry:
-    matched, within = match(prior, model, y)
-    return Symmetry.of(within, matched, None)
+def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
+    check_enough(data)
+    fits, scores = [], []
+    for fitter in fitters:
+        fits.append(fitter.fit())
+        scores.append(held_out_scores(data, seed, fitter.refit))
+    return compare(fits, np.array(scores))

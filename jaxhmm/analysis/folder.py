@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from jaxhmm.analysis import storage, summary, unrecorded
+from jaxhmm._jax.compiling import side_by_side
+from jaxhmm.analysis import storage, unrecorded
 from jaxhmm.analysis.decoding import state_columns
 from jaxhmm.analysis.storage import FILE_NAME
-from jaxhmm.compiling import side_by_side
 from jaxhmm.errors import InputError, listed
-from jaxhmm.output.pages import Section, image_of, page
-from jaxhmm.output.record import recorded_files
-from jaxhmm.output.staging import Contents, recover, replace_files, writing_to
+from jaxhmm.files.record import recorded_files
+from jaxhmm.files.staging import Contents, recover, replace_files, writing_to
+from jaxhmm.report import fit_summary
+from jaxhmm.report.pages import Section, image_of, page
 
 if TYPE_CHECKING:
     from jaxhmm.analysis.comparison import Comparison
@@ -137,7 +138,7 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
     def images_of(*kinds: str) -> dict[str, str]:
         return {kind: image_of(fit.plot(kind)) for kind in kinds}
 
-    ready = [kind for kind in summary.results(fit) if kind != "stays"]
+    ready = [kind for kind in fit_summary.results(fit) if kind != "stays"]
     if fit.is_bayesian and fit.estimates["rhat"].notna().any():
         ready += ["traces", "posteriors"]
     images, _, checks, residuals = side_by_side(
@@ -147,7 +148,7 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
         lambda: fit.residuals_by_step,
     )
     images |= images_of("stays", "states", "checks", *["residuals"] * bool(residuals))
-    first = summary.trouble(fit.notices) if comparison is None else comparison.sections()
+    first = fit_summary.trouble(fit.notices) if comparison is None else comparison.sections()
     names = ", ".join(outcome.name for outcome in fit.data.outcomes)
     report = page(f"Hidden Markov model of {names}", first + _report(fit, images))
 
@@ -164,10 +165,10 @@ def _decoded_rows(fit: "Fit") -> pd.DataFrame:
 
 
 def _report(fit: "Fit", images: dict[str, str]) -> list[Section]:
-    checks = summary.checks_section(fit, fit.check(), every_row=True)
+    checks = fit_summary.checks_section(fit, fit.check(), every_row=True)
     sections = [checks._replace(title="Poor fit", table=None)] if checks.alert else []
-    sections += summary.opening(fit)
-    for kind, (*others, last) in summary.results(fit).items():
+    sections += fit_summary.opening(fit)
+    for kind, (*others, last) in fit_summary.results(fit).items():
         sections += [*others, last._replace(images=[images[kind]])]
     about = "Each state's probability at each step, given all the data."
     sections.append(Section("States over time", [about], images=[images["states"]]))

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxhmm._jax.batching import as_batch, member
+from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.fitted import LEVEL, Fitted, affordable, spaced
 from jaxhmm.analysis.steps import one_step_ahead
-from jaxhmm.batching import as_batch, member
-from jaxhmm.compiling import compiled
-from jaxhmm.emissions.family import Emission, Reads
-from jaxhmm.emissions.registry import outcomes_of
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.inference.forecast import states_ahead
-from jaxhmm.model import HMM
-from jaxhmm.parameters import whole_number
-from jaxhmm.tables.dataset import Dataset
+from jaxhmm.model.families.family import Emission, Reads
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import whole_number
 
 MOST_FORECAST_ROWS = 5_000_000
 

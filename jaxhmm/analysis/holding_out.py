@@ -7,9 +7,9 @@ from scipy.special import logsumexp
 
 from jaxhmm.analysis.fitted import Drawn, affordable
 from jaxhmm.analysis.steps import one_step_ahead
+from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
-from jaxhmm.sequences import Sequences
-from jaxhmm.tables.dataset import Dataset
 
 FOLDS = 4
 FEWEST_SEQUENCES = 8

@@ -8,18 +8,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm.emissions.family import Reads
-from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.data.tables.arranging import TRUE_STATE
+from jaxhmm.data.tables.dataset import MOST_STEPS
+from jaxhmm.data.tables.labels import as_label
+from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM, check_model
-from jaxhmm.multilevel.by_subject import simulate_group
-from jaxhmm.parameters import parameters_of, whole_number
-from jaxhmm.simulation import simulate_steps
-from jaxhmm.tables.arranging import TRUE_STATE
-from jaxhmm.tables.dataset import MOST_STEPS
-from jaxhmm.tables.labels import as_label
-from jaxhmm.tables.outcomes import Outcome
-from jaxhmm.toml_files import parse_toml, read_toml_text
+from jaxhmm.files.toml import parse_toml, read_toml_text
+from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.model.hmm import HMM, check_model
+from jaxhmm.model.parameters import parameters_of, whole_number
+from jaxhmm.model.predictors.by_subject import simulate_group
+from jaxhmm.model.simulation import simulate_steps
 
 
 class LabelledModel(NamedTuple):

@@ -10,13 +10,13 @@ from jaxhmm.analysis.entries import name_of
 from jaxhmm.analysis.estimates import series
 from jaxhmm.analysis.fitted import Drawn, Settings
 from jaxhmm.analysis.sampling import MAX_RHAT, MIN_ESS
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import counted, listed
-from jaxhmm.inference.point_fit import PointFit
-from jaxhmm.multilevel.links import varying
-from jaxhmm.parameters import Constraint
+from jaxhmm.inference.point.point_fit import PointFit
+from jaxhmm.model.parameters import Constraint
+from jaxhmm.model.predictors.links import varying
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.matching import orders_like
-from jaxhmm.tables.dataset import Dataset
 
 _MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some pass 1.01 by chance
 

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxhmm.analysis import decoding, storage, summary
+from jaxhmm.analysis import decoding, storage
 from jaxhmm.analysis.checks import Checks, predictive_checks
 from jaxhmm.analysis.entries import block_table
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.analysis.forecasting import forecasts
 from jaxhmm.analysis.model_file import LabelledModel
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.frames import is_list_of_sequences
+from jaxhmm.data.tables.reading import read
 from jaxhmm.errors import FitWarning, InputError
-from jaxhmm.output.pages import fragment, plain_text
-from jaxhmm.tables.dataset import Dataset
-from jaxhmm.tables.frames import is_list_of_sequences
-from jaxhmm.tables.reading import read
+from jaxhmm.report import fit_summary
+from jaxhmm.report.pages import fragment, plain_text
 
 if TYPE_CHECKING:
     import xarray
@@ -173,10 +174,10 @@ class Fit(Fitted):
         return found | {"notices": list(self.notices), "estimates": rows}
 
     def __repr__(self) -> str:
-        return plain_text(summary.sections(self))
+        return plain_text(fit_summary.sections(self))
 
     def _repr_html_(self) -> str:
-        return fragment(summary.sections(self))
+        return fragment(fit_summary.sections(self))
 
 
 def load(path: str | Path) -> Fit:

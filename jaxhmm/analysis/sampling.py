@@ -9,21 +9,21 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.batching import as_batch, member
 from jaxhmm.analysis.fitted import Drawn, Settings
-from jaxhmm.batching import as_batch, member
+from jaxhmm.data.sequences import Sequences
 from jaxhmm.errors import InputError
-from jaxhmm.inference.gibbs import Schedule, run_chains
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.sweeps import run_multilevel
-from jaxhmm.multilevel.updates import Problem, State
-from jaxhmm.parameters import unchecked
+from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
+from jaxhmm.inference.mcmc.subject_paths import run_multilevel
+from jaxhmm.inference.mcmc.updates.offsets import Problem, State
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import unchecked
+from jaxhmm.model.prior import Prior, stays_scalable
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.matching import orders_like
 from jaxhmm.posterior.relabelling import relabel, reordered
-from jaxhmm.prior import Prior, stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
-from jaxhmm.sequences import Sequences
 
 MAX_RHAT, MIN_ESS = 1.01, 400  # Vehtari et al. (2021)
 

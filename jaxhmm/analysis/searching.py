@@ -8,20 +8,20 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.batching import member
+from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.fitted import Settings
 from jaxhmm.analysis.steps import state_probabilities
-from jaxhmm.batching import member
-from jaxhmm.compiling import compiled
-from jaxhmm.constraints import held_entries
+from jaxhmm.data.sequences import Sequences
 from jaxhmm.errors import FitWarning, InputError
-from jaxhmm.inference.em import em
-from jaxhmm.inference.em_steps import maximise_emission, pose
-from jaxhmm.inference.gradient import optimise
-from jaxhmm.inference.point_fit import PointFit
-from jaxhmm.model import HMM
-from jaxhmm.parameters import unchecked
-from jaxhmm.prior import Prior, check_prior
-from jaxhmm.sequences import Sequences
+from jaxhmm.inference.point.em import em
+from jaxhmm.inference.point.em_steps import maximise_emission, pose
+from jaxhmm.inference.point.gradient import optimise
+from jaxhmm.inference.point.point_fit import PointFit
+from jaxhmm.model.coordinates import held_entries
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import unchecked
+from jaxhmm.model.prior import Prior, check_prior
 
 _RIVAL = 3.0  # a mode whose log density is within this of the best holds much of the posterior
 _SPREAD = 8.0  # the starts' variance, over that of the posterior given the path

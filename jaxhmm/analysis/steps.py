@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.numerics import log_sum_exp, safe_log
 from jaxhmm.analysis.fitted import in_batches
-from jaxhmm.compiling import compiled
+from jaxhmm.data.sequences import Sequences
 from jaxhmm.inference.exact import prepared
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.by_subject import trellis_by_subject
-from jaxhmm.numerics import log_sum_exp, safe_log
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.predictors.by_subject import trellis_by_subject
 from jaxhmm.recursions import tuned
 from jaxhmm.recursions.trellis import Trellis
-from jaxhmm.sequences import Sequences
 
 
 class OneStepAhead(NamedTuple):

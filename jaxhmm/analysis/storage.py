@@ -17,18 +17,18 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.analysis.fitted import Drawn, Fitted, Settings
-from jaxhmm.analysis.packing import packed, unpacked
-from jaxhmm.emissions.registry import outcomes_of
+from jaxhmm.analysis.frame_storage import packed, unpacked
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.covariates import BLOCKS, terms_of
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.groups import Group
-from jaxhmm.multilevel.links import varying
-from jaxhmm.output.files import write_whole
-from jaxhmm.output.staging import recover
-from jaxhmm.parameters import parameters_of, with_values
-from jaxhmm.tables.columns import Columns
-from jaxhmm.tables.covariates import BLOCKS, terms_of
-from jaxhmm.tables.dataset import Dataset
+from jaxhmm.files.staging import recover
+from jaxhmm.files.writing import write_whole
+from jaxhmm.inference.mcmc.row_prior import Group
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.links import varying
 
 if TYPE_CHECKING:
     import xarray

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from jaxhmm.emissions.family import Reads
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
-from jaxhmm.tables.dataset import Dataset
+from jaxhmm.model.families.family import Reads
 
 
 def check_data(data: Dataset, states: int) -> None:

@@ -10,17 +10,23 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from jaxhmm.cli import fitting, saved
+from jaxhmm.cli import fit_command, saved_fit_commands
 from jaxhmm.cli.options import NoRepeats, SeveralValues
-from jaxhmm.cli.study import study
+from jaxhmm.cli.study_commands import study
 from jaxhmm.errors import InputError
-from jaxhmm.output import cache
-from jaxhmm.output.streams import print_safely
+from jaxhmm.files import cache
+from jaxhmm.files.streams import print_safely
 from jaxhmm.study.memory import BatchTooLargeError, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command(cls=SeveralValues, no_args_is_help=True)(fitting.fit)
-for _command in (saved.decode, saved.score, saved.forecast, saved.simulate, saved.plan):
+app.command(cls=SeveralValues, no_args_is_help=True)(fit_command.fit)
+for _command in (
+    saved_fit_commands.decode,
+    saved_fit_commands.score,
+    saved_fit_commands.forecast,
+    saved_fit_commands.simulate,
+    saved_fit_commands.plan,
+):
     app.command(cls=NoRepeats, no_args_is_help=True)(_command)
 app.add_typer(study, name="study")
 

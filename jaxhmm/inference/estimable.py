@@ -4,12 +4,12 @@ import warnings
 
 import numpy as np
 
-from jaxhmm.compiling import is_concrete
-from jaxhmm.emissions.registry import outcomes_of
+from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import FitWarning, InputError
-from jaxhmm.model import HMM
-from jaxhmm.observations import Data, sequence_count, values_of
-from jaxhmm.parameters import parameters_of
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data, sequence_count, values_of
+from jaxhmm.model.parameters import parameters_of
 
 
 def warn_without_moves(model: HMM, y: Data) -> None:

@@ -16,11 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.compiling import compiled, is_concrete
+from jaxhmm._jax.compiling import compiled, is_concrete
+from jaxhmm._jax.generators import typed_key
+from jaxhmm.data.sequences import Sequences
 from jaxhmm.errors import InputError
-from jaxhmm.generators import typed_key
-from jaxhmm.model import HMM, as_hmm, in_one_precision
-from jaxhmm.observations import (
+from jaxhmm.model.hmm import HMM, as_hmm, in_one_precision
+from jaxhmm.model.observations import (
     Data,
     checked_data,
     locate,
@@ -29,12 +30,11 @@ from jaxhmm.observations import (
     trellis_of,
     values_of,
 )
-from jaxhmm.precision import precisely
+from jaxhmm.model.precision import precisely
+from jaxhmm.model.transitions.chain import MarkovChain, checked_path, is_state
+from jaxhmm.model.transitions.durations import Copies
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.trellis import Trellis
-from jaxhmm.sequences import Sequences
-from jaxhmm.transitions.chain import MarkovChain, checked_path, is_state
-from jaxhmm.transitions.durations import Copies
 
 
 def prepared(model: HMM, y: Data) -> tuple[Trellis, Array]:

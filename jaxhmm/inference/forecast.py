@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm.compiling import compiled
-from jaxhmm.emissions.family import Emission
+from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.numerics import log_sum_exp, safe_log
+from jaxhmm.data.sequences import as_numbers
 from jaxhmm.errors import InputError
 from jaxhmm.inference.exact import last_filters, poisoned
-from jaxhmm.model import HMM, as_hmm, in_one_precision
-from jaxhmm.numerics import log_sum_exp, safe_log
-from jaxhmm.observations import Data, chain_of, check_observations
-from jaxhmm.parameters import Constraint, checked, parameters_of, whole_number
-from jaxhmm.precision import precisely
-from jaxhmm.sequences import as_numbers
-from jaxhmm.transitions.chain import MarkovChain
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.hmm import HMM, as_hmm, in_one_precision
+from jaxhmm.model.observations import Data, chain_of, check_observations
+from jaxhmm.model.parameters import Constraint, checked, parameters_of, whole_number
+from jaxhmm.model.precision import precisely
+from jaxhmm.model.transitions.chain import MarkovChain
 
 
 class Forecast(eqx.Module):

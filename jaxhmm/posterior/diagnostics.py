@@ -14,9 +14,9 @@ from jax import Array, lax
 from scipy import fft
 from scipy.special import ndtri
 
-from jaxhmm.compiling import is_concrete
+from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM
+from jaxhmm.model.hmm import HMM
 from jaxhmm.posterior.draws import Posterior
 
 FEWEST_DRAWS = 4

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxhmm.model import HMM
+from jaxhmm.model.hmm import HMM
 from jaxhmm.posterior.symmetry import Symmetry
 
 

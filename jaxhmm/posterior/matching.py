@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from jaxhmm.model import HMM
-from jaxhmm.parameters import Constraint, Parameter, parameters_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import Constraint, Parameter, parameters_of
 from jaxhmm.posterior.relabelling import best_orders, features
 from jaxhmm.posterior.symmetry import Orders
 

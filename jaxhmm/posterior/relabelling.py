@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 from scipy.optimize import linear_sum_assignment
 
-from jaxhmm.compiling import is_concrete
+from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM
-from jaxhmm.parameters import unchecked
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import unchecked
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.model import HMM
-from jaxhmm.parameters import Constraint, parameters_of
-from jaxhmm.prior import MatchedPrior
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import Constraint, parameters_of
+from jaxhmm.model.prior import MatchedPrior
 
 MOST_BLOCK_ORDERS = 720
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.numerics import finite_or_zero
+from jaxhmm._jax.numerics import finite_or_zero
 
 
 class Scaled:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm.generators import Stream, to_uniform, xoshiro
+from jaxhmm._jax.generators import Stream, to_uniform, xoshiro
 from jaxhmm.recursions.arithmetic import Arithmetic
 
 

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.batching import member, select
-from jaxhmm.compiling import as_one_function
-from jaxhmm.numerics import accurate_sum
+from jaxhmm._jax.batching import member, select
+from jaxhmm._jax.compiling import as_one_function
+from jaxhmm._jax.numerics import accurate_sum
 from jaxhmm.recursions import unrolled
 from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.choosing import choose

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.compiling import as_one_function
+from jaxhmm._jax.compiling import as_one_function
 from jaxhmm.recursions.lanes import at
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import PackedPath, Packing

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm.numerics import compensated_add
+from jaxhmm._jax.numerics import compensated_add
 from jaxhmm.recursions.lanes import Lanes, put
 
 _Sum = tuple[Array, Array]

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm.batching import broadcast
-from jaxhmm.generators import threefry, to_uniform
-from jaxhmm.numerics import sum_in_blocks
+from jaxhmm._jax.batching import broadcast
+from jaxhmm._jax.generators import threefry, to_uniform
+from jaxhmm._jax.numerics import sum_in_blocks
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.chunks import Joints
 from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward

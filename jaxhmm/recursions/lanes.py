@@ -11,7 +11,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.compiling import as_one_function
+from jaxhmm._jax.compiling import as_one_function
 from jaxhmm.recursions.arithmetic import Arithmetic, largest
 from jaxhmm.recursions.layout import Layout, Steps
 

@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.compiling import as_one_function
-from jaxhmm.generators import Stream
+from jaxhmm._jax.compiling import as_one_function
+from jaxhmm._jax.generators import Stream
 from jaxhmm.recursions import unrolled
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.choosing import choose, next_uniform

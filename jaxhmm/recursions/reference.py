@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
+from jaxhmm._jax.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
 from jaxhmm.recursions.trellis import Trellis
 
 Move = tuple[Array, Array | None]  # whether a sequence begins, and the step's own matrix, if any

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.compiling import as_one_function
-from jaxhmm.numerics import compensated_add
+from jaxhmm._jax.compiling import as_one_function
+from jaxhmm._jax.numerics import compensated_add
 from jaxhmm.recursions.lanes import Lanes, at, put
 from jaxhmm.recursions.strategy import WORD
 

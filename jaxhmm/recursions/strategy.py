@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import jax
 
-from jaxhmm.compiling import on_cpu
+from jaxhmm._jax.compiling import on_cpu
 
 WORD = 32  # steps that fit one word of a bit plane; a chunk is a whole number of words
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm.numerics import safe_log
+from jaxhmm._jax.numerics import safe_log
 
 
 class Trellis(NamedTuple):

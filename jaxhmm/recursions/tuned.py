@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.batching import batch_size, folding, in_tiles
-from jaxhmm.numerics import accurate_sum
+from jaxhmm._jax.batching import batch_size, folding, in_tiles
+from jaxhmm._jax.numerics import accurate_sum
 from jaxhmm.recursions import kernels, reference
 from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.batching import select
+from jaxhmm._jax.batching import select
 from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic, surely_scalable
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout, Steps

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.generators import Stream
-from jaxhmm.numerics import compensated_add
+from jaxhmm._jax.generators import Stream
+from jaxhmm._jax.numerics import compensated_add
 from jaxhmm.recursions.arithmetic import Logarithmic, largest
 from jaxhmm.recursions.choosing import choose, next_uniform
 from jaxhmm.recursions.lanes import Lanes, look_up

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxhmm.compiling import on_cpu
+from jaxhmm._jax.compiling import on_cpu
 from jaxhmm.recursions.strategy import Strategy, bytes_for, choose, device_bytes, for_gpu
 from jaxhmm.study.scenario import MOST_KEPT_VALUES, Scenario
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.errors import InputError, listed, suggestion
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.gibbs import check_multilevel
-from jaxhmm.parameters import Constraint, Parameter, exactly, parameters_of
+from jaxhmm.inference.mcmc.multilevel import check_multilevel
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import Constraint, Parameter, exactly, parameters_of
 from jaxhmm.study.settings import Between
 
 _WHERE = "truth.between"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxhmm.errors import InputError, one_of
-from jaxhmm.output.cache import remove_damaged_entries_when_met
-from jaxhmm.parameters import whole_number
+from jaxhmm.files.cache import remove_damaged_entries_when_met
+from jaxhmm.model.parameters import whole_number
 from jaxhmm.study import manifest
 from jaxhmm.study.design import Source
 from jaxhmm.study.runner import run_study

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jaxhmm.errors import InputError, suggestion
+from jaxhmm.files.toml import parse_toml, read_toml_text
 from jaxhmm.study.builtin import builtin_names, builtin_text
 from jaxhmm.study.dotted import flattened, nested, overlaid
 from jaxhmm.study.measures import COLUMNS
@@ -17,7 +18,6 @@ from jaxhmm.study.objects import plain
 from jaxhmm.study.scenario import Level, Scenario, describe, level_text
 from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
 from jaxhmm.study.versions import FORMAT_VERSION
-from jaxhmm.toml_files import parse_toml, read_toml_text
 
 MOST_SCENARIOS = 2000
 MOST_REPLICATES = 10_000_000

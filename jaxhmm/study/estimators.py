@@ -8,21 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.batching import as_batch, broadcast, each
-from jaxhmm.compiling import compiled
-from jaxhmm.inference.em import em
-from jaxhmm.inference.gibbs import run_chains
-from jaxhmm.inference.gradient import optimise
-from jaxhmm.inference.information import standard_errors
-from jaxhmm.model import HMM, in_one_precision
-from jaxhmm.multilevel.prior import GroupPrior
-from jaxhmm.multilevel.sweeps import run_multilevel
-from jaxhmm.multilevel.updates import Problem, State, pose
-from jaxhmm.observations import Data
-from jaxhmm.parameters import unchecked, with_values
+from jaxhmm._jax.batching import as_batch, broadcast, each
+from jaxhmm._jax.compiling import compiled
+from jaxhmm.inference.mcmc.gibbs import run_chains
+from jaxhmm.inference.mcmc.subject_paths import run_multilevel
+from jaxhmm.inference.mcmc.updates.offsets import Problem, State, pose
+from jaxhmm.inference.point.em import em
+from jaxhmm.inference.point.gradient import optimise
+from jaxhmm.inference.point.information import standard_errors
+from jaxhmm.model.hmm import HMM, in_one_precision
+from jaxhmm.model.observations import Data
+from jaxhmm.model.parameters import unchecked, with_values
+from jaxhmm.model.predictors.group_prior import GroupPrior
+from jaxhmm.model.prior import Prior, match, smoothing_prior, stays_scalable
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Symmetry
-from jaxhmm.prior import Prior, match, smoothing_prior, stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.study.batches import Batching, Piece
 from jaxhmm.study.replicates import Replicates, Shape, set_up

@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 
+from jaxhmm._jax.rounding import TOLERABLE
 from jaxhmm.errors import InputError
-from jaxhmm.output.files import write_whole
-from jaxhmm.rounding import TOLERABLE
+from jaxhmm.files.writing import write_whole
 from jaxhmm.study.batches import Batching, make_batchings
 from jaxhmm.study.design import Design, Source, load_design, parse_design
 from jaxhmm.study.scenario import Scenario, canonical, describe, digest

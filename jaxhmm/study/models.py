@@ -6,18 +6,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxhmm import rounding
-from jaxhmm.emissions.family import Emission
-from jaxhmm.emissions.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm._jax import rounding
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM, MOST_STATES
-from jaxhmm.multilevel.gibbs import check_multilevel
-from jaxhmm.multilevel.prior import GroupPrior
-from jaxhmm.parameters import Constraint, checked, parameters_of, with_values
-from jaxhmm.prior import Prior, check_prior
+from jaxhmm.inference.mcmc.multilevel import check_multilevel
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.model.hmm import HMM, MOST_STATES
+from jaxhmm.model.parameters import Constraint, checked, parameters_of, with_values
+from jaxhmm.model.predictors.group_prior import GroupPrior
+from jaxhmm.model.prior import Prior, check_prior
+from jaxhmm.model.transitions.stationary import check_unique
 from jaxhmm.study import patterns
 from jaxhmm.study.settings import Concentrations, Settings, Start
-from jaxhmm.transitions.stationary import check_unique
 
 MOST_SYMBOLS = 1000
 

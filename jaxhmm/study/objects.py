@@ -7,9 +7,9 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxhmm.emissions.family import Emission
-from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.errors import InputError
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.study.scenario import level_text
 
 

@@ -12,14 +12,14 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxhmm.errors import InputError, listed, one_of
-from jaxhmm.model import HMM, check_model
-from jaxhmm.output.pages import Section, fragment, plain_text
-from jaxhmm.parameters import whole_number
+from jaxhmm.model.hmm import HMM, check_model
+from jaxhmm.model.parameters import whole_number
+from jaxhmm.model.transitions.stationary import check_unique
+from jaxhmm.report.pages import Section, fragment, plain_text
 from jaxhmm.study.design import MOST_REPLICATES, load_design
-from jaxhmm.study.information import variance_per_step
+from jaxhmm.study.fisher import variance_per_step
 from jaxhmm.study.scores import INTERVAL
 from jaxhmm.study.trials import LONGEST, MOST_UNCONVERGED, Trials
-from jaxhmm.transitions.stationary import check_unique
 
 
 @dataclass(frozen=True, eq=False, repr=False)

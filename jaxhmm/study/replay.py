@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm.batching import member
+from jaxhmm._jax.batching import member
 from jaxhmm.errors import InputError
-from jaxhmm.model import HMM
-from jaxhmm.observations import Data, values_of
-from jaxhmm.parameters import parameters_of, whole_number, with_values
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data, values_of
+from jaxhmm.model.parameters import parameters_of, whole_number, with_values
 from jaxhmm.study.batches import Piece
 from jaxhmm.study.design import MOST_REPLICATES
 from jaxhmm.study.estimators import estimate, replicates_of, sample

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.batching import as_batch
-from jaxhmm.compiling import compiled
-from jaxhmm.constraints import held_entries
-from jaxhmm.emissions.registry import outcomes_of
-from jaxhmm.generators import threefry, uniforms
-from jaxhmm.inference.em_steps import pose
-from jaxhmm.inference.starts import varied_start
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.by_subject import simulate_group
-from jaxhmm.observations import Data
-from jaxhmm.parameters import Constraint, parameters_of, with_values
-from jaxhmm.sequences import Sequences
-from jaxhmm.simulation import simulate_steps
+from jaxhmm._jax.batching import as_batch
+from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.generators import threefry, uniforms
+from jaxhmm.data.sequences import Sequences
+from jaxhmm.inference.point.em_steps import pose
+from jaxhmm.inference.point.varied_starts import varied_start
+from jaxhmm.model.coordinates import held_entries
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data
+from jaxhmm.model.parameters import Constraint, parameters_of, with_values
+from jaxhmm.model.predictors.by_subject import simulate_group
+from jaxhmm.model.simulation import simulate_steps
 
 STICKINESS = 0.8
 

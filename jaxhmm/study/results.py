@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from jaxhmm.errors import InputError
-from jaxhmm.output.files import write_csv, write_whole
+from jaxhmm.files.writing import write_csv, write_whole
 from jaxhmm.study import manifest
 from jaxhmm.study.design import Design
 from jaxhmm.study.measures import COLUMNS, measure
@@ -51,7 +51,7 @@ def _in_full(parameters: pd.DataFrame) -> pd.DataFrame:
 
 
 def written(store: Store) -> StudyResult:
-    from jaxhmm.study.report import report  # Matplotlib is slow to import
+    from jaxhmm.study.page import report  # Matplotlib is slow to import
 
     result = measured(store)
     if not result.summary.empty:

@@ -14,8 +14,8 @@ from typing import Any
 import jax
 from threadpoolctl import threadpool_limits
 
-from jaxhmm.compiling import on_cpu
-from jaxhmm.parameters import whole_number
+from jaxhmm._jax.compiling import on_cpu
+from jaxhmm.model.parameters import whole_number
 from jaxhmm.study.batches import Piece, kind
 from jaxhmm.study.design import Source
 from jaxhmm.study.estimators import estimate, sample

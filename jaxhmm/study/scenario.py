@@ -11,14 +11,14 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.rounding import NEGLIGIBLE, TOLERABLE
 from jaxhmm.errors import InputError
-from jaxhmm.inference.gibbs import Schedule
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.prior import GroupPrior
-from jaxhmm.parameters import Constraint, parameters_of, place
+from jaxhmm.inference.mcmc.gibbs import Schedule
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import Constraint, parameters_of, place
+from jaxhmm.model.predictors.group_prior import GroupPrior
+from jaxhmm.model.prior import Prior, match
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
-from jaxhmm.prior import Prior, match
-from jaxhmm.rounding import NEGLIGIBLE, TOLERABLE
 from jaxhmm.study import models
 from jaxhmm.study.between import between_roots
 from jaxhmm.study.settings import MOST_STEPS, Settings

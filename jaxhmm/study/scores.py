@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.batching import member
-from jaxhmm.compiling import compiled
-from jaxhmm.model import HMM
+from jaxhmm._jax.batching import member
+from jaxhmm._jax.compiling import compiled
+from jaxhmm.model.hmm import HMM
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.matching import target_of

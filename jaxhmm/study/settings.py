@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxhmm.errors import InputError
-from jaxhmm.model import MOST_STATES
+from jaxhmm.model.hmm import MOST_STATES
 
 MOST_STEPS = 10_000_000
 

@@ -9,7 +9,7 @@ import h5netcdf
 import numpy as np
 
 from jaxhmm.errors import InputError
-from jaxhmm.output.files import write_whole
+from jaxhmm.files.writing import write_whole
 from jaxhmm.study.scores import Scores
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import filelock
 
 from jaxhmm.errors import InputError, listed
-from jaxhmm.output.files import scratch_files
-from jaxhmm.output.locks import has_locks
+from jaxhmm.files.locks import has_locks
+from jaxhmm.files.writing import scratch_files
 from jaxhmm.study import manifest
 from jaxhmm.study.batches import Batching
 from jaxhmm.study.design import Design

@@ -1,9 +1,9 @@
 """What a design means in a folder of an earlier format, so that its study goes on as it began."""
 
-from jaxhmm.emissions.registry import outcomes_of
-from jaxhmm.model import HMM
-from jaxhmm.multilevel.prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
-from jaxhmm.parameters import Constraint, parameters_of
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import Constraint, parameters_of
+from jaxhmm.model.predictors.group_prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
 from jaxhmm.study.settings import Concentrations, Settings
 
 FORMAT_VERSION = 2

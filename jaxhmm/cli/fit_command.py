@@ -1,0 +1,203 @@
+"""The `fit` command."""
+
+import csv
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from jaxhmm.cli import options
+from jaxhmm.errors import FitWarning, InputError
+
+
+def _sampling(text: str, least: int = 1) -> Any:
+    return options.count(text, least, "Gibbs sampling")
+
+
+def _subjects(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=text, rich_help_panel="Subjects and covariates"
+    )
+
+
+def fit(
+    file: Annotated[Path, typer.Argument(help=f"A table: {options.FILE_KINDS}.")],
+    states: Annotated[
+        list[str], typer.Option(metavar="K", help="Several, as 2,3,4, are compared.")
+    ],
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN[:FAMILY]",
+            help="Repeat for several. The family is categorical (the default), poisson, gaussian, "
+            "or multinomial, whose columns are joined as in a+b:multinomial.",
+        ),
+    ] = None,
+    method: Annotated[str, typer.Option(metavar="gibbs|em|gradient")] = "gibbs",
+    initial: Annotated[
+        str | None,
+        typer.Option(
+            metavar="stationary|estimated",
+            help="Default: stationary for one sequence or --multilevel, else estimated.",
+        ),
+    ] = None,
+    copies: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="Negative-binomial stays of at least N steps; or 3,1,1."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the tables, the draws and a report.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+    sequence: options.Sequence = None,
+    time: options.Time = None,
+    time_format: options.TimeFormat = None,
+    rows_as_steps: options.RowsAsSteps = False,
+    wide: options.Wide = None,
+    categories: Annotated[
+        list[str] | None, options.reading("[COLUMN=]A,B,...", "All the categories, in order.")
+    ] = None,
+    missing: options.Missing = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    empty_rows: options.EmptyRows = None,
+    encoding: options.Encoding = None,
+    multilevel: Annotated[
+        bool, _subjects("Each sequence is a subject with its own parameters.", "--multilevel")
+    ] = False,
+    covariate: Annotated[
+        list[str] | None,
+        _subjects(
+            "Of each subject or, without --multilevel, of the transition into each row.",
+            metavar="COLUMN",
+        ),
+    ] = None,
+    subjects: Annotated[
+        Path | None, _subjects("A table with the subjects' covariates.", metavar="FILE")
+    ] = None,
+    group_weight: Annotated[
+        float | None,
+        _subjects(
+            "Selects mHMMbayes' conjugate prior in place of the half-t one, with this pull "
+            "towards even odds, in subjects. It is 1 if only --group-sd is given.",
+            metavar="X",
+        ),
+    ] = None,
+    group_sd: Annotated[
+        float | None,
+        _subjects(
+            "Selects mHMMbayes' conjugate prior in place of the half-t one, with this sd of "
+            "log odds between subjects. It is 1 if only --group-weight is given.",
+            metavar="X",
+        ),
+    ] = None,
+    chains: Annotated[int, _sampling("Chains.")] = 4,
+    draws: Annotated[int | None, _sampling("Draws kept from each. Default: 1000.")] = None,
+    warmup: Annotated[int | None, _sampling("Sweeps dropped first. Default: 500.", 0)] = None,
+    thin: Annotated[
+        int | None, _sampling("Sweeps a draw. Without these three, as many as are needed.")
+    ] = None,
+) -> None:
+    """Fit a hidden Markov model to a table."""
+    counts = options.whole_numbers("--states", states)
+    tied = None if copies is None else options.whole_numbers("--copies", [copies])
+    from jaxhmm.analysis import fitting, folder
+    from jaxhmm.model.predictors.group_prior import GroupPrior
+    from jaxhmm.report import fit_summary
+    from jaxhmm.report.pages import Section, plain_text
+
+    group: dict[str, Any] = {
+        k: x for k, x in (("weight", group_weight), ("sd", group_sd)) if x is not None
+    }
+    if group and not multilevel:
+        raise InputError("--group-weight and --group-sd need --multilevel")
+    if out is not None:
+        names = folder.further_names(counts, multilevel, bool(covariate))
+        folder.earlier_output(out, overwrite, names, [x for x in (file, subjects) if x])
+
+    def say_what_was_read(data: Any) -> None:
+        print(plain_text([Section(f"Read {file}", data.describe())]) + "\n", file=sys.stderr)
+
+    warnings.filterwarnings("ignore", category=FitWarning)  # they open the summary
+    with Console(stderr=True).status("Reading") as status:
+        result = fitting.fit(
+            file,
+            counts[0] if len(set(counts)) == 1 else counts,
+            outcome=outcome or None,
+            sequence=sequence or None,
+            time=time,
+            time_format=time_format,
+            rows_as_steps=rows_as_steps,
+            wide=wide,
+            categories=_declared(categories or []),
+            multilevel=multilevel,
+            covariate=covariate or None,
+            subjects=subjects,
+            prior=GroupPrior(**group) if group else None,
+            missing=missing or None,
+            decimal=decimal,
+            sheet=sheet,
+            empty_rows=empty_rows,
+            encoding=encoding,
+            method=method.lower(),
+            initial=initial and initial.lower(),
+            copies=tied[0] if tied and len(tied) == 1 else tied,
+            chains=chains,
+            draws=draws,
+            warmup=warmup,
+            thin=thin,
+            seed=seed,
+            on_read=say_what_was_read,
+            progress=status.update,
+        )
+    if out is not None:  # first, so that a failure to print loses nothing
+        try:
+            with Console(stderr=True).status("Decoding, checking and drawing"):
+                result.write(out, overwrite=overwrite)
+        except Exception:
+            _show(result, as_json)  # nor does a failure to write lose the estimates
+            raise
+    _show(result, as_json)
+    if not as_json:
+        chosen: Any = getattr(result, "chosen", result)
+        print("\n" + plain_text([fit_summary.checks_section(chosen, chosen.check())]))
+    if out is not None:
+        print(f"\nWrote the tables, fit.nc and {out / 'report.html'}", file=sys.stderr)
+
+
+def _show(result: Any, as_json: bool) -> None:
+    """Print the notices and the estimates of a fit, or of a comparison's chosen fit."""
+    from jaxhmm.report import fit_summary
+    from jaxhmm.report.pages import plain_text
+
+    trouble, chosen = fit_summary.trouble(result.notices), getattr(result, "chosen", result)
+    if as_json:
+        if trouble:
+            print(plain_text(trouble), file=sys.stderr)
+        print(json.dumps(result.as_json(), allow_nan=False), flush=True)
+        return
+    first = trouble if chosen is result else result.sections()
+    print(
+        plain_text([*first, fit_summary.model_section(chosen), *fit_summary.tables(chosen)]),
+        flush=True,
+    )
+
+
+def _declared(texts: list[str]) -> dict[str, list[str]] | list[str] | None:
+    found = {}
+    for text in texts:
+        name, equals, labels = text.partition("=")
+        has_name = equals and "," not in name and not name.startswith('"')
+        name = name.strip() if has_name else ""
+        if name and name in found:
+            raise InputError(f"--categories is given more than once for {name}. List them in one")
+        found[name] = next(csv.reader([labels if has_name else text]), [])
+    if "" in found and len(texts) > 1:
+        raise InputError("several --categories must each name their outcome, as COLUMN=A,B")
+    return found.get("", found or None)

@@ -1,0 +1,161 @@
+"""The commands that use a saved fit or a model file."""
+
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from jaxhmm.cli import options
+from jaxhmm.errors import FitWarning, InputError
+
+Saved = Annotated[Path, typer.Argument(help="The folder of `jaxhmm fit --out`, or its fit.nc.")]
+Model = Annotated[Path, typer.Argument(help="A TOML model file, or a saved fit.")]
+Data = Annotated[
+    Path | None, typer.Argument(help=f"New data: {options.FILE_KINDS}. Default: the fitted data.")
+]
+
+_READING = (
+    "sequence",
+    "time",
+    "time_format",
+    "rows_as_steps",
+    "wide",
+    "missing",
+    "decimal",
+    "sheet",
+    "empty_rows",
+    "encoding",
+)
+
+
+def _write(
+    make: Callable[[], Any], out: Path | None, overwrite: bool, *inputs: Path | None
+) -> None:
+    from jaxhmm.files.writing import write_csv
+
+    if out is not None and out.resolve() in [path.resolve() for path in inputs if path]:
+        raise InputError(f"{out} is also the input. Choose another file")
+    options.check_free(out, overwrite)
+    if out is not None and out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"{out} would be a CSV file, so its name should end in .csv")
+    table = make()
+    if out is not None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(out or sys.stdout, table)
+
+
+def _apply(method: str, given: dict[str, Any], *arguments: Any) -> None:
+    """Run a method of the saved fit with the data and options that a command was `given`."""
+    from jaxhmm.analysis.result import load
+
+    def make() -> Any:
+        # An empty text counts as given: it says that the new table lacks that column.
+        reading = {name: given[name] for name in _READING if given[name] or given[name] == ""}
+        with warnings.catch_warnings(record=True, action="always", category=FitWarning) as notices:
+            table = getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
+        for notice in notices:
+            print(notice.message, file=sys.stderr)
+        return table
+
+    _write(make, given["out"], given["overwrite"], given["fit"], given["file"])
+
+
+def _on_data(method: str, text: str) -> Callable[..., None]:
+    def command(
+        fit: Saved,
+        file: Data = None,
+        steps: Annotated[
+            int, typer.Option(min=1, metavar="N", help="Steps ahead.", hidden=method != "forecast")
+        ] = 10,
+        out: options.OutFile = None,
+        overwrite: options.Overwrite = False,
+        sequence: options.Sequence = None,
+        time: options.Time = None,
+        time_format: options.TimeFormat = None,
+        rows_as_steps: options.RowsAsSteps = False,
+        wide: options.Wide = None,
+        missing: options.Missing = None,
+        decimal: options.Decimal = None,
+        sheet: options.Sheet = None,
+        empty_rows: options.EmptyRows = None,
+        encoding: options.Encoding = None,
+    ) -> None:
+        _apply(method, locals(), *[steps] * (method == "forecast"))
+
+    command.__name__, command.__doc__ = method, text
+    return command
+
+
+decode = _on_data("decode", "Add the states and their probabilities to each row, with a saved fit.")
+score = _on_data("score", "The log-likelihood of each sequence under a saved fit.")
+forecast = _on_data("forecast", "The states and outcomes that follow each sequence.")
+
+
+def _is_saved_fit(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".nc"
+
+
+def plan(
+    model: Model,
+    width: Annotated[float | None, typer.Option(help="The wanted width of a 95% interval.")] = None,
+    rmse: Annotated[float | None, typer.Option(help="The wanted RMSE.")] = None,
+    block: Annotated[
+        str | None, typer.Option(metavar="transition|emission", help="Default: both.")
+    ] = None,
+    average: Annotated[
+        bool, typer.Option("--average", help="Over each block, and not for every parameter.")
+    ] = False,
+    replicates: Annotated[
+        int | None, options.count("Default: 64 for a width, 256 for an RMSE.", 2)
+    ] = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Find the shortest sequence that gives a wanted precision."""
+    from jaxhmm.analysis.model_file import read_model
+    from jaxhmm.analysis.result import load
+    from jaxhmm.study.planning import plan
+
+    truth = load(model).model if _is_saved_fit(model) else read_model(model).model
+    with Console(stderr=True).status("Planning") as status:
+        found = plan(
+            truth,
+            width=width,
+            rmse=rmse,
+            block=block,
+            average=average,
+            replicates=replicates,
+            seed=seed,
+            progress=status.update,
+        )
+    print(json.dumps(found.as_json()) if as_json else found)
+
+
+def simulate(
+    model: Model,
+    length: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: as in the fitted data.")
+    ] = None,
+    sequences: Annotated[int, typer.Option(min=1, metavar="N", help="Of that length.")] = 1,
+    seed: options.Seed = 0,
+    out: options.OutFile = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a data file from a model file or a saved fit."""
+    from jaxhmm.analysis.model_file import read_model
+    from jaxhmm.analysis.result import load
+
+    def make() -> Any:
+        if _is_saved_fit(model):
+            return load(model).simulate(length, sequences, seed=seed)
+        labelled = read_model(model)
+        if length is None:
+            raise InputError("a model file needs --length")
+        return labelled.simulate(length, sequences, seed)
+
+    _write(make, out, overwrite, model)

@@ -1,0 +1,1 @@
+"""Sequences, and reading them from a table."""

@@ -1,0 +1,126 @@
+"""Ragged or incomplete data."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jaxhmm._jax.compiling import is_concrete
+from jaxhmm.errors import InputError
+from jaxhmm.model.parameters import unchecked
+
+
+def as_numbers(name: str, values: Any) -> Any:
+    """One sequence as an array. None and masked entries become NaN; no precision is lost."""
+    if not is_concrete(values):
+        return jnp.asarray(values)
+    if np.ma.is_masked(values):
+        return np.ma.filled(values.astype(float), np.nan)
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise ValueError
+        if array.dtype.kind in "bO" or array.dtype.itemsize > 8:
+            return array.astype(float)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be an array of numbers with time as its first axis. Code labels as "
+            "0, 1, 2, ..., and pass sequences of different lengths as jaxhmm.Sequences([...])"
+        ) from None
+
+
+def _joined(name: str, sequences: Iterable[Any]) -> tuple[Any, list[int]]:
+    arrays = [as_numbers(f"{name} {i}", sequence) for i, sequence in enumerate(sequences)]
+    if not arrays:
+        raise InputError("Sequences needs at least one sequence")
+    for i, array in enumerate(arrays):
+        if array.ndim == 0:
+            raise InputError(f"{name} {i} is a single number; for one sequence, pass [sequence]")
+        if len(array) == 0:
+            raise InputError(f"{name} {i} is empty")
+        if array.shape[1:] != arrays[0].shape[1:]:
+            raise InputError(
+                f"{name} {i} has shape {array.shape}, but {name} 0 has shape {arrays[0].shape}; "
+                "only their lengths may differ"
+            )
+    join = np.concatenate if is_concrete(arrays) else jnp.concatenate
+    return join(arrays), [len(array) for array in arrays]
+
+
+class Sequences(eqx.Module):
+    """Independent sequences of any lengths that share one model.
+
+    Each sequence is an array with time as its first axis. NaN (or None, or a masked entry) is a
+    missing value, and concerns its own outcome only. `states` has an array for each sequence,
+    with the state where it is known and -1 (or NaN) elsewhere; None stands for a sequence with
+    no known state. `covariates` has a [time, covariate] array for each sequence; a row acts on
+    the move into its own step.
+
+    The sequences are held end to end, without padding. Results for each step come back the same
+    way, and `split` cuts them apart.
+    """
+
+    values: Any
+    lengths: Any
+    states: Any
+    covariates: Any
+
+    def __init__(
+        self,
+        sequences: Iterable[Any],
+        states: Iterable[Any] | None = None,
+        covariates: Iterable[Any] | None = None,
+    ) -> None:
+        self.values, lengths = _joined("sequence", sequences)
+        self.lengths = np.array(lengths, np.int32)
+        self.states = None if states is None else _known_states(list(states), lengths)
+        self.covariates = None if covariates is None else _covariates(covariates, lengths)
+
+    @classmethod
+    def end_to_end(cls, values: Any, lengths: Any, covariates: Any = None) -> "Sequences":
+        """From arrays that are joined already. Nothing is checked."""
+        return unchecked(cls, values=values, lengths=lengths, states=None, covariates=covariates)
+
+    def __len__(self) -> int:
+        return int(self.lengths.shape[-1])
+
+    def split(self, steps: Any) -> list[Any]:
+        """A result for every step, or for every pair of steps, as one array for each sequence."""
+        lengths = np.asarray(self.lengths)
+        if len(steps) == lengths.sum() - len(lengths):
+            lengths = lengths - 1
+        if len(steps) != lengths.sum():
+            raise InputError(f"cannot split {len(steps)} rows into {lengths.sum()} steps")
+        return np.split(np.asarray(steps) if is_concrete(steps) else steps, np.cumsum(lengths)[:-1])
+
+    def locate(self, step: int) -> str:
+        """Words for a position in `values`."""
+        ends = np.cumsum(self.lengths)
+        sequence = int(np.searchsorted(ends, step, side="right"))
+        return f"sequence {sequence}, step {step - ends[sequence] + self.lengths[sequence]}"
+
+
+def _covariates(given: Iterable[Any], lengths: list[int]) -> Any:
+    joined, found = _joined("covariates", given)
+    if found != lengths or joined.ndim > 2:
+        raise InputError("covariates must hold a [time, covariate] array as long as each sequence")
+    joined = joined.reshape(len(joined), -1)
+    if is_concrete(joined) and not np.isfinite(joined).all():
+        row = int(np.argmin(np.isfinite(joined).all(1)))
+        where = Sequences.end_to_end(None, np.array(lengths)).locate(row)
+        raise InputError(f"covariates are {joined[row]} at {where}, but must be finite")
+    return joined
+
+
+def _known_states(states: list[Any], lengths: list[int]) -> Any:
+    if len(states) != len(lengths):
+        raise InputError(f"states has {len(states)} entries for {len(lengths)} sequences")
+    filled = [np.full(n, -1) if s is None else s for s, n in zip(states, lengths, strict=True)]
+    known, known_lengths = _joined("states", filled)
+    for i, (found, wanted) in enumerate(zip(known_lengths, lengths, strict=True)):
+        if found != wanted or known.ndim != 1:
+            raise InputError(f"states {i} must hold one number for each of its {wanted} steps")
+    return (np if is_concrete(known) else jnp).nan_to_num(known, nan=-1)

@@ -1,0 +1,153 @@
+"""A table's outcomes as sequences, with the way back to its rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.labels import Label
+from jaxhmm.data.tables.numbers import range_of
+from jaxhmm.data.tables.outcomes import Outcome
+from jaxhmm.data.tables.table import Table
+from jaxhmm.data.tables.times import Timeline, in_time_order
+from jaxhmm.errors import InputError, counted, listed
+from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.independent import Independent
+from jaxhmm.model.hmm import HMM
+
+MOST_STEPS = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    columns: Columns
+    values: np.ndarray  # [step, column], with the sequences end to end and NaN where missing
+    lengths: np.ndarray
+    names: list[Label]  # of the sequences
+    rows: pd.DataFrame  # the input; a wide table has one row for each of its cells here
+    steps: np.ndarray  # of each row
+    remarks: tuple[str, ...] = ()
+    covariates: np.ndarray | None = None  # standardised: [step, term], or [subject, term]
+    doubts: tuple[str, ...] = ()  # notices about wild values
+    sources: tuple[Path, ...] = ()  # the files that were read, which no output may replace
+
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        return self.columns.outcomes
+
+    @property
+    def sequence_of_step(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def covariates_by_step(self) -> np.ndarray | None:
+        return None if self.columns.by_subject else self.covariates
+
+    def by_outcome(self) -> list[np.ndarray]:
+        """Each outcome's [step, column] part of the values."""
+        ends = np.cumsum([len(outcome.columns) for outcome in self.outcomes])
+        return np.split(self.values, ends[:-1], axis=1)
+
+    def blank_model(self, states: int, initial: str, copies: Any) -> HMM:
+        even: Any = np.full((states, states), 1 / states)
+        parts, x = [outcome.blank(states) for outcome in self.outcomes], self.covariates_by_step
+        emission = parts[0] if len(parts) == 1 else Independent(parts)
+        effects: Any = None if x is None else np.zeros((states, states, x.shape[1]))
+        return HMM(even, emission, even[0] if initial == "estimated" else None, copies, effects)
+
+    def timeline(self) -> Timeline | None:
+        """The rows' times, if they can be read so that they give these steps."""
+        if not self.columns.time:
+            return None
+        cells = Table(self.rows).cells(self.columns.time)
+        try:
+            line = in_time_order(cells, self.sequence_of_step[self.steps], self.columns)
+        except InputError:
+            return None
+        return line if np.array_equal(line.steps, self.steps) else None
+
+    def times(self) -> tuple[str, np.ndarray | None]:
+        """A name for the time axis, and each step's time if that is known."""
+        line = self.timeline()
+        if line is None or len(line.formats) > 1:
+            return "step", None
+        name, times = str(self.columns.time), line.times
+        if times.dtype.kind == "m":
+            seconds = times.dt.total_seconds()
+            unit, size = ("hours", 3600) if seconds.max() > 3600 else ("seconds", 1)
+            name, times = f"{name} ({unit})", seconds / size
+        elif isinstance(times.dtype, pd.DatetimeTZDtype):
+            name, times = f"{name} (UTC)", times.dt.tz_convert(None)
+        elif line.formats == ("",) and times.dtype.kind != "M":  # ordered categories
+            return "step", None
+        by_step = times.set_axis(self.steps).reindex(range(len(self.values)))
+        return name, by_step.interpolate().to_numpy()
+
+    def sequences(self, hidden: np.ndarray | None = None) -> Sequences:
+        """For the array functions. The `hidden` steps become missing."""
+        values = self.values if hidden is None else np.where(hidden[:, None], np.nan, self.values)
+        values = values[:, 0] if values.shape[1] == 1 else values
+        return Sequences.end_to_end(values, self.lengths, self.covariates_by_step)
+
+    def joined(self, by_step: dict[str, np.ndarray]) -> pd.DataFrame:
+        return with_columns(self.rows, {name: x[self.steps] for name, x in by_step.items()})
+
+    def describe(self) -> list[str]:
+        shortest, longest = self.lengths.min(), self.lengths.max()
+        first = f"{counted(len(self.lengths), 'sequence')} of "
+        first += (
+            counted(longest, "step")
+            if shortest == longest
+            else f"{shortest:,} to {longest:,} steps"
+        )
+        lines = [first + (f", {len(self.values):,} in all." if len(self.lengths) > 1 else ".")]
+        for outcome, values in zip(self.outcomes, self.by_outcome(), strict=True):
+            absent = np.isnan(values[:, 0])
+            if outcome.kind.reads is Reads.LABEL:
+                counts = np.bincount(
+                    values[~absent, 0].astype(int), minlength=len(outcome.categories)
+                )
+                pairs = [f"{x} ({n:,})" for x, n in zip(outcome.categories, counts, strict=True)]
+                what = f"{counted(len(pairs), 'category', 'categories')}: {listed(pairs, 20)}"
+            else:
+                what = range_of(values[~absent])
+                if len(outcome.columns) > 1:
+                    each = zip(outcome.columns, values[~absent].T, strict=True)
+                    what = ", ".join(f"{name} {range_of(x)}" for name, x in each)
+            lines.append(f"{outcome.name} ({outcome.family}): {what}; {absent.sum():,} missing.")
+        return [*lines, *self._covariate_lines(), *self.remarks]
+
+    def _covariate_lines(self) -> list[str]:
+        if self.covariates is None:
+            return []
+        design = self.covariates
+        if not self.columns.by_subject:  # no move leads into a first step
+            design = np.delete(design, self.starts, axis=0)
+        lines, column = [], 0
+        for x in self.columns.covariates:
+            scale = x.scale or 1
+            values = design[:, column] * scale + x.centre
+            values[np.abs(values) < 1e-12 * scale] = 0  # what standardising leaves of a zero
+            what = f"categories {listed(x.categories)}" if x.categories else range_of(values)
+            lines.append(f"{x.name} (covariate): {what}.")
+            column += len(x.terms)
+        return lines
+
+
+def with_columns(rows: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:
+    """A copy with more columns. A name that is taken gets `hmm_` in front."""
+    result = rows.copy()
+    for name, values in added.items():
+        while name in result.columns:
+            name = f"hmm_{name}"
+        result[name] = values
+    return result

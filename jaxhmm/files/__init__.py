@@ -1,0 +1,1 @@
+"""Writing files and folders safely, and reading TOML."""

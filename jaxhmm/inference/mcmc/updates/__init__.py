@@ -1,0 +1,1 @@
+"""The updates of a sweep, one a file. An update is listed by being defined."""

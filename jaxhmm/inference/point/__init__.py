@@ -1,0 +1,1 @@
+"""Point fits, by EM and by gradients, and their standard errors."""

@@ -1,0 +1,196 @@
+"""EM from many starts at once."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm._jax.batching import in_tiles, member, select
+from jaxhmm._jax.compiling import compiled, is_outermost
+from jaxhmm._jax.generators import typed_key
+from jaxhmm.inference.point.em_steps import Problem, check_problem, expect, maximise, pose
+from jaxhmm.inference.point.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
+from jaxhmm.inference.point.redundancy import emit_alike
+from jaxhmm.inference.point.varied_starts import reseeded, varied_start
+from jaxhmm.model.coordinates import Fixed
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data, values_of
+from jaxhmm.model.parameters import Constraint, checked, whole_number
+from jaxhmm.model.prior import Prior, stays_scalable
+from jaxhmm.recursions.arithmetic import surely_scalable
+
+_STARTS, _LONG_DATA, _STARTS_FOR_LONG_DATA = 256, 100_000, 32
+_TRIAL = 40  # iterations that every start gets
+_TILE = 64
+_VALUES_AT_ONCE = 2**24  # steps x states x starts
+
+
+def em(
+    key: Array,
+    model: HMM,
+    y: Data,
+    *,
+    starts: int | None = None,
+    prior: Prior | None = None,
+    fixed: Fixed = (),
+    max_iterations: int = 2000,
+    tolerance: float = 1e-6,
+) -> PointFit:
+    """The maximum of the likelihood or, given a `prior`, of the posterior.
+
+    The first start is `model`, and the others are varied ones with its zeros and its `fixed`
+    entries. There are 256 by default, and 32 above 100,000 steps. The later half are the best so
+    far with one state begun anew. All get 40 iterations, and the most promising go on. A given
+    `model.initial` is estimated unless it is fixed.
+
+    A start has converged when the gain still to come, judged from its last two gains, is below
+    `tolerance`.
+    """
+    model, y, held = check_problem(model, y, prior, fixed)
+    if starts is None:
+        starts = _STARTS if len(values_of(y)) <= _LONG_DATA else _STARTS_FOR_LONG_DATA
+    run = functools.partial(
+        _em,
+        starts=whole_number("starts", starts, 1, 2**14),
+        max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
+    )
+    tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
+    arguments = (model, y, prior, held, typed_key(key), tolerance_array)
+    with surely_scalable(is_outermost(arguments) and stays_scalable(model, prior)):
+        return run_fit(run, *arguments)
+
+
+class _Climb(NamedTuple):
+    here: Visit
+    following: HMM
+    gain: Array
+
+    @property
+    def running(self) -> Array:
+        return ~self.here.converged & (self.gain > -jnp.inf)
+
+
+@compiled("starts", "max_iterations")
+def _em(
+    model: HMM,
+    y: Data,
+    prior: Prior | None,
+    held: HMM,
+    key: Array,
+    tolerance: Array,
+    *,
+    starts: int,
+    max_iterations: int,
+) -> PointFit:
+    problem, model, valid = pose(model, y, prior, held)
+    model = problem.as_start(model)
+    most = max(_VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total), 1)
+    width = min(starts, _TILE, 1 << (most.bit_length() - 1))
+    tiles, trial = -(-starts // width), min(_TRIAL, max_iterations)
+
+    def start(index: Array) -> _Climb:
+        varied = varied_start(key, index, model, problem) if starts > 1 else model
+        pending = Visit.pending(select(index == 0, model, varied))
+        return _Climb(pending, pending.model, -pending.objective)
+
+    def run_tile(tile: Array, carry: Any) -> Any:
+        """The tiles have their trials in turn. A last tile, of the best starts, runs to the end."""
+        climbs, trials, _, _ = carry
+        is_final, promise = tile == tiles, _ranks(climbs.here, problem)
+        finalists = _finalists(climbs.here.objective, promise, width)
+        in_turn = jnp.minimum(tile * width + jnp.arange(width), starts - 1)
+        chosen = jnp.where(is_final, finalists, in_turn)
+        tile_climbs = member(climbs, chosen)
+        if tiles > 1:
+            leader = member(climbs.here.model, promise.argmax())
+            crossed = jax.vmap(reseeded, (None, 0, 0))(leader, tile_climbs.following, chosen)
+            crossing = (2 * tile >= tiles) & ~is_final
+            following = select(crossing, crossed, tile_climbs.following)
+            tile_climbs = tile_climbs._replace(following=following)
+
+        padding = [(0, 0), (0, max_iterations - trial)]
+        history = jnp.pad(trials[chosen], padding, constant_values=jnp.nan)
+        span = jnp.where(is_final, jnp.array([trial + 1, max_iterations]), jnp.array([0, trial]))
+        ended, history = _climb(tile_climbs, history, span, problem, tolerance)
+        climbs = jax.tree.map(lambda x, new: x.at[chosen].set(new), climbs, ended)
+        return climbs, trials.at[chosen].set(history[:, : trial + 1]), chosen.astype(int), history
+
+    climbs = in_tiles(jax.vmap(start), width, jnp.arange(starts))
+    trials = jnp.full((starts, trial + 1), jnp.nan, climbs.gain.dtype)
+    histories = jnp.zeros((width, max_iterations + 1), trials.dtype)
+    carry = (climbs, trials, jnp.arange(width), histories)
+    climbs, _, finalists, histories = lax.fori_loop(0, tiles + 1, run_tile, carry)
+
+    ends = member(climbs.here, finalists)
+    ranks = _ranks(ends, problem)
+    margin = jnp.minimum(10 * jnp.maximum(tolerance, _rounding(ranks.max())), SAME_OPTIMUM)
+    # Among equals, a converged start wins, and then the first, which has the user's labels.
+    best = jnp.argmax((ranks >= ranks.max() - margin) * (1 + ends.converged))
+    return PointFit.at(member(ends, best), problem, valid, histories[best], climbs.here)
+
+
+def _finalists(objectives: Array, ranks: Array, count: int) -> Array:
+    """The best ranked starts. The user's own goes on too, and so does the highest of all.
+
+    That one may have collapsed, and is needed if all the others end at saddle points.
+    """
+    if count > 2:
+        ranks = ranks.at[jnp.nanargmax(objectives)].set(jnp.inf)
+    if count > 1:
+        ranks = ranks.at[0].set(jnp.inf)
+    return lax.top_k(ranks, count)[1]
+
+
+def _ranks(visits: Visit, problem: Problem) -> Array:
+    """The objectives, and -inf for a start that may not win.
+
+    A collapsed state's likelihood is unbounded, so it must not beat a regular maximum. But the
+    best of the rest may be no maximum at all, and only a saddle point with identical states.
+    """
+    objectives = jnp.where(jnp.isfinite(visits.objective), visits.objective, -jnp.inf)
+    collapsed = jax.vmap(problem.collapsed)(visits.model).any(1)
+    regular = jnp.where(collapsed, -jnp.inf, objectives)
+    is_saddle = emit_alike(member(visits.model, regular.argmax())).any()
+    return jnp.where((regular.max() > -jnp.inf) & ~is_saddle, regular, objectives)
+
+
+def _rounding(objective: Array) -> Array:
+    return 2 * jnp.finfo(objective.dtype).eps * jnp.abs(objective)
+
+
+def _iterate(climb: _Climb, problem: Problem, tolerance: Array) -> _Climb:
+    model = climb.following
+    expected = expect(model, problem.data)
+    objective = expected.log_likelihood + problem.log_prior(model)
+    gain = objective - climb.here.objective
+    # Gains shrink geometrically near a maximum, so their sum can be foreseen (Aitken).
+    to_come = gain / (1 - gain / climb.gain)
+    converged = (gain < climb.gain) & (climb.gain < jnp.inf) & (jnp.abs(to_come) < tolerance)
+    converged |= jnp.abs(gain) <= _rounding(objective)
+    here = Visit(model, objective, expected.occupancy, converged & jnp.isfinite(objective))
+    return _Climb(here, maximise(model, problem, expected), gain)
+
+
+def _climb(
+    climbs: _Climb, history: Array, span: Array, problem: Problem, tolerance: Array
+) -> tuple[_Climb, Array]:
+    """Run a tile over the iterations of `span`, or until it has nothing to gain."""
+
+    def turn(carry: tuple[Array, _Climb, Array]) -> tuple[Array, _Climb, Array]:
+        iteration, climbs, history = carry
+        moved = jax.vmap(lambda climb: _iterate(climb, problem, tolerance))(climbs)
+        history = history.at[:, iteration].set(
+            jnp.where(climbs.running, moved.here.objective, jnp.nan)
+        )
+        return iteration + 1, select(climbs.running, moved, climbs), history
+
+    def worthwhile(carry: tuple[Array, _Climb, Array]) -> Array:
+        iteration, climbs, _ = carry
+        # After its trial, a start is given up if even its present gains would never catch up.
+        reach = climbs.here.objective + jnp.abs(climbs.gain) * (span[1] - iteration)
+        hopeless = (span[0] > 0) & (reach < _ranks(climbs.here, problem).max() - SAME_OPTIMUM)
+        return (iteration <= span[1]) & (climbs.running & ~hopeless).any()
+
+    return lax.while_loop(worthwhile, turn, (span[0], climbs, history))[1:]

@@ -1,0 +1,165 @@
+"""Fitting by gradients, and the log-posterior for other libraries' samplers."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxhmm._jax.batching import as_batch, select
+from jaxhmm._jax.compiling import compiled
+from jaxhmm.errors import InputError
+from jaxhmm.inference.estimable import check_variation
+from jaxhmm.inference.exact import log_likelihood
+from jaxhmm.inference.point.em_steps import Problem, check_problem, pose
+from jaxhmm.inference.point.optimisers import Optimiser
+from jaxhmm.inference.point.point_fit import PointFit, Visit, run_fit
+from jaxhmm.model.coordinates import Coordinates, Fixed, held_entries, settle
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data, checked_data, trellis_of
+from jaxhmm.model.parameters import Constraint, checked, parameters_of, whole_number
+from jaxhmm.model.precision import check_precision
+from jaxhmm.model.prior import Prior, check_prior, match, restricted
+from jaxhmm.recursions import tuned
+
+_LBFGS = optax.lbfgs(memory_size=30)
+
+
+def optimise(
+    model: HMM,
+    y: Data,
+    optimiser: Any = None,
+    *,
+    prior: Prior | None = None,
+    fixed: Fixed = (),
+    max_iterations: int = 2000,
+    tolerance: float = 1e-6,
+) -> PointFit:
+    """The nearest maximum of the likelihood or, given a `prior`, of the posterior.
+
+    `optimiser` is any Optax optimiser, and L-BFGS by default. It minimises the negative objective
+    per step, over `Coordinates`. The fit has converged when no entry of the objective's gradient
+    exceeds `tolerance` times the square root of the number of steps.
+    """
+    if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
+        raise InputError("optimiser must be an Optax optimiser, such as optax.adam(0.05)")
+    model, y, held = check_problem(model, y, prior, fixed)
+    run = functools.partial(
+        _optimise,
+        optimiser=Optimiser(optimiser or _LBFGS),
+        max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
+    )
+    return run_fit(
+        run, model, y, prior, held, checked("tolerance", tolerance, Constraint.NONNEGATIVE)
+    )
+
+
+def objective_of(model: HMM, problem: Problem, boost: Array | None = None) -> Array:
+    """Its derivative with respect to a `boost` of zeros is each state's expected steps."""
+    trellis = trellis_of(model, problem.data)
+    if boost is not None:
+        boost = model.chain.tied.repeat(boost)
+        evidence = (
+            trellis.evidence + boost if trellis.codes is None else trellis.evidence * (1 + boost)
+        )
+        trellis = trellis._replace(evidence=evidence)
+    return tuned.log_likelihood(trellis) + problem.log_prior(model)
+
+
+@compiled("optimiser", "max_iterations")
+def _optimise(
+    model: HMM,
+    y: Data,
+    prior: Prior | None,
+    held: HMM,
+    tolerance: Array,
+    *,
+    optimiser: Optimiser,
+    max_iterations: int,
+) -> PointFit:
+    problem, model, valid = pose(model, y, prior, held)
+    model = problem.as_start(model)
+    coordinates, steps = Coordinates.holding(model, problem.held), len(problem.data.values)
+    rule = optax.with_extra_args_support(optimiser.rule)
+    precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
+    flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
+
+    def model_at(vector: Array) -> HMM:
+        return problem.floored(coordinates.to_model(vector))
+
+    def loss(vector: Array, boost: Array | None = None) -> Array:
+        value = -objective_of(model_at(vector), problem, boost) / steps
+        return jnp.where(jnp.isnan(value), jnp.inf, value)
+
+    def turn(carry: Any) -> Any:
+        iteration, vector, state, best, history, _ = carry
+        value, (slope, shares) = jax.value_and_grad(loss, (0, 1))(vector, 0 * best.occupancy)
+        converged = jnp.abs(slope).max() <= flat_enough
+        here = Visit(model_at(vector), -value * steps, -shares * steps, converged)
+        sound = jnp.isfinite(value) & jnp.isfinite(slope).all()
+        # An optimiser may overshoot, so the best point is kept, and not the last.
+        slack = precision * jnp.abs(here.objective) * converged
+        best = select(sound & (here.objective >= best.objective - slack), here, best)
+        change, state = rule.update(slope, state, vector, value=value, grad=slope, value_fn=loss)
+        history = history.at[iteration].set(here.objective)
+        vector = optax.apply_updates(vector, change)
+        return iteration + 1, vector, state, best, history, sound & ~converged
+
+    first = coordinates.to_vector(model)
+    history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
+    *_, best, history, _ = lax.while_loop(
+        lambda carry: (carry[0] <= max_iterations) & carry[-1],
+        turn,
+        (jnp.int32(0), first, rule.init(first), Visit.pending(model), history, True),
+    )
+    best = best._replace(model=settle(model, problem.held, best.model))  # so that no zero is made
+    return PointFit.at(best, problem, valid, history, as_batch(best))
+
+
+def log_posterior(
+    model: HMM, y: Data, *, prior: Prior | None = None, fixed: Fixed = ()
+) -> tuple[Callable[[Array], Array], Coordinates]:
+    """The unnormalised log-density of the posterior that `gibbs` samples, and its coordinates.
+
+    The density is of an unconstrained vector, Jacobian included, as BlackJAX takes it. NumPyro's
+    `potential_fn` is its negative.
+    """
+    y, prior = checked_data(model, y), Prior() if prior is None else prior
+    check_prior(prior, model)
+    check_precision(model, y)
+    if prior.emission is None:
+        check_variation(model, y)
+    # Evaluated now even under jit, so that the zeros are known and get no coordinates.
+    with jax.ensure_compile_time_eval():
+        model = restricted(prior, model, jnp.ones((1, *model.emission.event_shape)))
+    held = held_entries(model, fixed)
+    if model.initial is not None and prior.initial is None:
+        held = jax.tree.map(operator.or_, held, held_entries(model, "initial"))
+    coordinates = Coordinates.holding(model, held)
+    matched, _ = jax.jit(match)(prior, model, y)
+
+    def log_density(vector: Array) -> Array:
+        current = coordinates.to_model(vector)
+        total = log_likelihood(current, y) + matched.log_density(current)
+        # A vector made under a trace has unused places, which need a proper density too.
+        unused = jnp.where(coordinates.active, 0, vector)
+        total += coordinates.log_jacobian(vector) - (unused**2).sum() / 2
+        return jnp.where(_overflows(current, total), -jnp.inf, total)
+
+    return log_density, coordinates
+
+
+def _overflows(model: HMM, log_density: Array) -> Array:
+    """Whether a point lies so far out that a derivative there is beyond the largest float."""
+    limit = math.sqrt(jnp.finfo(log_density.dtype).max) / 20
+    beyond = [log_density < -limit]
+    for p in parameters_of(model):
+        beyond.append((jnp.abs(p.value) > limit).any())
+        if p.constraint is Constraint.POSITIVE:
+            beyond.append((p.value < 1 / limit).any())
+    return jnp.stack(beyond).any()

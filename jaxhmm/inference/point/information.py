@@ -1,0 +1,127 @@
+"""Standard errors and intervals from the observed information."""
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import expit, logit, ndtri
+
+from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.matrices import cholesky, inverse
+from jaxhmm.errors import FitWarning, InputError
+from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.point.em_steps import check_problem, pose
+from jaxhmm.inference.point.gradient import objective_of
+from jaxhmm.model.coordinates import Coordinates, Fixed
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data
+from jaxhmm.model.parameters import Constraint, Parameter, parameters_of, with_values
+from jaxhmm.model.precision import in_float64
+from jaxhmm.model.prior import Prior
+
+# With less information than this, a coordinate's standard error would be 10 or more.
+_LEAST_INFORMATION = 0.01
+_MOST_GAIN_AT_A_MAXIMUM = 0.05
+_VALUES_AT_ONCE = 2**22
+
+
+class Uncertainty(NamedTuple):
+    """The first three are `HMM`s with that number in place of each parameter.
+
+    A held entry has a standard error of 0. An entry on the boundary, or one that the data say
+    nothing about, has NaN; the others are then conditional on it. `covariance` is over all the
+    model's entries, in the order of `jax.flatten_util.ravel_pytree(model)`.
+    """
+
+    standard_error: HMM
+    lower: HMM
+    upper: HMM
+    covariance: Array
+    at_maximum: Array
+
+
+def standard_errors(
+    model: HMM, y: Data, *, level: float = 0.95, prior: Prior | None = None, fixed: Fixed = ()
+) -> Uncertainty:
+    """For a fitted `model`, with the `prior` and `fixed` that it was fitted with.
+
+    Intervals are Wald intervals on the logit scale for probabilities, and on the log scale for
+    positive numbers, so they stay within the constraints. Away from a maximum all are NaN.
+    """
+    if not 0 < level < 1:
+        raise InputError(f"level is {level}, but must lie between 0 and 1")
+    model, y, held = check_problem(model, y, prior, fixed)
+    result: Uncertainty = in_float64(functools.partial(_errors, level=level), model, y, prior, held)
+    if isinstance(result.at_maximum, np.ndarray) and not result.at_maximum:
+        explain_failure(model, y, np.nan)
+        warnings.warn(
+            "The model is not at a strict maximum, so it has no standard errors. Fit it first, "
+            "with the same prior and fixed. A fitted one is not identified: try fewer states.",
+            FitWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+@compiled("level")
+def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float) -> Uncertainty:
+    problem, model, valid = pose(model, y, prior, held)
+    coordinates = Coordinates.holding(model, problem.held)
+    vector = coordinates.to_vector(model)
+    slope_at = jax.grad(lambda x: objective_of(coordinates.to_model(x), problem))
+
+    # The reference scan keeps [time, state, state] for each direction, so only a few go at once.
+    at_once = _VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total**2)
+    identity = jnp.eye(len(vector), dtype=vector.dtype)
+    slopes, curvature = lax.map(
+        lambda direction: jax.jvp(slope_at, (vector,), (direction,)),
+        identity,
+        batch_size=min(at_once, len(vector)) if at_once >= len(vector) else None,
+    )
+    information = -(curvature + curvature.T) / 2
+    informed = coordinates.active & (jnp.abs(jnp.diagonal(information)) >= _LEAST_INFORMATION)
+    both = informed[:, None] & informed
+    scale = lax.rsqrt(jnp.where(informed, jnp.abs(jnp.diagonal(information)), 1))
+    axes = inverse(cholesky(jnp.where(both, information * scale * scale[:, None], identity))).T
+    root = jnp.where(informed[:, None], scale[:, None] * axes, 0)
+    gain = (jnp.matmul(slopes[0], root, precision="highest") ** 2).sum() / 2
+    # This is the smallest eigenvalue, to within a factor of their number.
+    identified = 1 / (axes**2).sum(1).max() > max(1e-7, 100 * float(jnp.finfo(vector.dtype).eps))
+    at_maximum = valid & identified & (gain < _MOST_GAIN_AT_A_MAXIMUM)
+
+    loadings = jax.vmap(lambda x: jax.jvp(coordinates.to_model, (vector,), (x,))[1], 1, -1)(root)
+    uninformed = coordinates.unflatten((coordinates.active & ~informed).astype(vector.dtype))
+    parameters = parameters_of(model)
+    arrays = map(jax.tree.leaves, (loadings, problem.held, uninformed))
+    rows = list(map(_blanked, parameters, *arrays))
+    errors = [jnp.sqrt((row**2).sum(-1)) for row in rows]
+    z = ndtri((1 + level) / 2)
+    lower = [interval_end(p, -z * error) for p, error in zip(parameters, errors, strict=True)]
+    upper = [interval_end(p, z * error) for p, error in zip(parameters, errors, strict=True)]
+    stacked = jnp.vstack([row.reshape(-1, len(vector)) for row in rows])
+    covariance = jnp.matmul(stacked, stacked.T, precision="highest")
+    models = [with_values(model, values) for values in (errors, lower, upper)]
+    return Uncertainty._make([*poisoned(at_maximum, [*models, covariance]), at_maximum])
+
+
+def _blanked(parameter: Parameter, loading: Array, held: Array, uninformed: Array) -> Array:
+    """NaN for an entry without information, and for one that its row's sum then pins."""
+    blank = uninformed > 0
+    if parameter.constraint is Constraint.SIMPLEX:
+        blank |= ~held & blank.any(-1, keepdims=True) & (loading == 0).all(-1)
+    return jnp.where(blank[..., None], jnp.nan, loading)
+
+
+def interval_end(parameter: Parameter, distance: Array) -> Array:
+    value, constraint = parameter.value, parameter.constraint
+    if constraint is Constraint.REAL:
+        return value + distance
+    if constraint is Constraint.SIMPLEX:
+        end = expit(logit(value) + distance / (value * (1 - value)))
+    else:
+        end = value * jnp.exp(distance / value)
+    return jnp.where(distance == 0, value, end)

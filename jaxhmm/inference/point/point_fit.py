@@ -1,0 +1,149 @@
+"""What EM and gradient fits share: their result, and reporting its troubles."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.errors import FitWarning
+from jaxhmm.inference.estimable import warn_without_moves
+from jaxhmm.inference.exact import check_possible, poisoned
+from jaxhmm.inference.point.em_steps import Problem
+from jaxhmm.inference.point.redundancy import redundant_states
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data
+from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.precision import in_float64
+from jaxhmm.model.prior import Prior, restricted
+
+SAME_OPTIMUM = 0.01  # starts whose objectives differ by less have reached the same value
+_UNVISITED, _FEW = 1e-3, 10  # expected steps
+
+
+class Visit(NamedTuple):
+    """A point that a fit has evaluated."""
+
+    model: HMM
+    objective: Array
+    occupancy: Array  # [state]: expected steps
+    converged: Array
+
+    @classmethod
+    def pending(cls, model: HMM) -> "Visit":
+        nothing = jnp.zeros_like(model.transition[0])
+        return cls(model, nothing[0] - jnp.inf, nothing, jnp.array(False))
+
+
+class PointFit(eqx.Module):
+    """A maximum of the likelihood or of the posterior.
+
+    `objective` is the log-likelihood plus the log prior, if there is one. `history` has its value
+    at the start and after each iteration; under a trace it is padded with NaN.
+    """
+
+    model: HMM
+    log_likelihood: Array
+    objective: Array
+    converged: Array
+    iterations: Array
+    history: Array
+    start_models: HMM  # where each start ended
+    start_objectives: Array
+    unvisited: Array  # [state]: the data give it no weight, so its parameters are not estimates
+    slight: Array  # [state]: it rests on so few steps that it may be an accident of the data
+    collapsed: Array  # [state]: a parameter of it sits on its floor
+    redundant: Array  # [state]: nothing tells it from another state, as at a saddle point
+
+    @classmethod
+    def at(
+        cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Visit
+    ) -> "PointFit":
+        valid &= end.objective > -jnp.inf
+        redundant = redundant_states(end.model) & (end.occupancy >= _UNVISITED)
+        likelihood = end.objective - problem.log_prior(end.model)
+        arrays = {
+            "model": end.model,
+            "log_likelihood": likelihood,
+            "objective": end.objective,
+            "converged": end.converged & ~redundant.any(),
+            "history": history,
+            "start_models": ends.model,
+            "start_objectives": ends.objective,
+        }
+        return cls(
+            **poisoned(valid, arrays),
+            iterations=(~jnp.isnan(history[1:])).sum(),
+            unvisited=end.occupancy < _UNVISITED,
+            slight=problem.is_unbounded
+            & (end.occupancy >= _UNVISITED)
+            & (end.occupancy < jnp.minimum(_FEW, end.occupancy.sum() / 10)),
+            collapsed=problem.collapsed(end.model),
+            redundant=redundant,
+        )
+
+    @property
+    def starts_at_best(self) -> Array:
+        """How many starts reached this fit's objective."""
+        return (abs(self.start_objectives - self.objective[..., None]) < SAME_OPTIMUM).sum(-1)
+
+    def notices(self) -> list[str]:
+        """What a reader of this one fit should know, in words."""
+        found = []
+        if redundant := np.flatnonzero(self.redundant).tolist():
+            found.append(
+                f"States {redundant} are identical, so this is a saddle point, or the data need "
+                "fewer states. Start from states that differ, as em does by default."
+            )
+        elif not self.converged:
+            found.append(
+                f"The fit had not converged after {int(self.iterations)} iterations. Raise "
+                "max_iterations, or fit again from this fit's model."
+            )
+        if unvisited := np.flatnonzero(self.unvisited).tolist():
+            found.append(
+                f"States {unvisited} are never visited, so the data say nothing about their "
+                "parameters. Try fewer states."
+            )
+        if collapsed := np.flatnonzero(self.collapsed).tolist():
+            found.append(
+                f"States {collapsed} have collapsed onto identical values, where the likelihood "
+                "has no maximum, and were stopped at a floor. Use a prior, or fewer states."
+            )
+        if slight := np.flatnonzero(self.slight & ~self.collapsed).tolist():
+            found.append(
+                f"States {slight} rest on fewer than {_FEW} steps, and may fit a chance cluster. "
+                "Compare a fit with prior=jaxhmm.Prior()."
+            )
+        return found
+
+    def __repr__(self) -> str:
+        if np.ndim(self.objective) or not isinstance(self.objective, np.ndarray):
+            return super().__repr__()
+        lines = [
+            f"Log-likelihood {self.log_likelihood:.4f} after {self.iterations} iterations. "
+            f"{self.starts_at_best} of {len(self.start_objectives)} starts reached it.",
+            *self.notices(),
+        ]
+        for parameter in parameters_of(self.model):
+            numbers = np.array2string(np.asarray(parameter.value), precision=4, suppress_small=True)
+            lines += [f"{parameter.name}:", numbers]
+        return "\n".join(lines)
+
+
+def run_fit(
+    function: Callable[..., PointFit], model: HMM, y: Data, prior: Prior | None, *rest: Any
+) -> PointFit:
+    """`function(model, y, prior, *rest)`. A concrete fit reports its troubles."""
+    fit: PointFit = in_float64(function, model, y, prior, *rest)
+    if not isinstance(fit.objective, np.ndarray):
+        return fit
+    warn_without_moves(model, y)
+    if not np.isfinite(fit.objective):
+        check_possible(model if prior is None else restricted(prior, model, y), y)
+    for notice in fit.notices():
+        warnings.warn(notice, FitWarning, stacklevel=3)
+    return eqx.tree_at(lambda fit: fit.history, fit, fit.history[: int(fit.iterations) + 1])

@@ -1,0 +1,86 @@
+"""Gamma and Dirichlet draws that hold for any concentration, from 0 to billions."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import gammaln
+
+from jaxhmm._jax.batching import batch_size, folding
+from jaxhmm._jax.compiling import as_one_function, on_cpu
+from jaxhmm._jax.generators import threefry, to_uniform
+from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, weighted_log
+
+# A proposal fails with probability below 0.049, so all of these fail with one below 1e-15.
+_PROPOSALS_WITHOUT_A_LOOP = 12
+
+
+def log_gamma(key: Array, shape: Array) -> Array:
+    """The logs of independent Gamma(shape, 1) draws. A shape of 0 gives -inf."""
+    return folding(_log_gammas, key, shape.ravel()).reshape(shape.shape)
+
+
+@jax.jit
+def _log_gammas(keys: Array, shapes: Array) -> Array:
+    # The batch goes last, for SIMD.
+    shape = jnp.broadcast_to(shapes.T, (shapes.shape[1], batch_size(keys, shapes)))
+    return lax.optimization_barrier(as_one_function(lambda: _marsaglia_tsang(keys, shape))).T
+
+
+def _marsaglia_tsang(keys: Array, shape: Array) -> Array:
+    """Their method of 2000: d * (1 + w)**3 for an accepted w. Until then w is -1."""
+    entry = jnp.arange(len(shape))[:, None]
+    d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
+
+    def propose(attempt: Array) -> Array:
+        first, second = (to_uniform(x).astype(d.dtype) for x in threefry(keys, attempt, entry))
+        w = math.sqrt(2) / 3 * lax.erf_inv(2 * first - 1) / jnp.sqrt(d)
+        # The usual bound, rearranged so that its large terms do not cancel in float32.
+        bound = 3 * d * (jnp.log1p(w) - w * (1 - w * (1 / 2 - w / 3)))
+        return jnp.where((w > -1) & (jnp.log(second) < bound), w, -1)
+
+    def try_again(state: tuple[Any, Array]) -> tuple[Any, Array]:
+        attempt, w = state
+        return attempt + 1, jnp.where(w == -1, propose(attempt), w)
+
+    if on_cpu():
+        pending = jnp.where((d > 0) & (d < 1e37), -jnp.ones_like(d), 0)
+        _, w = lax.while_loop(
+            lambda state: (state[1] == -1).any(), try_again, (jnp.int32(1), pending)
+        )
+    else:
+        w = jnp.zeros_like(d)
+        for proposal in propose(jnp.arange(_PROPOSALS_WITHOUT_A_LOOP, 0, -1)[:, None, None]):
+            w = jnp.where(proposal == -1, w, proposal)
+    boost = jnp.log(to_uniform(threefry(keys, 0, entry)[0])) / shape
+    return jnp.log(d) + 3 * jnp.log1p(w) + jnp.where(shape < 1, boost, 0)
+
+
+def to_simplex(log_weights: Array, allowed: Array) -> Array:
+    """Rows that sum to 1, exactly zero where not `allowed` and never zero elsewhere."""
+    lowest = jnp.finfo(log_weights.dtype).min
+    rows = jax.nn.softmax(jnp.where(allowed, jnp.maximum(log_weights, lowest), -jnp.inf))
+    return jnp.where(allowed, jnp.maximum(rows, SMALLEST_PROBABILITY), 0)
+
+
+def posterior_concentration(concentration: Array, counts: Array) -> Array:
+    return jnp.where(concentration > 0, concentration + counts, 0)
+
+
+def dirichlet(key: Array, concentration: Array) -> Array:
+    """One draw for each row. A concentration of 0 is a structural zero."""
+    return to_simplex(log_gamma(key, concentration), concentration > 0)
+
+
+def mode_counts(concentration: Array) -> Array:
+    """What a Dirichlet prior adds to the counts at the posterior mode."""
+    return jnp.where(concentration > 0, concentration - 1, 0)
+
+
+def dirichlet_log_density(concentration: Array, rows: Array) -> Array:
+    """Summed over the rows, each on the simplex of its entries that are not structural zeros."""
+    constant = gammaln(jnp.where(concentration > 0, concentration, 1)).sum()
+    constant -= gammaln(concentration.sum(-1)).sum()
+    return weighted_log(mode_counts(concentration), rows).sum() - constant

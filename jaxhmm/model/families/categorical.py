@@ -1,0 +1,70 @@
+"""One symbol at each step."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm._jax.generators import cumulative, pick, uniforms
+from jaxhmm._jax.numerics import safe_log
+from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.simplex import SimplexFamily
+
+_MOST_BY_SELECTS = 6  # unlike a gather, they vectorise
+_MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scatter
+
+
+class Categorical(SimplexFamily):
+    """`probs[state, symbol]`, for symbols numbered from 0."""
+
+    reads = Reads.LABEL
+
+    def log_density(self, y: Array) -> Array:
+        table = safe_log(self.probs).T
+        if self.symbols > _MOST_BY_SELECTS:
+            return table[y.astype(jnp.int32)]
+        density = jnp.broadcast_to(table[0], (len(y), table.shape[1]))
+        for symbol in range(1, self.symbols):
+            density = jnp.where(y[:, None] == symbol, table[symbol], density)
+        return density
+
+    def sample(self, key: Array, states: Array) -> Array:
+        return pick(cumulative(self.probs)[states], uniforms(key, len(states)))
+
+    def statistics(self, y: Array, weights: Array) -> Array:
+        if self.symbols <= _MOST_BY_PRODUCT:
+            indicators = (y[:, None] == jnp.arange(self.symbols)).astype(weights.dtype)
+            return jnp.matmul(weights.T, indicators, precision="highest")
+        return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
+
+    def present_statistics(self, y: Array, present: Array, weights: Array) -> Array:
+        """No symbol is -1. Masking the data, which a batch shares, spares copying its weights."""
+        return self.statistics(jnp.where(present, y, -1), weights)
+
+    def supports(self, y: Any) -> Any:
+        return (y >= 0) & (y <= self.symbols - 1) & (y % 1 == 0)
+
+    def support(self, column: int) -> str:
+        return f"a symbol from 0 to {self.symbols - 1}"
+
+    def expectation(self) -> Array:
+        """The mean of the symbols' indicators, which is their probability."""
+        return self.probs
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        probs, symbol = np.asarray(self.probs).T, y.astype(int)
+        return (probs.cumsum(0) - probs)[symbol], probs.cumsum(0)[symbol]
+
+    def rounding(self, dtype: Any) -> float:
+        return 0.0
+
+    def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
+        return 0.0
+
+    def table(self) -> Array:
+        return self.probs.T
+
+    def table_statistics(self, counts: Array) -> Array:
+        return counts.T

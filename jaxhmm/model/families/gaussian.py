@@ -1,0 +1,133 @@
+"""A real number at each step."""
+
+import math
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln
+from scipy.special import ndtr
+
+from jaxhmm.model.conjugate import log_gamma
+from jaxhmm.model.families.family import Emission, EmissionPrior
+from jaxhmm.model.parameters import Constraint, parameter, with_values
+
+SD_FLOOR = 1e-6  # in a point fit, as a share of the data's standard deviation
+
+# The weight, and the sums of deviations and of their squares. Deviations are from the current
+# mean, so that data far from zero lose no digits.
+Moments = tuple[Array, Array, Array]
+
+
+def _centre_and_spread(y: Array) -> tuple[Array, Array]:
+    """The mean and sd of the data. Constant data take their size as their spread."""
+    anchor = jnp.nan_to_num(jnp.nanmax(y))
+    centre = anchor + jnp.nan_to_num(jnp.nanmean(y - anchor))
+    spread = jnp.nanstd(y - anchor)
+    return centre, jnp.where(spread > 0, spread, jnp.maximum(jnp.abs(centre), 1))
+
+
+def _squares_about(shift: Array, moments: Moments) -> Array:
+    weight, first, second = moments
+    return jnp.maximum(second - shift * (2 * first - shift * weight), 0)
+
+
+class Gaussian(Emission):
+    """`mean[state]` and `sd[state]`."""
+
+    mean: Array = parameter(Constraint.REAL, unit="sd")
+    sd: Array = parameter(Constraint.POSITIVE)
+
+    def log_density(self, y: Array) -> Array:
+        # Capped, so that a tiny sd makes an observation very unlikely, but never impossible.
+        z = jnp.clip((y[:, None] - self.mean) / self.sd, -1e14, 1e14)
+        return -z * z / 2 - jnp.log(self.sd) - math.log(2 * math.pi) / 2
+
+    def sample(self, key: Array, states: Array) -> Array:
+        noise = jax.random.normal(key, states.shape, self.mean.dtype)
+        return self.mean[states] + self.sd[states] * noise
+
+    def statistics(self, y: Array, weights: Array) -> Moments:
+        deviation = y[:, None] - self.mean
+        return weights.sum(0), (weights * deviation).sum(0), (weights * deviation**2).sum(0)
+
+    def maximise(self, statistics: Moments, held: Self) -> "Gaussian":
+        weight, first, _ = statistics
+        shift = jnp.where(held.mean, 0, first / weight)
+        return Gaussian(self.mean + shift, jnp.sqrt(_squares_about(shift, statistics) / weight))
+
+    def weighted_log_density(self, statistics: Moments, other: Self) -> Array:
+        squares = _squares_about(other.mean - self.mean, statistics)
+        return -statistics[0] * jnp.log(other.sd / self.sd) - squares / other.sd**2 / 2
+
+    def default_prior(self, y: Array) -> "NormalInverseGamma":
+        """Worth about two observations on each sd, and next to nothing on each mean.
+
+        The guess at a state's sd comes from where the data lie densest, so that states which are
+        far apart do not inflate it.
+        """
+        y = y.astype(self.mean.dtype)
+        centre, spread = _centre_and_spread(y)
+        ordered = jnp.sort(y)
+        span = jnp.maximum(jnp.isfinite(y).sum() // (2 * self.states), 5)
+        widths = ordered.at[jnp.arange(len(y)) + span].get(mode="fill") - ordered
+        narrowest = jnp.where(widths > 0, widths, jnp.inf).min()
+        sd = jnp.clip(narrowest / 1.349, SD_FLOOR * spread, spread)
+        return NormalInverseGamma(centre, (sd / spread / 10) ** 2, jnp.ones_like(sd), sd**2 / 2)
+
+    def floors(self, y: Array) -> Self:
+        lowest_sd = SD_FLOOR * _centre_and_spread(y.astype(self.sd.dtype))[1]
+        floors: Self = with_values(
+            self, [jnp.full_like(self.mean, -jnp.inf), jnp.full_like(self.sd, lowest_sd)]
+        )
+        return floors
+
+    def expectation(self) -> Array:
+        return self.mean
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        below = ndtr((y[:, None] - np.asarray(self.mean)) / np.asarray(self.sd))
+        return below, below
+
+
+class NormalInverseGamma(EmissionPrior):
+    """For `Gaussian`: sd**2 ~ InverseGamma(shape, scale), mean ~ Normal(mean, sd**2 / weight)."""
+
+    mean: Array = parameter(Constraint.REAL)
+    weight: Array = parameter(Constraint.POSITIVE)
+    shape: Array = parameter(Constraint.POSITIVE)
+    scale: Array = parameter(Constraint.POSITIVE)
+
+    def _with_prior_mean(self, emission: Gaussian, statistics: Moments) -> Moments:
+        weight, first, second = statistics
+        pull = self.weight * (self.mean - emission.mean)
+        return weight + self.weight, first + pull, second + pull * (self.mean - emission.mean)
+
+    def draw(self, key: Array, emission: Gaussian, statistics: Moments) -> Gaussian:
+        sd_key, mean_key = jax.random.split(key)
+        moments = self._with_prior_mean(emission, statistics)
+        shift = moments[1] / moments[0]
+        scale = self.scale + _squares_about(shift, moments) / 2
+        log_sd = (jnp.log(scale) - log_gamma(sd_key, self.shape + statistics[0] / 2)) / 2
+        # A vague prior on an empty state reaches sds whose squares no float can hold.
+        sd = jnp.exp(jnp.minimum(log_sd, math.log(jnp.finfo(log_sd.dtype).max) / 3))
+        noise = jax.random.normal(mean_key, sd.shape, sd.dtype)
+        return Gaussian(emission.mean + shift + noise * sd / jnp.sqrt(moments[0]), sd)
+
+    def mode(self, emission: Gaussian, statistics: Moments, held: Gaussian) -> Gaussian:
+        moments = self._with_prior_mean(emission, statistics)
+        shift = jnp.where(held.mean, 0, moments[1] / moments[0])
+        squares = 2 * self.scale + _squares_about(shift, moments)
+        variance = squares / (statistics[0] + 2 * self.shape + 2)
+        return Gaussian(emission.mean + shift, jnp.sqrt(variance))
+
+    def log_density(self, emission: Gaussian) -> Array:
+        constant = self.shape * jnp.log(self.scale) - gammaln(self.shape)
+        constant += jnp.log(2 * self.weight / math.pi) / 2
+        # Divided before they are squared, so that the derivatives hold on any scale.
+        z = (emission.mean - self.mean) / emission.sd
+        squares = (jnp.sqrt(self.scale) / emission.sd) ** 2 + self.weight * z**2 / 2
+        power = (2 * self.shape + 2) * jnp.log(emission.sd)
+        return (constant - power - squares).sum()

@@ -1,0 +1,130 @@
+"""A count at each step."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln
+from scipy.special import pdtr
+
+from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, safe_log, weighted_log
+from jaxhmm.errors import InputError
+from jaxhmm.model.conjugate import log_gamma, mode_counts, posterior_concentration
+from jaxhmm.model.families.family import Emission, EmissionPrior
+from jaxhmm.model.parameters import Constraint, parameter, with_values
+
+_NORMAL_FROM = 10_000
+_STIRLING_FROM = 16
+_SMALL_PEAKS = [n * math.log(n or 1) - n - math.lgamma(n + 1) for n in range(_STIRLING_FROM)]
+
+
+def log_peak(count: Array) -> Array:
+    """log Poisson(count; rate=count)."""
+    n = jnp.maximum(count, _STIRLING_FROM)
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * n**2)) / n**2) / n**2) / n
+    peak = -jnp.log(2 * math.pi * n) / 2 - series
+    for small, value in enumerate(_SMALL_PEAKS):  # unlike a gather, selects vectorise
+        peak = jnp.where(count == small, value, peak)
+    return peak
+
+
+def log_below_peak(count: Array, rate: Array) -> Array:
+    """log Poisson(count; rate) - log_peak(count).
+
+    The textbook formula subtracts terms of size count * log(count), which in float32 leaves no
+    correct digit at a count of a million. Near the peak, the series of atanh takes its place.
+    """
+    n = jnp.maximum(count, 1)
+    excess = rate - n
+    ratio = excess / (rate + n)
+    square, series = ratio * ratio, jnp.zeros_like(ratio)
+    for power in range(jnp.finfo(ratio.dtype).nmant // 4, 0, -1):
+        series = (series + 1 / (2 * power + 1)) * square
+    near, far = ratio * (2 * n * series - excess), n * (safe_log(rate) - jnp.log(n)) - excess
+    return jnp.where(count == 0, -rate, jnp.where(square < 1 / 16, near, far))
+
+
+def is_count(y: Any) -> Any:
+    return (y >= 0) & (y % 1 == 0)
+
+
+class Poisson(Emission):
+    """`rate[state]`. A rate of 0 is a state that emits only zeros."""
+
+    rate: Array = parameter(Constraint.NONNEGATIVE)
+
+    def log_density(self, y: Array) -> Array:
+        count = y.astype(self.rate.dtype)[:, None]
+        return log_peak(count) + log_below_peak(count, self.rate)
+
+    def sample(self, key: Array, states: Array) -> Array:
+        # JAX's sampler works in float32, where large rates get the wrong variance.
+        rate, z = self.rate[states], jax.random.normal(key, states.shape, self.rate.dtype)
+        large = jnp.rint(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)  # Cornish and Fisher
+        large = jnp.where(large < float(jnp.iinfo(jnp.result_type(int)).max), large, -1).astype(int)
+        return jnp.where(
+            rate < _NORMAL_FROM, jax.random.poisson(key, jnp.minimum(rate, _NORMAL_FROM)), large
+        )
+
+    def statistics(self, y: Array, weights: Array) -> tuple[Array, Array]:
+        return weights.sum(0), (weights * y[:, None]).sum(0)
+
+    def maximise(self, statistics: tuple[Array, Array], held: Self) -> "Poisson":
+        steps, events = statistics
+        return Poisson(events / steps)
+
+    def weighted_log_density(self, statistics: tuple[Array, Array], other: Self) -> Array:
+        steps, events = statistics
+        return events * jnp.log(other.rate / self.rate) - steps * (other.rate - self.rate)
+
+    def default_prior(self, y: Array) -> "Gamma":
+        """Exponential, with the largest count as its mean, so that a rare burst is not shrunk."""
+        largest = jnp.maximum(jnp.nan_to_num(y).max(), 1).astype(self.rate.dtype)
+        return Gamma(jnp.ones_like(largest), 1 / largest)
+
+    def supports(self, y: Any) -> Any:
+        return is_count(y)
+
+    def support(self, column: int) -> str:
+        return "a count (0, 1, 2, ...)"
+
+    def expectation(self) -> Array:
+        return self.rate
+
+    def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        count, rate = y[:, None], np.asarray(self.rate)
+        return np.where(count > 0, pdtr(np.maximum(count - 1, 0), rate), 0), pdtr(count, rate)
+
+
+class Gamma(EmissionPrior):
+    """For `Poisson`: each rate has the mean `shape / rate`."""
+
+    shape: Array = parameter(Constraint.POSITIVE)
+    rate: Array = parameter(Constraint.POSITIVE)
+
+    def matched(self, emission: Poisson) -> Self:
+        full = super().matched(emission)
+        matched: Self = with_values(full, [jnp.where(emission.rate == 0, 0, full.shape), full.rate])
+        return matched
+
+    def check(self, emission: Poisson, *, for_mode: bool) -> None:
+        if for_mode and np.min(np.asarray(self.shape)) < 1:
+            raise InputError("Gamma shape is below 1, so the posterior may have no mode")
+
+    def draw(self, key: Array, emission: Poisson, statistics: tuple[Array, Array]) -> Poisson:
+        steps, events = statistics
+        gamma = jnp.exp(log_gamma(key, posterior_concentration(self.shape, events)))
+        rate = jnp.maximum(gamma / (self.rate + steps), SMALLEST_PROBABILITY)
+        return Poisson(jnp.where(self.shape > 0, rate, 0))
+
+    def mode(self, emission: Poisson, statistics: tuple[Array, Array], held: Poisson) -> Poisson:
+        steps, events = statistics
+        return emission.maximise((steps + self.rate, events + mode_counts(self.shape)), held)
+
+    def log_density(self, emission: Poisson) -> Array:
+        shape = jnp.where(self.shape > 0, self.shape, 1)
+        terms = shape * jnp.log(self.rate) - gammaln(shape) - self.rate * emission.rate
+        return jnp.where(self.shape > 0, terms + weighted_log(shape - 1, emission.rate), 0).sum()

@@ -1,0 +1,96 @@
+"""The hidden Markov model."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm.errors import InputError
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.supplied import Supplied
+from jaxhmm.model.parameters import (
+    Constraint,
+    Parameterised,
+    parameter,
+    parameters_of,
+    required,
+    unchecked,
+    with_values,
+)
+from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
+
+MOST_STATES = 64  # in a study, or a fit to a table
+
+
+class HMM(Parameterised):
+    """`transition[from, to]`, an emission family, and optionally `initial[state]`.
+
+    Without `initial`, each sequence starts in the stationary distribution. `copies[state]` above
+    1 makes that state's stays negative binomial. `effects[from, to, covariate]` is what a
+    unit of a covariate adds to the log weight of a move. All arrays may share leading batch axes.
+    """
+
+    transition: Array = parameter(Constraint.SIMPLEX, axes=2)
+    emission: Emission = required()
+    initial: Array | None = parameter(Constraint.SIMPLEX, default=None)
+    copies: tuple[int, ...] | None = eqx.field(static=True, default=None, converter=as_copies)
+    effects: Array | None = parameter(Constraint.REAL, axes=3, default=None)
+
+    def __check_init__(self) -> None:
+        check_chain_shapes(self.transition, self.initial, self.copies)
+        if not isinstance(self.emission, Emission):
+            raise InputError("emission must be a family, such as jaxhmm.Categorical(probs)")
+        if self.effects is not None and self.effects.shape[:-1] != self.transition.shape:
+            raise InputError(
+                f"effects has shape {self.effects.shape}, but must be [from, to, covariate]"
+            )
+        if self.effects is not None and not self.chain.tied.trivial:
+            raise InputError("a model can have copies or effects, but not both")
+        leading = self.transition.shape[:-1]
+        for name, value, _, axes, _ in parameters_of(self.emission):
+            if value.ndim != len(leading) + axes - 1 or value.shape[: len(leading)] != leading:
+                wanted = ", ".join([*map(str, leading)] + ["any"] * (axes - 1))
+                raise InputError(
+                    f"emission {name} has shape {value.shape}, but a transition matrix of shape "
+                    f"{self.transition.shape} needs ({wanted})"
+                )
+
+    @property
+    def states(self) -> int:
+        return self.transition.shape[-1]
+
+    @property
+    def chain(self) -> MarkovChain:
+        """The hidden chain alone."""
+        return unchecked(
+            MarkovChain, transition=self.transition, initial=self.initial, copies=self.copies
+        )
+
+    def replace(self, **fields: Any) -> "HMM":
+        """A copy with other values for some of its fields."""
+        current = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return HMM(**current | fields)
+
+
+def as_hmm(model: HMM | MarkovChain) -> HMM:
+    """A bare chain becomes a model whose observations are [time, state] log-likelihoods."""
+    if isinstance(model, MarkovChain):
+        return unchecked(HMM, emission=Supplied(model.states), effects=None, **vars(model))
+    return model
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, HMM):
+        raise InputError(f"model must be a jaxhmm.HMM, not {type(model).__name__}")
+    model.chain.check()
+
+
+def in_one_precision(model: HMM, dtype: Any = None) -> HMM:
+    """The model with every array in `dtype`, or in the widest type among them."""
+    leaves = jax.tree.leaves(model)
+    dtype = dtype or jnp.result_type(*leaves)
+    same: HMM = with_values(model, [jnp.asarray(leaf, dtype) for leaf in leaves])
+    return same

@@ -1,0 +1,214 @@
+"""Checking a user's data against a model, and turning the two into a trellis."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.numerics import sum_in_blocks
+from jaxhmm.data.sequences import Sequences, as_numbers
+from jaxhmm.errors import InputError
+from jaxhmm.inference.mcmc.updates.effects import transitions_at
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.hmm import HMM, check_model
+from jaxhmm.model.parameters import first_where
+from jaxhmm.model.transitions.chain import is_state
+from jaxhmm.recursions.trellis import Trellis
+
+Data = Any  # an array for one complete sequence, or Sequences
+
+
+def values_of(y: Data) -> Any:
+    return y.values if isinstance(y, Sequences) else y
+
+
+def sequence_count(y: Data) -> int:
+    return len(y) if isinstance(y, Sequences) else 1
+
+
+def locate(y: Data, step: int) -> str:
+    return y.locate(step) if isinstance(y, Sequences) else f"step {step}"
+
+
+def checked_data(model: HMM, y: Data) -> Data:
+    """Check a model and its data. Shapes are always checked, and values if they are concrete."""
+    check_model(model)
+    if not isinstance(y, Sequences):
+        y = as_numbers("y", y)
+    check_observations(model.emission, y)
+    check_covariates(model, getattr(y, "covariates", None))
+    if isinstance(y, Sequences) and y.states is not None and is_concrete(y.states):
+        _check_known_states(y, model.states)
+    return jax.tree.map(_widened, y)
+
+
+def check_covariates(model: HMM, covariates: Any) -> None:
+    """A model without effects ignores covariates, so that it can be fitted to the same data."""
+    found = 0 if covariates is None else covariates.shape[-1]
+    if model.effects is not None and found != model.effects.shape[-1]:
+        raise InputError(
+            f"the model has effects of {model.effects.shape[-1]} covariates, but was given "
+            f"{found}. Data take them as Sequences([y], covariates=[x])"
+        )
+
+
+def check_observations(emission: Emission, y: Data) -> None:
+    values = values_of(y)
+    if values.ndim == 0 or values.shape[1:] != emission.event_shape:
+        wanted = ", ".join(["time", *map(str, emission.event_shape)])
+        raise InputError(
+            f"y has shape {values.shape}, but the model needs [{wanted}]. Use Independent for "
+            "several outcomes, and Sequences or jax.vmap for several sequences"
+        )
+    if len(values) == 0:
+        raise InputError("y is empty")
+    if is_concrete(y):
+        _check_values(emission, y)
+
+
+def _widened(x: Any) -> Any:
+    """Small types wrap around in comparisons, and JAX would wrap integers beyond 32 bits."""
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.max() >= 2**31:
+        return x.astype(float)
+    if x.dtype.itemsize < 4:
+        return x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
+    return x
+
+
+def _check_values(emission: Emission, y: Data) -> None:
+    values = np.asarray(values_of(y))
+    present = ~np.isnan(values)
+
+    def refuse(mask: Any, complaint: str) -> None:
+        if np.any(mask):
+            step, *column = first_where(mask)
+            where = locate(y, int(step)) + (f", column {column[0]}" if column else "")
+            complaint = complaint.format(emission.support(int(column[0]) if column else 0))
+            raise InputError(f"y is {values[(step, *column)]} at {where}, {complaint}")
+
+    if not isinstance(y, Sequences):
+        refuse(~present, "but an array must be complete. For missing values, pass Sequences([y])")
+    with np.errstate(invalid="ignore"):
+        supported = emission.accepts(values)
+    if is_concrete(supported):
+        refuse(present & ~np.asarray(supported), "but must be {}")
+    refuse(emission.partly_missing(present), "but an outcome must be missing whole or not at all")
+
+
+def _check_known_states(y: Sequences, states: int) -> None:
+    known = np.asarray(y.states)
+    if (wrong := ~is_state(known, states) & (known != -1)).any():
+        step = int(np.argmax(wrong))
+        raise InputError(
+            f"the known state at {y.locate(step)} is {known[step]:g}, but must be from 0 to "
+            f"{states - 1}, or -1 for unknown"
+        )
+
+
+def restarts(lengths: Array, steps: int) -> Array:
+    return jnp.zeros(steps, bool).at[jnp.cumsum(lengths) - lengths].set(True)
+
+
+class Observations(NamedTuple):
+    """Data as the kernels take them. Every array has time as its first axis."""
+
+    values: Array  # a missing or invalid entry holds a harmless stand-in
+    present: Array | None
+    known: Array | None
+    restart: Array | None
+    covariates: Array | None = None
+
+    def is_coded(self, emission: Emission) -> bool:
+        return self.known is None and emission.table() is not None
+
+    def codes(self, emission: Emission) -> Array | None:
+        """Each step's row of `table`, or None if the evidence is dense."""
+        table = emission.table()
+        if table is None or self.known is not None:
+            return None
+        codes = self.values.astype(jnp.int32)
+        codes = codes if self.present is None else jnp.where(self.present, codes, len(table))
+        return codes.astype(jnp.uint8) if len(table) < 256 else codes
+
+    def table(self, emission: Emission) -> Array:
+        """[code, state] likelihoods, with a last row of ones for a missing value."""
+        table = emission.table()
+        assert table is not None
+        return table if self.present is None else jnp.vstack([table, jnp.ones_like(table[0])])
+
+    def log_evidence(self, emission: Emission) -> Array:
+        if self.present is None:
+            evidence = emission.log_density(self.values)
+        else:
+            evidence = emission.present_log_density(self.values, self.present)
+        if self.known is None:
+            return evidence
+        known = self.known[:, None]
+        return jnp.where((known < 0) | (known == jnp.arange(emission.states)), evidence, -jnp.inf)
+
+    def statistics(self, emission: Emission, weights: Array) -> Any:
+        """From [time, state] weights."""
+
+        def total(data: tuple[Array, Array | None], weights: Array) -> Any:
+            values, present = data
+            if present is None:
+                return emission.statistics(values, weights)
+            return emission.present_statistics(values, present, weights)
+
+        return sum_in_blocks(total, (self.values, self.present), weights)
+
+    def table_statistics(self, emission: Emission, counts: Array) -> Any:
+        """From [code, state] counts."""
+        return emission.table_statistics(counts if self.present is None else counts[:-1])
+
+
+def observe(model: HMM, y: Data) -> tuple[Observations, Array]:
+    """The data for the kernels, and whether they and the model are valid."""
+    data, valid = observe_like(model, y)
+    return data, valid & model.chain.is_defined()
+
+
+def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
+    """The data, and whether they are valid. Only the model's shapes matter, not its values."""
+    emission, values = model.emission, jnp.asarray(values_of(y))
+    if jnp.issubdtype(values.dtype, jnp.floating):
+        values = values.astype(model.transition.dtype)
+    usable = emission.accepts(values)
+    if not isinstance(y, Sequences):
+        return Observations(jnp.where(usable, values, 0), None, None, None), usable.all()
+
+    present = ~jnp.isnan(values)
+    valid = (usable | ~present).all() & ~emission.partly_missing(present).any()
+    # A value that occurs in the data is harmless to any family, and to its derivatives.
+    seen = jnp.take_along_axis(values, usable.argmax(0, keepdims=True), 0)
+    values = jnp.where(usable, values, jnp.where(usable.any(0), seen, 1))
+    known = None
+    if y.states is not None:
+        valid &= (is_state(y.states, model.states) | (y.states == -1)).all()
+        known = y.states.astype(jnp.int32)
+    restart = restarts(y.lengths, len(values)) if len(y) > 1 else None
+    has_gaps = jnp.issubdtype(values.dtype, jnp.floating)
+    covariates = None if model.effects is None else jnp.asarray(y.covariates)
+    if covariates is not None:
+        valid &= jnp.isfinite(covariates).all()
+    return Observations(values, present if has_gaps else None, known, restart, covariates), valid
+
+
+def chain_of(model: HMM, covariates: Array | None) -> tuple[Array, Array]:
+    """The initial distribution and the transition matrix, or one matrix for each step."""
+    first, moves = model.chain.over_copies()
+    if model.effects is None or covariates is None:
+        return first, moves
+    return first, transitions_at(moves, model.effects, covariates)
+
+
+def trellis_of(model: HMM, data: Observations) -> Trellis:
+    """Over the copies of the states, if the model has any."""
+    codes = data.codes(model.emission)
+    evidence = data.log_evidence(model.emission) if codes is None else data.table(model.emission)
+    first, moves = chain_of(model, data.covariates)
+    evidence = model.chain.tied.repeat(evidence).astype(moves.dtype)
+    return Trellis(first, moves, evidence, codes, data.restart)

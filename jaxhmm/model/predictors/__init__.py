@@ -1,0 +1,1 @@
+"""Parameters that depend on covariates, or differ between subjects."""

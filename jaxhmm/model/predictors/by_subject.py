@@ -1,0 +1,66 @@
+"""Data under a model that has the subject as its first axis."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm._jax.batching import member
+from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.generators import subkeys
+from jaxhmm._jax.matrices import times_matrix
+from jaxhmm.data.sequences import Sequences
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Observations, observe_like, restarts
+from jaxhmm.model.predictors.links import links_of, with_links
+from jaxhmm.model.simulation import walk
+from jaxhmm.recursions.trellis import Trellis
+
+
+def _chain_by_step(subjects: HMM, lengths: Array, steps: int) -> tuple[Array, Array, Array]:
+    """Each step's subject, the first distribution, and matrices that begin each subject afresh."""
+    begins = restarts(lengths, steps)
+    subject = jnp.cumsum(begins) - 1
+    first, moves = jax.vmap(lambda model: model.chain.over_copies())(subjects)
+    return subject, first[0], jnp.where(begins[:, None, None], first[subject, None], moves[subject])
+
+
+def trellis_by_subject(subjects: HMM, y: Sequences) -> Trellis:
+    subject, first, moves = _chain_by_step(subjects, y.lengths, len(y.values))
+
+    def evidence_at(step: Observations, subject: Array) -> Array:
+        return member(step, None).log_evidence(member(subjects.emission, subject))[0]
+
+    data = observe_like(member(subjects, 0), y)[0]
+    return Trellis(first, moves, jax.vmap(evidence_at)(data, subject))
+
+
+def simulate_by_subject(
+    key: Array, subjects: HMM, lengths: Array, steps: int, like: Array | None = None
+) -> tuple[Array, Array]:
+    """States and observations, end to end. `like` is data that they stand in for."""
+    state_key, emission_key = subkeys(key, 2)
+    subject, first, moves = _chain_by_step(subjects, lengths, steps)
+    states = walk(state_key, first, moves, jnp.arange(steps) == 0)
+
+    def emit(key: Array, subject: Array, state: Array, like: Array | None) -> Array:
+        family, state = member(subjects.emission, subject), state[None]
+        return (
+            family.sample(key, state)
+            if like is None
+            else family.sample_like(key, state, like[None])
+        )[0]
+
+    return states, jax.vmap(emit)(subkeys(emission_key, steps), subject, states, like)
+
+
+@compiled("steps")
+def simulate_group(
+    key: Array, centre: HMM, roots: list[Array], lengths: Array, steps: int
+) -> tuple[Array, Array]:
+    """Data from new subjects. `roots` are those of the covariances around the group's `centre`."""
+    data_key, *keys = subkeys(key, 1 + len(roots))
+    links = [
+        x + times_matrix(jax.random.normal(own_key, (len(lengths), *x.shape), x.dtype), root.mT)
+        for own_key, x, root in zip(keys, links_of(centre), roots, strict=True)
+    ]
+    return simulate_by_subject(data_key, with_links(centre, links), lengths, steps)

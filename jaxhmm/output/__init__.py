@@ -1,1 +1,0 @@
-"""Writing files, tables and reports, for fits and studies alike."""

@@ -1,0 +1,183 @@
+"""A fit's tables and sentences, for the terminal, a notebook and the report."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from jaxhmm.analysis.entries import name_of
+from jaxhmm.analysis.fitted import LEVEL, Fitted
+from jaxhmm.errors import counted, listed
+from jaxhmm.model.families.family import Reads
+from jaxhmm.report.pages import Section
+
+_MOST_ROWS = 60
+_PROBABILITIES = ("transition", "initial", "stationary")
+
+
+def trouble(notices: Sequence[str]) -> list[Section]:
+    return [Section("Read this first", notices, alert=True)] if notices else []
+
+
+def _with_interval(row: Any) -> str:
+    """With enough decimals to show two digits of the interval's width."""
+    estimate, lower, upper = row["estimate"], row["lower"], row["upper"]
+    if not math.isfinite(estimate) or (row["block"] == "stay" and estimate > 1e9):
+        return "endless"
+    width = upper - lower if 0 < upper - lower < math.inf else abs(estimate) / 100 or 1
+    decimals = max(1 - math.floor(math.log10(width)), 1)
+    is_probability = row["block"] in _PROBABILITIES or (
+        row["block"] == "emission" and row["category"] != ""
+    )
+    if is_probability:
+        decimals = min(max(decimals, 3), 5) if upper > lower else 3
+    digits = math.ceil(math.log10(max(abs(estimate) / width, 1))) + 2
+    form = f".{decimals}f" if decimals < 9 and abs(estimate) < 1e15 else f".{digits}g"
+    ends = f" [{lower:{form}}, {upper:{form}}]" if upper > lower else ""
+    return f"{estimate:{form}}{ends}"
+
+
+def _grid(
+    rows: pd.DataFrame, corner: str, heads: Sequence[Any], columns: Sequence[Any]
+) -> pd.DataFrame:
+    """The rows' cells, with a line for each head and a column for each of `columns`."""
+    cells: dict[Any, dict[Any, str]] = {}
+    for head, column, (_, row) in zip(heads, columns, rows.iterrows(), strict=True):
+        if head in cells or len(cells) < _MOST_ROWS:
+            cells.setdefault(head, {corner: str(head)})[column] = _with_interval(row)
+    table = pd.DataFrame(list(cells.values()))
+    if (left_out := len(set(heads)) - len(cells)) > 0:
+        table.loc[len(table)] = [f"and {left_out} more"] + [""] * (table.shape[1] - 1)
+    return table
+
+
+def _method(fit: Fitted) -> list[str]:
+    settings, first, table = fit.settings, fit.data.outcomes[0], fit.estimates
+    start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
+    if fit.draws.copies:
+        start += f" Stays are negative binomial, with {listed(fit.draws.copies)} copies."
+    if covariates := fit.data.columns.covariates:
+        start += (
+            f" The tables are for {', '.join(f'{x.name} = {x.reference}' for x in covariates)}."
+        )
+    order = f"States are in rising order of the mean of {first.name}"
+    if first.kind.reads is not Reads.NUMBER:
+        order += ", with its categories counted in the order shown"
+    if len(set(fit.draws.copies or ())) > 1:
+        order += ", where their copies are equal"
+    if not fit.is_bayesian:
+        name = "EM" if settings.method == "em" else "L-BFGS"
+        how = f"Point estimates by {name}, with {LEVEL:.0%} Wald intervals."
+        return [f"{start} {order}.", f"{how} Log-likelihood {fit.log_likelihood:.4f}."]
+    thinned = "" if settings.thin == 1 else f", one every {settings.thin} sweeps,"
+    how = (
+        f"Posterior means (medians for stays) with {LEVEL:.0%} credible intervals. Gibbs sampling: "
+        f"{counted(settings.chains, 'chain')} of {settings.draws:,} draws{thinned} after "
+        f"{settings.warmup:,} sweeps of warm-up, seed {settings.seed}."
+    )
+    if fit.subjects is not None:
+        start += " Each subject has its own parameters, and the tables are the group's."
+        how += " The group's transitions and emissions are averaged as log odds or logs."
+        order += ", in the pooled fit"
+    if table["rhat"].notna().any():
+        how += f" Largest R-hat {table['rhat'].max():.3f}, smallest ESS {table['ess'].min():.0f}."
+    return [f"{start} {order}.", how]
+
+
+def model_section(fit: Fitted) -> Section:
+    return Section("Model", _method(fit))
+
+
+def opening(fit: Fitted) -> list[Section]:
+    return [Section("Data", fit.data.describe()), model_section(fit)]
+
+
+def results(fit: Fitted) -> dict[str, list[Section]]:
+    table, emissions = fit.estimates, []
+    moves = table[table["block"] == "transition"]
+    transitions = _grid(moves, "from", list(moves["state"]), [f"to {x}" for x in moves["to"]])
+    for outcome in fit.data.outcomes:
+        rows = table[(table["block"] == "emission") & (table["outcome"] == outcome.name)]
+        heads = [
+            name if x == "" else x
+            for name, x in zip(rows["parameter"], rows["category"], strict=True)
+        ]
+        grid = _grid(rows, "", heads, [f"state {x}" for x in rows["state"]])
+        emissions.append(Section(f"Emissions: {outcome.name}", table=grid))
+    rows = table[table["block"].isin(["initial", "stationary", "stay"])]
+    names = rows["block"].replace({"stay": "mean stay, in steps"})
+    times = _grid(rows, "state", list(rows["state"]), list(names))
+    found = {
+        "transitions": [Section("Transition probabilities", table=transitions)],
+        "emissions": emissions,
+        "stays": [Section("Time in each state", table=times)],
+    }
+    if fit.subjects is None:
+        scale = "On the log odds of that move, against staying."
+    else:
+        scale = (
+            "A probability is on the scale of log odds against state 1 or the first category. A "
+            "rate or an sd is on the log scale."
+        )
+    for kind, block, title in (
+        ("effects", "effect", "Effects of one unit of each covariate"),
+        ("subjects", "between", "Differences between subjects"),
+    ):
+        if len(rows := table[table["block"] == block]):
+            heads = [name_of(row | {"block": ""}) for row in rows.to_dict("records")]
+            found[kind] = [
+                Section(
+                    title,
+                    [scale],
+                    _grid(rows, "", heads, [x or "sd" for x in rows["covariate"]]).fillna(""),
+                )
+            ]
+    return found
+
+
+def tables(fit: Fitted) -> list[Section]:
+    return [section for part in results(fit).values() for section in part]
+
+
+def sections(fit: Fitted) -> list[Section]:
+    return [*trouble(fit.notices), *opening(fit), *tables(fit)]
+
+
+def _remedy(fit: Fitted) -> str:
+    if fit.data.doubts:
+        return "See to the wild values first."
+    if fit.subjects is not None:
+        return "More states may help."
+    subjects = ", or --multilevel" if len(fit.data.names) > 1 else ""
+    return f"More states may help. So may --copies, if the real runs are more regular{subjects}."
+
+
+def checks_section(fit: Fitted, table: pd.DataFrame, every_row: bool = False) -> Section:
+    failed = table[table["fails"]]
+    if failed.empty:
+        verdict = f"Data simulated from the fit resemble the real data in all {len(table)} checks."
+    else:
+        verdict = (
+            f"The model fails {len(failed)} of {len(table)} checks: data simulated from it are far "
+            f"from the real data. {_remedy(fit)}"
+        )
+    rows = (
+        table.sort_values("fails", ascending=False, kind="stable") if every_row else failed
+    ).head(_MOST_ROWS if every_row else 20)
+
+    def number(x: float) -> str:
+        return f"{x:.0f}" if abs(x) >= 1000 else f"{x:.4g}"
+
+    shown = rows[["outcome", "check", "category"]].assign(
+        observed=rows["observed"].map(number),
+        predicted=[
+            f"{number(x)} [{number(a)}, {number(b)}]"
+            for x, a, b in rows[["predicted", "lower", "upper"]].to_numpy()
+        ],
+    )
+    if every_row:
+        shown["verdict"] = rows["fails"].map({True: "fails", False: ""})
+    return Section(
+        "Predictive checks", [verdict], shown if len(rows) else None, alert=not failed.empty
+    )

@@ -1,0 +1,65 @@
+"""Plots of the chains."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxhmm.analysis.entries import name_of
+from jaxhmm.analysis.estimates import series
+from jaxhmm.analysis.fitted import Fitted
+from jaxhmm.errors import InputError
+from jaxhmm.report.figures import colours, literal, panels
+
+_MOST_PANELS = 9
+_MOST_POINTS = 250
+
+
+def _panels(fit: Fitted, title: str) -> tuple[Figure, Iterator[tuple[Any, np.ndarray, Any]]]:
+    """A panel, the [chain, draw] values and the estimates' row, for the least settled."""
+    table = fit.estimates
+    free = (
+        table[table["block"].isin(["transition", "emission", "effect"]) & table["rhat"].notna()]
+        if fit.is_bayesian
+        else table[:0]
+    )
+    if free.empty:
+        raise InputError("this fit has no draws to plot. Use method='gibbs'")
+    chosen = free.nsmallest(_MOST_PANELS, "ess").sort_index()
+    figure, axes = panels(len(chosen), 3, (3.2, 1.6))
+    figure.suptitle(
+        title
+        + (
+            f" of the {len(chosen)} parameters with the lowest ESS"
+            if len(free) > len(chosen)
+            else ""
+        )
+    )
+    for panel, (_, row) in zip(axes, chosen.iterrows(), strict=True):
+        panel.set_title(literal(name_of(row), 48), fontsize=9)
+    return figure, zip(
+        axes, series(fit.drawn, fit.data)[chosen.index], chosen.to_dict("records"), strict=True
+    )
+
+
+def traces(fit: Fitted) -> Figure:
+    figure, parts = _panels(fit, "Traces")
+    for panel, chains, _ in parts:
+        shown = np.arange(0, chains.shape[1], -(-chains.shape[1] // _MOST_POINTS))
+        for chain, colour in zip(chains, colours(len(chains)), strict=True):
+            panel.plot(shown, chain[shown], color=colour, linewidth=0.5, alpha=0.8)
+    figure.supxlabel("draw", fontsize=10)
+    return figure
+
+
+def posteriors(fit: Fitted) -> Figure:
+    figure, parts = _panels(fit, "Posteriors")
+    for panel, chains, row in parts:
+        edges = np.linspace(np.quantile(chains, 0.001), np.quantile(chains, 0.999), 26)
+        panel.axvspan(row["lower"], row["upper"], color="0.92")
+        for chain, colour in zip(chains, colours(len(chains)), strict=True):
+            panel.stairs(np.histogram(chain, edges)[0], edges, color=colour)
+        panel.set_yticks([])
+    figure.supxlabel("value, with the 95% interval in grey", fontsize=10)
+    return figure

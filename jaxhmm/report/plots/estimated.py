@@ -1,0 +1,155 @@
+"""Plots of the estimates."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxhmm.analysis.entries import name_of
+from jaxhmm.analysis.fitted import Fitted
+from jaxhmm.errors import InputError
+from jaxhmm.report.figures import colours, legend, literal, panels
+
+_MOST_LABELLED = 12
+_MOST_CATEGORIES = 30
+_MOST_ROWS = 40
+
+
+def transitions(fit: Fitted) -> Figure:
+    side = float(np.clip(1.5 + 0.6 * fit.states, 3, 8))
+    figure, (panel,) = panels(1, 1, (side + 1, side - 0.3))
+    matrix = np.asarray(fit.model.transition)
+    edges = np.arange(fit.states + 1) + 0.5
+    image = panel.pcolormesh(edges, edges, matrix, cmap="Blues", vmin=0, vmax=1)
+    if fit.states <= _MOST_LABELLED:
+        panel.set(xticks=edges[1:] - 0.5, yticks=edges[1:] - 0.5)
+        for (i, j), x in np.ndenumerate(matrix):
+            text = (
+                f"{x:.3f}"
+                if 0.0005 < x < 0.9995 or x in (0, 1)
+                else "<0.001"
+                if x < 0.5
+                else ">0.999"
+            )
+            panel.text(
+                j + 1,
+                i + 1,
+                text,
+                ha="center",
+                va="center",
+                fontsize=9,
+                color="w" if x > 0.55 else "k",
+            )
+    panel.set(
+        xlabel="to state", ylabel="from state", title="Transition probabilities", aspect="equal"
+    )
+    panel.invert_yaxis()
+    figure.colorbar(image, ax=panel)
+    return figure
+
+
+def emissions(fit: Fitted) -> Figure:
+    table = fit.estimates[fit.estimates["block"] == "emission"]
+    groups = list(table.groupby(["outcome", "parameter"], sort=False))
+    widest = max(len(rows) for _, rows in groups)
+    columns = 1 if widest > 24 else 2
+    figure, axes = panels(
+        len(groups), columns, (9 if columns == 1 or (len(groups) == 1 and widest > 8) else 4.5, 2.6)
+    )
+    handles = {}
+    for panel, (_, rows) in zip(axes, groups, strict=True):
+        outcome, name = rows.iloc[0][["outcome", "parameter"]]
+        values = rows[["estimate", "lower", "upper"]].to_numpy(float).reshape(fit.states, -1, 3)
+        categories, title = rows["category"].to_numpy()[: values.shape[1]], literal(outcome)
+        shown = np.sort(np.argsort(-values[..., 0].max(0), kind="stable")[:_MOST_CATEGORIES])
+        is_scalar = categories[0] == ""
+        for state, colour in enumerate(colours(fit.states)):
+            estimate, lower, upper = values[state, shown].T
+            offset = state + 1 if is_scalar else 0.8 * ((state + 0.5) / fit.states - 0.5)
+            x = np.arange(len(shown)) + offset
+            if is_scalar:
+                (mark,) = panel.plot(x, estimate, "o", color=colour)
+            else:
+                mark = panel.bar(x, estimate, 0.8 / fit.states, color=colour)
+            panel.vlines(x, lower, upper, color=colour if is_scalar else "k", linewidth=1.2)
+            handles[f"state {state + 1}"] = mark
+        if is_scalar:
+            panel.set(
+                xticks=range(1, fit.states + 1),
+                xlim=(0.5, fit.states + 0.5),
+                xlabel="state",
+                ylabel=name,
+            )
+        else:
+            names = [literal(x, 18) for x in categories[shown]]
+            slanted = sum(map(len, names)) > 40
+            panel.set_xticks(
+                range(len(shown)), names, rotation=35 * slanted, ha="right" if slanted else "center"
+            )
+            panel.set_ylabel("probability")
+            title += f" ({len(shown)} likeliest categories)" * (len(shown) < len(categories))
+        panel.set_title(title, fontsize=10)
+    figure.suptitle("Emissions, with 95% intervals")
+    legend(figure, handles)
+    return figure
+
+
+def _name_rows(panel: Any, rows: pd.DataFrame) -> None:
+    names = [literal(name_of(row | {"block": ""}), 48) for row in rows.to_dict("records")]
+    panel.set_yticks(range(len(names)), names)
+    panel.set_ylim(len(names) - 0.5, -0.5)
+
+
+def effects(fit: Fitted) -> Figure:
+    table = fit.estimates[fit.estimates["block"] == "effect"]
+    if table.empty:
+        raise InputError("this fit has no covariates")
+    groups = [
+        (name, rows.head(_MOST_ROWS)) for name, rows in table.groupby("covariate", sort=False)
+    ][:8]
+    figure, axes = panels(len(groups), 2, (4.8, 0.7 + 0.2 * max(len(rows) for _, rows in groups)))
+    for panel, (name, rows) in zip(axes, groups, strict=True):
+        panel.axvline(0, color="0.6", linewidth=0.8)
+        panel.hlines(range(len(rows)), rows["lower"], rows["upper"], color=colours(1)[0])
+        panel.plot(rows["estimate"], range(len(rows)), "o", color=colours(1)[0], markersize=4)
+        panel.set_title(literal(name), fontsize=10)
+        _name_rows(panel, rows)
+    shown = sum(len(rows) for _, rows in groups)
+    figure.suptitle(
+        "Effects of one unit, with 95% intervals"
+        + f" ({shown} of {len(table)})" * (shown < len(table))
+    )
+    return figure
+
+
+def subjects(fit: Fitted) -> Figure:
+    """A panel for all the probabilities, and one for each other kind of parameter."""
+    if fit.subjects is None:
+        raise InputError("this fit is not multilevel")
+    values = fit.subjects["estimate"].to_numpy().reshape(len(fit.data.names), -1)[:500]
+    table = fit.estimates[: values.shape[1]]
+    kinds = (table["outcome"] + ": " + table["parameter"]).where(
+        (table["to"] == "") & (table["category"] == ""), "probability"
+    )
+    groups = [(name, rows.head(_MOST_ROWS)) for name, rows in table.groupby(kinds, sort=False)]
+    heights = [len(rows) + 1.5 for _, rows in groups]
+    size = (8, 0.5 + 0.2 * sum(heights) / len(groups))
+    figure, axes = panels(len(groups), 1, size, height_ratios=heights)
+    jitter = np.linspace(-0.25, 0.25, len(values))[:, None]
+    for panel, (name, rows) in zip(axes, groups, strict=True):
+        y = np.arange(len(rows))
+        dots = panel.scatter(
+            values[:, rows.index],
+            y + jitter,
+            s=7,
+            color="0.6",
+            linewidths=0,
+            rasterized=len(values) > 50,
+        )
+        panel.hlines(y, rows["lower"], rows["upper"], color=colours(1)[0])
+        (centre,) = panel.plot(rows["estimate"], y, "D", color=colours(1)[0], markersize=4)
+        panel.set_xlabel(literal(name))
+        _name_rows(panel, rows)
+    legend(figure, {"a subject": dots, "the group, with its 95% interval": centre})
+    return figure
