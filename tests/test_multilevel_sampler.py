@@ -12,10 +12,9 @@ from jaxhmm._jax.batching import as_batch, member
 from jaxhmm.inference.mcmc import half_t, likelihoods
 from jaxhmm.inference.mcmc import subject_paths as sweeps
 from jaxhmm.inference.mcmc.gibbs import Schedule
-from jaxhmm.inference.mcmc.row_prior import Group
 from jaxhmm.inference.mcmc.updates import offsets as updates
-from jaxhmm.model.predictors.by_subject import simulate_by_subject
-from jaxhmm.model.predictors.links import links_of, with_links
+from jaxhmm.model.predictors.subject_models import simulate_by_subject
+from jaxhmm.model.predictors.subject_offsets import Group, links_of, with_links
 from tests.calibration import LIMIT, largest_z
 from tests.support import keys
 

@@ -1,5 +1,8 @@
 """Random numbers for the inner loops, where `jax.random` would cost more than the sampling."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -27,6 +30,11 @@ def typed_key(key: Array) -> Array:
     if key.ndim:
         raise InputError(f"key has shape {key.shape}. Use jax.vmap for several keys")
     return key
+
+
+def key_words(key: Array) -> Array:
+    """The two words of a user's key that seed a sampler."""
+    return jax.random.key_data(typed_key(key))[:2]
 
 
 @jax.jit
@@ -73,6 +81,12 @@ def subkeys(key: Array, count: int, index: Array | int = 0) -> Array:
 def uniforms(key: Array, count: int) -> Array:
     """`count` uniforms. A longer run of them begins with the shorter one."""
     return to_uniform(threefry(key, 0, jnp.arange(count))[0])
+
+
+def normals(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Standard normal numbers, from uniforms of 23 bits."""
+    uniform = uniforms(key, math.prod(shape)).reshape(shape).astype(dtype)
+    return math.sqrt(2) * lax.erf_inv(2 * uniform - 1)
 
 
 def cumulative(probabilities: Array) -> Array:

@@ -18,7 +18,7 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.predictors.by_subject import simulate_by_subject
+from jaxhmm.model.predictors.subject_models import simulate_by_subject
 from jaxhmm.model.simulation import simulate_steps
 
 _MOST_REPLICATES, _FEWEST_REPLICATES, _STEPS_IN_ALL = 400, 48, 10_000_000

@@ -18,8 +18,9 @@ from jaxhmm.inference.point.information import Uncertainty, interval_end
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, Parameter
-from jaxhmm.model.predictors.links import varying
+from jaxhmm.model.parameters import Parameter
+from jaxhmm.model.predictors.subject_offsets import varying
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.relabelling import best_orders
 from jaxhmm.posterior.symmetry import Orders

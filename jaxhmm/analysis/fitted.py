@@ -12,9 +12,8 @@ from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
-from jaxhmm.inference.mcmc.row_prior import Group
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.predictors.links import links_of, with_links
+from jaxhmm.model.predictors.subject_offsets import Group, links_of, with_links
 from jaxhmm.model.prior import stays_scalable
 from jaxhmm.recursions.arithmetic import surely_scalable
 

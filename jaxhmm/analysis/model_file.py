@@ -14,11 +14,12 @@ from jaxhmm.data.tables.labels import as_label
 from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import parse_toml, read_toml_text
+from jaxhmm.model.description import model_from, outcome_tables
 from jaxhmm.model.families.family import Reads
-from jaxhmm.model.families.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import parameters_of, whole_number
-from jaxhmm.model.predictors.by_subject import simulate_group
+from jaxhmm.model.predictors.subject_models import simulate_group
 from jaxhmm.model.simulation import simulate_steps
 
 
@@ -96,13 +97,11 @@ def read_model(path: Path) -> LabelledModel:
 
 
 def _parsed(given: dict[str, Any]) -> LabelledModel:
-    tables = outcome_tables(given["emission"]) if "emission" in given else []
-    several = len(tables) > 1
-    names = [str(x.pop("name", f"y{i}" if several else "y")) for i, x in enumerate(tables, 1)]
-    declared = [table.pop("categories", None) for table in tables]
-    emission = {"emission": emission_from(tables, "emission")} if tables else {}
-    model = built(HMM, given | emission)
+    model = model_from(given)
     check_model(model)
+    tables = outcome_tables(given["emission"])
+    names = [str(x.get("name", f"y{i}" if len(tables) > 1 else "y")) for i, x in enumerate(tables, 1)]
+    declared = [table.get("categories") for table in tables]
     outcomes = []
     for name, labels, family in zip(names, declared, outcomes_of(model.emission), strict=True):
         size = 0 if family.reads is Reads.NUMBER else jax.tree.leaves(family)[0].shape[-1]
@@ -114,7 +113,7 @@ def _parsed(given: dict[str, Any]) -> LabelledModel:
             raise InputError(
                 f"{name} needs {size} different categories, but has {list(categories)}"
             )
-        outcomes.append(Outcome(name, type(family).__name__.lower(), categories))
+        outcomes.append(Outcome(name, name_of_family(type(family)), categories))
     if len(set(columns := [x for outcome in outcomes for x in outcome.columns])) < len(columns):
         raise InputError(f"two outcomes are named {max(columns, key=columns.count)}")
     return LabelledModel(model, tuple(outcomes))

@@ -13,8 +13,8 @@ from jaxhmm.analysis.sampling import MAX_RHAT, MIN_ESS
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import counted, listed
 from jaxhmm.inference.point.point_fit import PointFit
-from jaxhmm.model.parameters import Constraint
-from jaxhmm.model.predictors.links import varying
+from jaxhmm.model.predictors.subject_offsets import varying
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.matching import orders_like
 

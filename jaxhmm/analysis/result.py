@@ -144,7 +144,7 @@ class Fit(Fitted):
     def plot(self, kind: str = "states", **options: Any) -> "Figure":
         """traces, posteriors, transitions, emissions, states, stays, checks, residuals, effects or
         subjects."""
-        from jaxhmm.analysis.plots import plot
+        from jaxhmm.report.plots import plot
 
         return plot(self, kind, **options)
 

@@ -14,7 +14,7 @@ from jaxhmm.analysis.fitted import in_batches
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.inference.exact import prepared
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.predictors.by_subject import trellis_by_subject
+from jaxhmm.model.predictors.subject_models import trellis_by_subject
 from jaxhmm.recursions import tuned
 from jaxhmm.recursions.trellis import Trellis
 

@@ -24,11 +24,10 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.files.staging import recover
 from jaxhmm.files.writing import write_whole
-from jaxhmm.inference.mcmc.row_prior import Group
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
-from jaxhmm.model.predictors.links import varying
+from jaxhmm.model.predictors.subject_offsets import Group, varying
 
 if TYPE_CHECKING:
     import xarray

@@ -1,7 +1,7 @@
 """Ragged or incomplete data."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -80,7 +80,7 @@ class Sequences(eqx.Module):
         self.covariates = None if covariates is None else _covariates(covariates, lengths)
 
     @classmethod
-    def end_to_end(cls, values: Any, lengths: Any, covariates: Any = None) -> "Sequences":
+    def end_to_end(cls, values: Any, lengths: Any, covariates: Any = None) -> Self:
         """From arrays that are joined already. Nothing is checked."""
         return unchecked(cls, values=values, lengths=lengths, states=None, covariates=covariates)
 
@@ -101,6 +101,41 @@ class Sequences(eqx.Module):
         ends = np.cumsum(self.lengths)
         sequence = int(np.searchsorted(ends, step, side="right"))
         return f"sequence {sequence}, step {step - ends[sequence] + self.lengths[sequence]}"
+
+
+class Padded(Sequences):
+    """Sequences with room to spare, so that data of about one size share their programs.
+
+    Steps beyond the sum of `lengths` take no move and carry no evidence. `lengths` may end in
+    zeros. Results by step have rows for the padding too.
+    """
+
+    @classmethod
+    def of(cls, y: Sequences, more_sequences: bool) -> "Padded":
+        """From NumPy floats. With `more_sequences`, their number is padded too."""
+
+        def padded(x: Any, size: int, value: float) -> Any:
+            padding = [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1)
+            return np.pad(x, padding, constant_values=value)
+
+        steps = capacity_for(len(y.values))
+        # Up to three sequences have a cheaper update than more do.
+        count = 3 if 1 < len(y) <= 3 else capacity_for(len(y))
+        lengths = padded(y.lengths, count, 0) if more_sequences and len(y) > 1 else y.lengths
+        covariates = None if y.covariates is None else padded(y.covariates, steps, 0)
+        return cls.end_to_end(padded(y.values, steps, np.nan), lengths, covariates)
+
+
+def capacity_for(size: int) -> int:
+    """A power of two from 128 to 1024, and beyond that at most a quarter more than `size`."""
+    octave = 1 << (size - 1).bit_length()
+    grain = max(octave if octave <= 1024 else octave // 8, 128)
+    return -(-size // grain) * grain
+
+
+def real_length(y: Any) -> Any:
+    """The steps before the padding, with any axes of a batch. None if there is no padding."""
+    return y.lengths.sum(-1, dtype=np.int32) if isinstance(y, Padded) else None
 
 
 def _covariates(given: Iterable[Any], lengths: list[int]) -> Any:

@@ -17,8 +17,9 @@ from jaxhmm.inference.exact import last_filters, poisoned
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.hmm import HMM, as_hmm, in_one_precision
 from jaxhmm.model.observations import Data, chain_of, check_observations
-from jaxhmm.model.parameters import Constraint, checked, parameters_of, whole_number
+from jaxhmm.model.parameters import checked, parameters_of, whole_number
 from jaxhmm.model.precision import precisely
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain
 
 

@@ -1,6 +1,6 @@
 """Which entries of a model are held, and unconstrained coordinates for the rest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
-from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, normalise
 from jaxhmm.errors import InputError
-from jaxhmm.inference.mcmc.updates.effects import has_effect
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, Parameter, parameters_of, place, with_values
+from jaxhmm.model.names import entries_of
+from jaxhmm.model.parameters import Parameter, parameters_of, with_values
+from jaxhmm.model.predictors.step_covariates import has_effect
 from jaxhmm.model.transitions.chain import check_single
 
 Fixed = str | Iterable[str] | Mapping[str, Any]
@@ -30,7 +30,7 @@ def held_entries(model: HMM, fixed: Fixed = ()) -> HMM:
     masks = names if isinstance(names, Mapping) else dict.fromkeys(names, True)
     parameters = parameters_of(model)
     xp: Any = np if is_concrete(model, masks) else jnp
-    held = [(xp.asarray(p.value) == 0) & (p.constraint is not Constraint.REAL) for p in parameters]
+    held = [(xp.asarray(p.value) == 0) & p.transform.has_zeros for p in parameters]
     if model.effects is not None:
         held[-1] = held[-1] | ~has_effect(xp.asarray(model.transition))[..., None]
     for name, given in masks.items():
@@ -54,63 +54,46 @@ def with_zeros_held(held: HMM, model: HMM) -> HMM:
     return jax.tree.map(jnp.logical_or, held, held_entries(model))
 
 
-def _free_share(rows: Array, held: Array) -> Array:
-    taken = jnp.where(held, rows, 0).sum(-1, keepdims=True)
-    return jnp.where(taken < 0.5, 1 - taken, jnp.where(held, 0, rows).sum(-1, keepdims=True))
-
-
-def settle_rows(current: Array, held: Array, weights: Array) -> Array:
-    """Rows that keep their held entries, and share out the rest in proportion to `weights`.
-
-    A row without any weight stays as it is.
-    """
-    free = jnp.where(held | ~jnp.isfinite(weights), 0, weights)
-    share = _free_share(current, held)
-    rows = jnp.where((free > 0).any(-1, keepdims=True), share * normalise(free, free), current)
-    return jnp.where(held, current, jnp.maximum(rows, SMALLEST_PROBABILITY))
-
-
 def settle(current: Any, held: Any, proposed: Any) -> Any:
     """`proposed`, within its constraints, with `current` wherever it is held or not finite."""
-
-    def one(parameter: Parameter, held: Array, value: Array) -> Array:
-        value = value.astype(parameter.value.dtype)
-        if parameter.constraint is Constraint.SIMPLEX:
-            return settle_rows(parameter.value, held, value)
-        if parameter.constraint is Constraint.NONNEGATIVE:
-            value = jnp.maximum(value, SMALLEST_PROBABILITY)
-        if parameter.constraint is Constraint.POSITIVE:  # which may be on any scale
-            value = jnp.maximum(value, jnp.finfo(value.dtype).tiny)
-        return jnp.where(held | ~jnp.isfinite(value), parameter.value, value)
-
-    settled = map(one, parameters_of(current), jax.tree.leaves(held), jax.tree.leaves(proposed))
-    return with_values(current, list(settled))
+    parts = zip(parameters_of(current), *map(jax.tree.leaves, (held, proposed)), strict=True)
+    values = [p.transform.settled(p.value, mask, x.astype(p.value.dtype)) for p, mask, x in parts]
+    return with_values(current, values)
 
 
 class Coordinates(eqx.Module):
     """A map between models like `model` and vectors of unconstrained numbers.
 
-    Held entries get no coordinate. A probability's is its log ratio to the largest free entry
-    of its row in `model`; a positive number's is its log. Under a trace the held entries are not
-    known in advance, so the vector has a place for every entry, and `active` marks those in use.
+    A probability's coordinate is its log ratio to the largest free entry of its row in `model`, a
+    positive number's is its log, and a mean's is in units of its sd. Held entries get none. Under
+    a trace those are not known in advance, so the vector then has a place for every entry, and
+    `active` marks the ones in use.
+
+    Args:
+        model: Gives the shapes, the structural zeros, and the values of what is held.
+        fixed: Further entries to hold, as `em` takes them.
     """
 
     template: HMM
     held: HMM
     free: HMM
+    units: list[Any]  # of each array's link
     places: Any  # of the vector's entries, among all the model's entries
 
     def __init__(self, model: HMM, fixed: Fixed = ()) -> None:
         check_single(model.transition)
         self.template, self.held = model, held_entries(model, fixed)
         xp: Any = np if is_concrete(model, self.held) else jnp
-        free = []
-        for parameter, held in zip(parameters_of(model), jax.tree.leaves(self.held), strict=True):
-            if parameter.constraint is Constraint.SIMPLEX:
-                largest = xp.where(held, -1, xp.asarray(parameter.value)).argmax(-1, keepdims=True)
-                held = held | (np.arange(held.shape[-1]) == largest)
-            free.append(~held)
+        parameters = parameters_of(model)
+        free = [
+            p.transform.free(xp.asarray(p.value), xp.asarray(held))
+            for p, held in zip(parameters, jax.tree.leaves(self.held), strict=True)
+        ]
         self.free = with_values(model, free)
+        self.units = [jnp.ones((), model.transition.dtype)] * len(parameters)
+        if any(p.transform.has_unit for p in parameters_of(model.emission)):
+            for i, sd in enumerate(model.emission.observation_sds(), 1):
+                self.units[i] = sd if parameters[i].transform.has_unit else self.units[i]
         flat = xp.concatenate([mask.ravel() for mask in free])
         self.places = np.flatnonzero(flat) if xp is np else np.arange(len(flat))
 
@@ -122,25 +105,27 @@ class Coordinates(eqx.Module):
 
     @property
     def size(self) -> int:
+        """The length of the vector."""
         return len(self.places)
 
     @property
     def active(self) -> Array:
+        """[size]: whether each place of the vector is in use."""
         return self._flatten(jax.tree.leaves(self.free))
 
     @property
     def names(self) -> list[str]:
-        """The entry that each coordinate stands for."""
-        parameters = parameters_of(self.template)
-        every = [p.name + place(index) for p in parameters for index in np.ndindex(p.value.shape)]
-        return [every[i] for i in self.places]
+        """The entry that each coordinate stands for, such as "transition[0, 1]"."""
+        every = entries_of(self.template)
+        return [every[i].in_python for i in self.places]
 
     def _flatten(self, arrays: list[Array]) -> Array:
         return jnp.concatenate([x.ravel() for x in arrays])[self.places]
 
-    def _entries(self) -> list[tuple[Parameter, Array, Array]]:
-        masks = (jax.tree.leaves(self.held), jax.tree.leaves(self.free))
-        return list(zip(parameters_of(self.template), *masks, strict=True))
+    def _each(self, arrays: list[Array]) -> Iterator[tuple[Parameter, Array, Array, Array, Array]]:
+        """Each parameter, with its held and free masks, its unit, and its own of `arrays`."""
+        held, free = jax.tree.leaves(self.held), jax.tree.leaves(self.free)
+        return zip(parameters_of(self.template), held, free, self.units, arrays, strict=True)
 
     def unflatten(self, vector: Array) -> list[Array]:
         """One array for each parameter, with 0 where it has no coordinate."""
@@ -153,54 +138,24 @@ class Coordinates(eqx.Module):
         return [jnp.where(mask, x.reshape(mask.shape), 0) for x, mask in parts]
 
     def to_vector(self, model: HMM) -> Array:
-        arrays = []
-        for (template, held, free), value in zip(
-            self._entries(), jax.tree.leaves(model), strict=True
-        ):
-            if template.constraint is Constraint.REAL:
-                x = value / _unit(template)
-            else:
-                x = jnp.log(jnp.where(held, 1, value))
-            if template.constraint is Constraint.SIMPLEX:
-                x -= jnp.where(held | free, 0, x).sum(-1, keepdims=True)
-            arrays.append(jnp.where(free, x, 0))
-        return self._flatten(arrays)
+        """The [size] coordinates of a model with the same shapes."""
+        each = self._each(jax.tree.leaves(model))
+        return self._flatten(
+            [p.transform.to_coordinates(x, held, free) / unit for p, held, free, unit, x in each]
+        )
 
     def _constrain(self, vector: Array) -> tuple[list[Array], Array]:
         values, log_jacobian = [], jnp.zeros(())
-        for (template, held, free), x in zip(self._entries(), self.unflatten(vector), strict=True):
-            if template.constraint is Constraint.REAL:
-                value = x * _unit(template)
-                log_jacobian += jnp.where(free, jnp.log(_unit(template)), 0).sum()
-            elif template.constraint is Constraint.SIMPLEX:
-                log_rows = jax.nn.log_softmax(
-                    jnp.where(held & ~held.all(-1, keepdims=True), -jnp.inf, x)
-                )
-                share = _free_share(template.value, held)
-                value = _floored(share * jnp.exp(log_rows))
-                log_share = jnp.log(jnp.where(free, share, 1))
-                log_jacobian += (jnp.where(held, 0, log_rows) + log_share).sum()
-            else:
-                value = jnp.exp(x)
-                if template.constraint is Constraint.NONNEGATIVE:
-                    value = _floored(value)
-                log_jacobian += x.sum()
-            values.append(jnp.where(held, template.value, value))
+        for p, held, free, unit, x in self._each(self.unflatten(vector)):
+            value, own = p.transform.from_coordinates(x * unit, p.value, held, free)
+            values.append(value)
+            log_jacobian += (own + jnp.where(free, jnp.log(unit), 0)).sum()
         return values, log_jacobian
 
     def to_model(self, vector: Array) -> HMM:
+        """The model at [size] coordinates."""
         return with_values(self.template, self._constrain(vector)[0])
 
     def log_jacobian(self, vector: Array) -> Array:
         """What a density of the model's parameters needs added, to be one of the vector."""
         return self._constrain(vector)[1]
-
-
-def _floored(probabilities: Array) -> Array:
-    """High enough that a derivative, which is a count over a probability, stays finite."""
-    floor = 1e8 * jnp.finfo(probabilities.dtype).tiny
-    return jnp.where(probabilities < floor, floor, probabilities)
-
-
-def _unit(parameter: Parameter) -> Array | float:
-    return 1.0 if parameter.unit is None else parameter.unit

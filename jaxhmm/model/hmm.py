@@ -12,7 +12,6 @@ from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.supplied import Supplied
 from jaxhmm.model.parameters import (
-    Constraint,
     Parameterised,
     parameter,
     parameters_of,
@@ -20,6 +19,7 @@ from jaxhmm.model.parameters import (
     unchecked,
     with_values,
 )
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 
 MOST_STATES = 64  # in a study, or a fit to a table

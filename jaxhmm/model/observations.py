@@ -9,12 +9,13 @@ from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.numerics import sum_in_blocks
-from jaxhmm.data.sequences import Sequences, as_numbers
+from jaxhmm.data.sequences import Sequences, as_numbers, real_length
 from jaxhmm.errors import InputError
-from jaxhmm.inference.mcmc.updates.effects import transitions_at
 from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.scoring import Weighted
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import first_where
+from jaxhmm.model.predictors.step_covariates import transitions_at
 from jaxhmm.model.transitions.chain import is_state
 from jaxhmm.recursions.trellis import Trellis
 
@@ -113,21 +114,26 @@ def restarts(lengths: Array, steps: int) -> Array:
 
 
 class Observations(NamedTuple):
-    """Data as the kernels take them. Every array has time as its first axis."""
+    """Data as the kernels take them. Every array but `length` has time as its first axis."""
 
     values: Array  # a missing or invalid entry holds a harmless stand-in
     present: Array | None
     known: Array | None
     restart: Array | None
     covariates: Array | None = None
+    length: Array | None = None  # the steps from here on are padding
+
+    @property
+    def real_steps(self) -> Array | int:
+        return len(self.values) if self.length is None else self.length
 
     def is_coded(self, emission: Emission) -> bool:
-        return self.known is None and emission.table() is not None
+        return self.known is None and emission.is_conjugate and emission.table() is not None
 
     def codes(self, emission: Emission) -> Array | None:
         """Each step's row of `table`, or None if the evidence is dense."""
         table = emission.table()
-        if table is None or self.known is not None:
+        if table is None or not self.is_coded(emission):
             return None
         codes = self.values.astype(jnp.int32)
         codes = codes if self.present is None else jnp.where(self.present, codes, len(table))
@@ -159,6 +165,11 @@ class Observations(NamedTuple):
             return emission.present_statistics(values, present, weights)
 
         return sum_in_blocks(total, (self.values, self.present), weights)
+
+    def weighted(self, emission: Emission, weights: Array) -> list[Weighted]:
+        """Each outcome's data with [time, state] weights, for an update that has no statistics."""
+        present = jnp.ones(self.values.shape, bool) if self.present is None else self.present
+        return emission.weighted(self.values, present, weights)
 
     def table_statistics(self, emission: Emission, counts: Array) -> Any:
         """From [code, state] counts."""
@@ -194,7 +205,8 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
     covariates = None if model.effects is None else jnp.asarray(y.covariates)
     if covariates is not None:
         valid &= jnp.isfinite(covariates).all()
-    return Observations(values, present if has_gaps else None, known, restart, covariates), valid
+    gaps = present if has_gaps else None
+    return Observations(values, gaps, known, restart, covariates, real_length(y)), valid
 
 
 def chain_of(model: HMM, covariates: Array | None) -> tuple[Array, Array]:
@@ -211,4 +223,4 @@ def trellis_of(model: HMM, data: Observations) -> Trellis:
     evidence = data.log_evidence(model.emission) if codes is None else data.table(model.emission)
     first, moves = chain_of(model, data.covariates)
     evidence = model.chain.tied.repeat(evidence).astype(moves.dtype)
-    return Trellis(first, moves, evidence, codes, data.restart)
+    return Trellis(first, moves, evidence, codes, data.restart, data.length)

@@ -1,7 +1,6 @@
 """Declaring a parameter with its constraint, and checking the values that users give."""
 
 import dataclasses
-import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,25 +12,27 @@ from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
+from jaxhmm.model.transforms import Constraint, Transform
 
 ROW_SUM_TOLERANCE = 1e-5
 
 Module = TypeVar("Module", bound=eqx.Module)
 
 
-class Constraint(enum.Enum):
-    REAL = "a finite number"
-    POSITIVE = "a finite number above 0"
-    NONNEGATIVE = "a finite number, 0 or above"
-    SIMPLEX = "a probability"
-
-
 def parameter(
     constraint: Constraint, *, axes: int = 1, unit: str | None = None, **options: Any
 ) -> Any:
-    """Declare a field that holds an array of `axes` axes, of which the first is the state.
+    """Declare a field of a family or a prior that holds an array of parameters.
 
-    `unit` names a sibling field that gives a real parameter's natural step size.
+    Args:
+        constraint: The values that it may take.
+        axes: 1 for [state], or 2 for [state, category].
+        unit: For a real parameter, the name of the sibling field that is its natural step, as an
+            sd is that of a mean.
+        **options: For `equinox.field`, such as `default`.
+
+    Returns:
+        The field, to be assigned in the class's body.
     """
     return eqx.field(metadata={"constraint": constraint, "axes": axes, "unit": unit}, **options)
 
@@ -71,7 +72,7 @@ class Parameterised(eqx.Module):
 class Parameter(NamedTuple):
     name: str
     value: Array
-    constraint: Constraint
+    transform: Transform
     axes: int
     unit: Array | None
 
@@ -89,7 +90,7 @@ def parameters_of(module: Any) -> list[Parameter]:
         if "constraint" not in metadata:
             raise InputError(f"{name} must be declared with jaxhmm.parameter, or be static")
         unit = getattr(owner, metadata["unit"]) if metadata["unit"] else None
-        found.append(Parameter(name, value, metadata["constraint"], metadata["axes"], unit))
+        found.append(Parameter(name, value, metadata["constraint"].value, metadata["axes"], unit))
     return found
 
 
@@ -133,27 +134,25 @@ def checked(name: str, value: Any, constraint: Constraint) -> Array:
     exact = exactly(name, value, constraint)
     single = getattr(value, "dtype", None) == np.float32
     dtype = np.dtype(np.float32 if single else jnp.result_type(float))
-    if constraint is not Constraint.REAL:
+    if not constraint.value.has_unit:
         # Rounding must not make a possible event impossible.
         exact = np.where(exact > 0, np.maximum(exact, np.finfo(dtype).tiny), 0)
     if np.abs(exact).max() > np.finfo(dtype).max:
         raise InputError(f"{name} holds {np.abs(exact).max():g}, which is too large for {dtype}")
     with jax.ensure_compile_time_eval():
-        return jnp.asarray(exact.astype(dtype))
+        return jax.device_put(exact.astype(dtype))
 
 
 def check_values(name: str, values: np.ndarray, constraint: Constraint) -> None:
     if values.size == 0:
         raise InputError(f"{name} is empty")
-    wrong = ~np.isfinite(values)
-    if constraint is not Constraint.REAL:
-        wrong |= values <= 0 if constraint is Constraint.POSITIVE else values < 0
-    if wrong.any():
+    transform = constraint.value
+    if (wrong := ~transform.allows(values)).any():
         index = first_where(wrong)
         raise InputError(
-            f"{name}{place(index)} is {values[index]:g}, but must be {constraint.value}"
+            f"{name}{place(index)} is {values[index]:g}, but must be {transform.description}"
         )
-    if constraint is Constraint.SIMPLEX:
+    if transform.is_row:
         sums = np.atleast_1d(values).sum(-1)
         if (off := np.abs(sums - 1) > ROW_SUM_TOLERANCE).any():
             index = first_where(off)

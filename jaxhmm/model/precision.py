@@ -11,7 +11,7 @@ from jaxhmm._jax import rounding
 from jaxhmm._jax.compiling import is_concrete, is_outermost
 from jaxhmm.errors import InputError
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import Constraint, parameters_of, with_values
+from jaxhmm.model.parameters import parameters_of, with_values
 
 
 def precisely(
@@ -105,6 +105,6 @@ def _exactly_on_simplex(model: Any) -> Any:
     values = []
     for parameter in parameters_of(model):
         value = np.asarray(parameter.value, np.float64)
-        simplex = parameter.constraint is Constraint.SIMPLEX
-        values.append(value / value.sum(-1, keepdims=True) if simplex else value)
+        is_row = parameter.transform.is_row
+        values.append(value / value.sum(-1, keepdims=True) if is_row else value)
     return with_values(model, values)

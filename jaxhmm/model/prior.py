@@ -10,9 +10,8 @@ from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
-from jaxhmm.inference.mcmc.updates.effects import EFFECT_SD, has_effect
 from jaxhmm.model.conjugate import dirichlet_log_density
-from jaxhmm.model.families.family import EmissionPrior
+from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.simplex import (
     SimplexFamily,
@@ -22,7 +21,9 @@ from jaxhmm.model.families.simplex import (
 )
 from jaxhmm.model.hmm import HMM, in_one_precision
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import Constraint, checked, fitted_to, unchecked
+from jaxhmm.model.parameters import checked, fitted_to, unchecked
+from jaxhmm.model.predictors.step_covariates import EFFECT_SD, has_effect
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.stationary import check_unique
 
 
@@ -78,6 +79,18 @@ class MatchedPrior(NamedTuple):
     initial: Array | None
     effects: Array | None
 
+    def restrict(self, model: HMM) -> HMM:
+        """The model with this prior's zeros, and with an initial distribution if it has one."""
+        first = model.initial
+        if self.initial is not None:
+            even = jnp.full_like(self.initial, 1 / model.states)
+            first = without_zeros_of(self.initial, even if first is None else first)
+        return model.replace(
+            transition=without_zeros_of(self.transition, model.transition),
+            emission=self.emission.restrict(model.emission),
+            initial=first,
+        )
+
     def log_density(self, model: HMM) -> Array:
         total = dirichlet_log_density(self.transition, model.transition)
         if self.initial is not None and model.initial is not None:
@@ -97,17 +110,12 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
     first, initial = prior.with_initial(model).initial, None
     if prior.initial is not None and first is not None:
         initial = matched_concentration("the initial prior", prior.initial, first)
-        first = without_zeros_of(initial, first)
-    within = model.replace(
-        transition=without_zeros_of(transition, model.transition),
-        emission=emission.restrict(model.emission),
-        initial=first,
-    )
     effects = None
     if model.effects is not None:
         sd = EFFECT_SD if prior.effects is None else prior.effects
         effects = fitted_to("the prior on effects", sd, model.effects.shape[-1:]).astype(dtype)
-    return MatchedPrior(transition, emission, initial, effects), within
+    matched = MatchedPrior(transition, emission, initial, effects)
+    return matched, matched.restrict(model)
 
 
 @jax.jit

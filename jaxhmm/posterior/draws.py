@@ -1,20 +1,73 @@
 """The result of a Gibbs run."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
 
 from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.subject_offsets import Group, with_links
 from jaxhmm.posterior.symmetry import Symmetry
 
 
-class Posterior(eqx.Module):
-    """`draws` is an `HMM` whose arrays have the draw as their first axis, after any `vmap` axes.
+class Drawn(NamedTuple):
+    """All that is kept of chains, with the axes [chain, draw] in front. A point fit has one of each.
 
-    `acceptance` is the share of sweeps after warm-up in which the transition matrix moved. It is
-    below 1 only under a stationary initial distribution, and NaN for a chain that failed.
-    `symmetry` tells `relabel` which states may swap labels.
+    Attributes:
+        draws: The model, or that of the group's centre if the subjects have their own.
+        groups: The group distribution of each parameter that differs between subjects.
+        subjects: Their own models, with the subject as the third axis. They may have fewer draws.
+    """
+
+    draws: HMM
+    groups: list[Group] | None = None
+    subjects: HMM | None = None
+
+    @property
+    def model(self) -> HMM:
+        """The posterior mean. That of a group is taken on the scale on which subjects differ."""
+        mean = mean_of(self.draws)
+        if self.groups is None:
+            return mean
+        return with_links(mean, [x.coefficients[..., 0, :].mean((0, 1)) for x in self.groups])
+
+    @property
+    def for_the_data(self) -> HMM:
+        return self.draws if self.subjects is None else self.subjects
+
+
+def mean_of(draws: HMM) -> HMM:
+    """Over the axes [chain, draw]."""
+    return with_values(draws, [p.transform.mean(p.value, (0, 1)) for p in parameters_of(draws)])
+
+
+class MultilevelPosterior(eqx.Module):
+    """What `multilevel_gibbs` returns. Every array has the draw first, after any `vmap` axes.
+
+    Attributes:
+        draws: The model of a subject at the group's centre, with all covariates at 0.
+        subjects: Each subject's model: [draw, subject, ...].
+        groups: By a parameter's name, such as "transition": its `coefficients`, which are
+            [draw, row, 1 + covariate, coordinate], and its [draw, row, coordinate, coordinate]
+            `covariance` between subjects.
+    """
+
+    draws: HMM
+    subjects: HMM
+    groups: dict[str, Group]
+
+
+class Posterior(eqx.Module):
+    """What `gibbs` returns.
+
+    Attributes:
+        draws: An `HMM` whose arrays have the draw as their first axis, after any `vmap` axes.
+        acceptance: The share of sweeps after the warm-up in which the transition matrix moved. It
+            is below 1 only with a stationary start or covariates, and NaN for a chain that failed.
+        symmetry: Tells `relabel` which states may swap labels.
     """
 
     draws: HMM

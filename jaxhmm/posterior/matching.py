@@ -1,34 +1,24 @@
 """The order in which a model's states are most like those of another."""
 
-import math
 
 import numpy as np
 
+from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, Parameter, parameters_of
+from jaxhmm.model.parameters import parameters_of
 from jaxhmm.posterior.relabelling import best_orders, features
 from jaxhmm.posterior.symmetry import Orders
 
 
-def _unit(p: Parameter) -> float:
-    """A difference that tells states apart about as well as one of 1 in a probability does."""
-    if p.constraint is Constraint.SIMPLEX:
-        return 1
-    if p.constraint is Constraint.REAL:
-        return 1 if p.unit is None else 2 * float(np.mean(p.unit))
-    size = float(np.mean(p.value)) or 1
-    return 2 * (math.sqrt(size) if p.constraint is Constraint.NONNEGATIVE else size)
-
-
 def target_of(model: HMM) -> np.ndarray:
-    """For `best_orders`, from a NumPy model. A shift in all the states at once does not count."""
-    arrays = [
-        np.asarray(p.value, float).reshape(model.states, -1) for p in parameters_of(model.emission)
-    ]
-    scaled = [
-        (x - x.mean(0)) / _unit(p) ** 2
-        for x, p in zip(arrays, parameters_of(model.emission), strict=True)
-    ]
+    """For `best_orders`, from a NumPy model. A shift in all the states at once does not count.
+
+    A difference of two sds of an observation counts as much as one of 1 in a probability.
+    """
+    scaled = []
+    for p, sd in zip(parameters_of(model.emission), model.emission.observation_sds(), strict=True):
+        x = p.transform.features(np.asarray(p.value, float)).reshape(model.states, -1)
+        scaled.append((x - x.mean(0)) / (2 * float(np.mean(np.asarray(sd))) or 1) ** 2)
     return np.hstack([model.transition, *scaled])
 
 
@@ -38,3 +28,16 @@ def orders_like(models: HMM, other: HMM) -> np.ndarray:
     target[:, : other.states] = 0
     orders = best_orders(features(models), target, Orders.unrestricted(other.states))
     return orders.reshape(models.transition.shape[:-1])
+
+
+def stated_order(model: HMM, allowed: Orders) -> np.ndarray:
+    """[state]: by the mean of the first outcome, with categories counted as 0, 1, 2, ..."""
+    keys = []
+    for family in outcomes_of(model.emission):
+        mean = np.asarray(family.expectation())
+        keys.append(mean if mean.ndim == 1 else np.round(mean @ np.arange(mean.shape[1]), 9))
+    rank, places = np.argsort(np.lexsort(keys[::-1])), np.arange(model.states)
+    # The nearest allowed order, since a prior or copies may tie a state to its place.
+    nothing = np.zeros((model.states, model.states))
+    ranks, target = (np.column_stack([nothing, x]) for x in (rank, places))
+    return np.asarray(best_orders(ranks[None], target, allowed)[0])

@@ -12,12 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.optimize import linear_sum_assignment
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import unchecked
+from jaxhmm.model.parameters import parameters_of, unchecked
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 
@@ -78,11 +77,17 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
     return changed
 
 
-def features(models: HMM) -> np.ndarray:
-    """[model, state, feature]: the state's row of the transition matrix, then its emission."""
+def features(models: HMM) -> Any:
+    """[model, state, feature]: the state's row of the transition matrix, then its emission.
+
+    NumPy arrays give float64, and JAX arrays stay as they are.
+    """
     count = models.transition.size // models.states**2
-    arrays = [models.transition, *jax.tree.leaves(models.emission)]
-    return np.concatenate([x.reshape(count, models.states, -1) for x in arrays], -1, dtype=float)
+    arrays = [p.transform.features(p.value) for p in parameters_of(models.emission)]
+    arrays = [x.reshape(count, models.states, -1) for x in (models.transition, *arrays)]
+    if isinstance(models.transition, np.ndarray):
+        return np.concatenate(arrays, -1, dtype=float)
+    return jnp.concatenate(arrays, -1)
 
 
 def reorder_features(x: np.ndarray, orders: np.ndarray) -> np.ndarray:
@@ -201,6 +206,8 @@ def best_orders(x: np.ndarray, target: np.ndarray, allowed: Orders) -> np.ndarra
 
 def _assignments(gain: np.ndarray) -> Any:
     """For each [source, place] matrix, the source for each place."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     chosen = gain.argmax(1)
     clashing = (np.sort(chosen) != np.arange(chosen.shape[1])).any(1)
     for i in np.flatnonzero(clashing):

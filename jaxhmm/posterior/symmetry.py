@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, parameters_of
+from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.prior import MatchedPrior
 
 MOST_BLOCK_ORDERS = 720
@@ -28,7 +28,7 @@ class Symmetry(NamedTuple):
     def of(cls, model: HMM, prior: MatchedPrior, known: Array | None) -> "Symmetry":
         marks = [jnp.asarray(model.chain.tied.counts), *jax.tree.leaves(prior.emission)]
         parameters = parameters_of(model.emission)
-        marks += [p.value == 0 for p in parameters if p.constraint is not Constraint.REAL]
+        marks += [p.value == 0 for p in parameters if p.transform.has_zeros]
         if model.initial is not None:
             marks.append(model.initial if prior.initial is None else prior.initial)
         if known is not None:

@@ -10,17 +10,21 @@ from jax import Array, lax
 from jaxhmm._jax.numerics import accurate_sum, finite_or_zero, log_sum_exp, safe_log
 from jaxhmm.recursions.trellis import Trellis
 
-Move = tuple[Array, Array | None]  # whether a sequence begins, and the step's own matrix, if any
+# Whether a sequence begins, the step's own matrix if it has one, and whether it is no padding.
+Move = tuple[Array, Array | None, Array | None]
 
 
 def _moves(trellis: Trellis) -> Move:
-    return trellis.begins, trellis.transition if trellis.varies else None
+    return trellis.begins, trellis.transition if trellis.varies else None, trellis.is_real
 
 
 def _log_moves(trellis: Trellis, move: Move) -> Array:
     """log P(state now | state before). A new sequence ignores the state before."""
-    restart, own = move
-    return safe_log(jnp.where(restart, trellis.initial, trellis.transition if own is None else own))
+    restart, own, is_real = move
+    moves = jnp.where(restart, trellis.initial, trellis.transition if own is None else own)
+    if is_real is not None:
+        moves = jnp.where(is_real, moves, jnp.eye(len(moves), dtype=moves.dtype))
+    return safe_log(moves)
 
 
 def _forward(trellis: Trellis) -> tuple[Array, Array]:

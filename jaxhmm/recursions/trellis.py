@@ -21,6 +21,7 @@ class Trellis(NamedTuple):
     evidence: Array
     codes: Array | None = None
     restart: Array | None = None  # True where a sequence begins; None for a single sequence
+    length: Array | None = None  # the steps from here on are padding; None if there is none
 
     @property
     def steps(self) -> int:
@@ -35,12 +36,17 @@ class Trellis(NamedTuple):
         """[time]: whether a sequence begins there."""
         return jnp.arange(self.steps) == 0 if self.restart is None else self.restart
 
+    @property
+    def is_real(self) -> Array | None:
+        """[time]: false for padding. None if there is none."""
+        return None if self.length is None else jnp.arange(self.steps) < self.length
+
     def log_evidence(self) -> Array:
-        return (
-            self.evidence
-            if self.codes is None
-            else safe_log(self.evidence)[self.codes.astype("int32")]
-        )
+        """[time, state], and 0 for padding."""
+        logs = self.evidence
+        if self.codes is not None:
+            logs = safe_log(self.evidence)[self.codes.astype("int32")]
+        return logs if self.is_real is None else jnp.where(self.is_real[:, None], logs, 0)
 
 
 class Gradient(NamedTuple):

@@ -35,7 +35,7 @@ def _on_batch(
     layout = Layout(strategy, batch.steps)
 
     def on_tile(tile: Trellis, *keys: Array) -> Any:
-        steps = layout.prepare(tile.codes, tile.evidence.shape[1], tile.restart)
+        steps = layout.prepare(tile.codes, tile.evidence.shape[1], tile.restart, tile.length)
         evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
         parameters = (layout.spread(tile.initial), layout.spread_moves(tile.transition), evidence)
         job = Job(lambda lanes: kernel(lanes, *keys), layout, steps, parameters, best_path)

@@ -8,7 +8,8 @@ from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.inference.mcmc.multilevel import check_multilevel
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, Parameter, exactly, parameters_of
+from jaxhmm.model.parameters import Parameter, exactly, parameters_of
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.study.settings import Between
 
 _WHERE = "truth.between"

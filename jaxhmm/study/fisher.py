@@ -11,8 +11,9 @@ from jaxhmm._jax.generators import subkeys
 from jaxhmm.inference.exact import log_likelihood
 from jaxhmm.model.coordinates import Coordinates
 from jaxhmm.model.hmm import HMM, in_one_precision
-from jaxhmm.model.parameters import Constraint, Parameter, parameters_of, with_values
+from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.simulation import simulate_steps
+from jaxhmm.model.transforms import Constraint
 
 _AT_ONCE = 128
 _FEWEST_SEQUENCES, _SEQUENCES_A_PARAMETER = 4096, 20

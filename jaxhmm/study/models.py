@@ -12,9 +12,10 @@ from jaxhmm.inference.mcmc.multilevel import check_multilevel
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import built, emission_from, outcome_tables, outcomes_of
 from jaxhmm.model.hmm import HMM, MOST_STATES
-from jaxhmm.model.parameters import Constraint, checked, parameters_of, with_values
+from jaxhmm.model.parameters import checked, parameters_of, with_values
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import Prior, check_prior
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.stationary import check_unique
 from jaxhmm.study import patterns
 from jaxhmm.study.settings import Concentrations, Settings, Start

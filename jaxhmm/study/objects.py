@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
-from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.study.scenario import level_text
 
 
@@ -19,7 +19,7 @@ def plain(value: Any) -> Any:
         return plain(outcomes_of(value))
     if isinstance(value, eqx.Module):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        named = {"family": type(value).__name__.lower()} if isinstance(value, Emission) else {}
+        named = {"family": name_of_family(type(value))} if isinstance(value, Emission) else {}
         table = plain(named | fields)
         # A categorical family is written as its matrix, so that both spellings are one study.
         return table["probs"] if table.get("family") == "categorical" else table

@@ -18,9 +18,10 @@ from jaxhmm.model.coordinates import held_entries
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
-from jaxhmm.model.parameters import Constraint, parameters_of, with_values
-from jaxhmm.model.predictors.by_subject import simulate_group
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.subject_models import simulate_group
 from jaxhmm.model.simulation import simulate_steps
+from jaxhmm.model.transforms import Constraint
 
 STICKINESS = 0.8
 

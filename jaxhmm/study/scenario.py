@@ -15,9 +15,10 @@ from jaxhmm._jax.rounding import NEGLIGIBLE, TOLERABLE
 from jaxhmm.errors import InputError
 from jaxhmm.inference.mcmc.gibbs import Schedule
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, parameters_of, place
+from jaxhmm.model.parameters import parameters_of, place
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import Prior, match
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 from jaxhmm.study import models
 from jaxhmm.study.between import between_roots

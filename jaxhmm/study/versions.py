@@ -2,8 +2,9 @@
 
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, parameters_of
+from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.predictors.group_prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.study.settings import Concentrations, Settings
 
 FORMAT_VERSION = 2

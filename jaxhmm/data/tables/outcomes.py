@@ -14,7 +14,7 @@ from jaxhmm.data.tables.numbers import BLANK, as_numbers
 from jaxhmm.data.tables.table import Cells
 from jaxhmm.errors import InputError, suggestion
 from jaxhmm.model.families.family import Emission, Reads
-from jaxhmm.model.families.registry import families, family_named
+from jaxhmm.model.families.registry import families, family_named, name_of_family
 
 MOST_CATEGORIES = 1000
 DEFAULT_FAMILY = "categorical"
@@ -135,7 +135,8 @@ def parse_outcomes(given: Any, family: Any) -> list[Outcome]:
     def name_of(kind: Any) -> str | None:
         if kind is None:
             return None
-        return family_named(getattr(kind, "__name__", str(kind))).__name__.lower()
+        is_family = isinstance(kind, type) and issubclass(kind, Emission)
+        return name_of_family(kind if is_family else family_named(str(kind)))
 
     if isinstance(given, Mapping):
         pairs = [(str(name), name_of(kind)) for name, kind in given.items()]

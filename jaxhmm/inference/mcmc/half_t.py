@@ -13,10 +13,11 @@ from jax import Array
 
 from jaxhmm._jax.batching import select
 from jaxhmm._jax.matrices import cholesky, inverse, product, times_matrix
-from jaxhmm.inference.mcmc.laplace import Proposal, derivatives_by_row
+from jaxhmm.inference.mcmc.laplace import Proposal
 from jaxhmm.inference.mcmc.likelihoods import Likelihood
-from jaxhmm.inference.mcmc.row_prior import Group, RowPrior, inverse_wishart_root
+from jaxhmm.inference.mcmc.row_prior import RowPrior, inverse_wishart_root
 from jaxhmm.model.conjugate import log_gamma
+from jaxhmm.model.predictors.subject_offsets import Group
 
 DEGREES = 4  # of each sd's half-t distribution
 
@@ -136,7 +137,7 @@ class HalfT(RowPrior):
 
         def derivatives(x: Array) -> tuple[Array, Array]:
             coefficients, sd = parts(x)
-            slopes, curvatures = derivatives_by_row(likelihood.log_density, links_at(x))
+            slopes, curvatures = likelihood.derivatives(links_at(x))
             slope = _einsum("srmk,srk->rmk", regressors, slopes).reshape(x.shape)
             weighted = regressors[..., None] * curvatures[:, :, None]
             precision = _einsum("srmkl,srnl->rmknl", weighted, regressors).reshape(*x.shape, -1)

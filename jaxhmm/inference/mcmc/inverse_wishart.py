@@ -6,7 +6,8 @@ from jax import Array
 
 from jaxhmm._jax.matrices import cholesky, inverse, product
 from jaxhmm.inference.mcmc.likelihoods import Likelihood
-from jaxhmm.inference.mcmc.row_prior import Group, RowPrior, inverse_wishart_root
+from jaxhmm.inference.mcmc.row_prior import RowPrior, inverse_wishart_root
+from jaxhmm.model.predictors.subject_offsets import Group
 
 
 class InverseWishart(RowPrior):

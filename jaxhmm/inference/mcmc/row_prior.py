@@ -1,41 +1,16 @@
-"""The group distribution of one parameter, and what its prior owes to the sampler."""
+"""What the prior of one parameter's group distribution owes to the sampler."""
 
 import abc
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm._jax.matrices import cholesky, inverse, product, times_matrix
+from jaxhmm._jax.matrices import cholesky, inverse, product
+from jaxhmm.inference.mcmc.likelihoods import Likelihood
 from jaxhmm.model.conjugate import log_gamma
-
-if TYPE_CHECKING:
-    from jaxhmm.inference.mcmc.likelihoods import Likelihood
-
-
-class Group(NamedTuple):
-    """A subject's row, on the link scale, is Normal(its design @ coefficients, covariance)."""
-
-    coefficients: Array  # [row, 1 + covariate, coordinate]
-    covariance: Array  # [row, coordinate, coordinate]
-
-    @classmethod
-    def around(cls, links: Array, sd: Array, terms: int) -> "Group":
-        """With no effects and no correlations, from [row, coordinate] links and sds."""
-        coefficients = jnp.pad(links[:, None], [(0, 0), (0, terms - 1), (0, 0)])
-        return cls(coefficients, sd[..., None] ** 2 * jnp.eye(links.shape[1], dtype=links.dtype))
-
-    def means(self, design: Array) -> Array:
-        """[subject, row, coordinate]."""
-        return product(design, self.coefficients).swapaxes(0, 1)
-
-    def log_density(self, design: Array) -> Callable[[Array], Array]:
-        """From the subjects' links to [subject, row] log densities, up to a constant."""
-        means, precision = self.means(design), inverse(self.covariance)
-        return lambda x: -(times_matrix(x - means, precision) * (x - means)).sum(-1) / 2
+from jaxhmm.model.predictors.subject_offsets import Group
 
 
 class RowPrior(eqx.Module):
@@ -50,7 +25,7 @@ class RowPrior(eqx.Module):
 
     @abc.abstractmethod
     def draw(
-        self, key: Array, group: Group, links: Array, design: Array, likelihood: "Likelihood"
+        self, key: Array, group: Group, links: Array, design: Array, likelihood: Likelihood
     ) -> tuple[Group, Array]:
         """The next group, and the subjects' links, which may have moved with it.
 

@@ -1,108 +1,95 @@
-"""The multilevel Gibbs sampler on a flat batch. Each subject of each chain is a lane."""
+"""Drawing every chain's paths, when each subject has its own model. A subject is then a lane."""
 
 import dataclasses
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxhmm._jax.batching import batch_size, broadcast, each, member
-from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.batching import broadcast, each, member
 from jaxhmm._jax.generators import subkeys
-from jaxhmm.inference.exact import poisoned
-from jaxhmm.inference.mcmc.gibbs import Schedule
-from jaxhmm.inference.mcmc.tile_data import TileData
-from jaxhmm.inference.mcmc.updates.offsets import Problem, State, draw_parameters
+from jaxhmm.inference.mcmc.pooled_paths import TilePaths
+from jaxhmm.inference.mcmc.update import Path
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.observations import Observations, observe_like
-from jaxhmm.recursions.layout import Layout
-from jaxhmm.recursions.strategy import choose
+from jaxhmm.model.observations import Data, Observations, observe_like
+from jaxhmm.recursions.strategy import Strategy, choose
 
 _MOST_PADDING = 2  # steps that a bundle holds, for each real one
 _SMALL_BUNDLE = 2**15  # steps, whose padding costs less than compiling another bundle
 
 
-def bundles(lengths: np.ndarray) -> list[np.ndarray]:
-    """The subjects, in groups of like length, so that padding at most doubles the work."""
-    order, found = np.argsort(-lengths, kind="stable"), []
-    while len(order):
-        padded = lengths[order[0]] * np.arange(1, len(order) + 1)
-        count = (
-            padded <= np.maximum(_MOST_PADDING * np.cumsum(lengths[order]), _SMALL_BUNDLE)
-        ).sum()
-        found.append(order[:count])
-        order = order[count:]
-    return found
+@dataclass(frozen=True)
+class BySubject:
+    """The subjects in bundles of like length, longest first.
 
+    Attributes:
+        bundles: The number of subjects in each, and the steps that it has room for.
+    """
 
-class _Paths:
-    def __init__(self, like: HMM, data: Observations, lengths: np.ndarray, size: int) -> None:
-        self.size, self.bundles, self.tiles = size, bundles(lengths), []
-        for subjects in self.bundles:
-            own, longest = lengths[subjects], int(lengths[subjects].max())
-            steps = (np.cumsum(lengths) - lengths)[subjects, None] + jnp.minimum(
-                jnp.arange(longest), own[:, None] - 1
-            )
-            cut = jax.tree.map(lambda x, steps=steps: x[:, steps], data._replace(restart=None))
-            width = size * len(subjects)
-            strategy = dataclasses.replace(choose(width, longest, like.states), width=width)
-            length = jnp.asarray(own[:1] if own.min() == longest else np.tile(own, size), jnp.int32)
-            self.tiles.append(
-                TileData(Layout(strategy, longest), like, _flat(broadcast(cut, size)), length)
-            )
+    bundles: tuple[tuple[int, int], ...]
 
-    def draw(self, keys: Array, subjects: HMM) -> Any:
-        """From [member, subject] keys and models to their counts, statistics and success."""
-        parts = []
-        for chosen, tile in zip(self.bundles, self.tiles, strict=True):
-            lane_keys, models = _flat(member((keys, subjects), (slice(None), chosen)))
-            drawn = tile.draw_path(lane_keys, models, None)
-            parts.append(jax.tree.map(lambda x: x.reshape(self.size, -1, *x.shape[1:]), drawn[:3]))
-        back = np.argsort(np.concatenate(self.bundles))
-        return jax.tree.map(lambda *x: jnp.concatenate(x, 1)[:, back], *parts)
+    @classmethod
+    def of(cls, lengths: np.ndarray) -> "BySubject":
+        """So that padding at most doubles the work."""
+        left, bundles = np.sort(lengths)[::-1], []
+        while len(left):
+            padded = left[0] * np.arange(1, len(left) + 1)
+            count = (padded <= np.maximum(_MOST_PADDING * np.cumsum(left), _SMALL_BUNDLE)).sum()
+            bundles.append((int(count), int(left[0])))
+            left = left[count:]
+        return cls(tuple(bundles))
+
+    def strategy(self, size: int, steps: int, states: int) -> Strategy:
+        return dataclasses.replace(choose(size, steps, states), width=size)
+
+    def paths(self, strategy: Strategy, models: HMM, y: Data) -> "SubjectPaths":
+        return SubjectPaths(self.bundles, strategy.width, member(models, (0, 0)), y)
 
 
 def _flat(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
-@compiled("lengths", "schedule", "keep_subjects")
-def run_multilevel(
-    keys: Array,
-    states: State,
-    problems: Problem,
-    *,
-    lengths: tuple[int, ...],
-    schedule: Schedule,
-    keep_subjects: bool = True,
-) -> tuple[HMM, State]:
-    """The [member, draw] group-level models and states. Invalid data give NaN."""
-    size, like = batch_size(keys, states, problems), member(states.subjects, (0, 0))
-    data, valid = each(functools.partial(observe_like, like), problems.y)
-    paths = _Paths(like, data, np.array(lengths), size)
-    keys, states = broadcast((keys, states), size)
+class SubjectPaths:
+    """For `size` chains, whose data sets all have the same lengths."""
 
-    def summary(states: State) -> tuple[HMM, State]:
-        kept = states if keep_subjects else states._replace(subjects=None)  # type: ignore[arg-type]
-        return jax.vmap(lambda state: state.group_model)(states), kept
+    def __init__(self, bundles: tuple[tuple[int, int], ...], size: int, like: HMM, y: Data) -> None:
+        data, _ = each(functools.partial(observe_like, like), y)
+        data, lengths = data._replace(restart=None, length=None), jnp.asarray(y.lengths[0])
+        longest_first = jnp.argsort(-lengths)
 
-    def sweep(index: Array, carry: Any) -> Any:
-        states, kept, possible = carry
-        drawn = subkeys(keys, len(lengths) + 1, index)
-        counts, statistics, found = paths.draw(drawn[1:].T, states.subjects)
-        states = each(draw_parameters, drawn[0], states, problems, counts, statistics)
-        # Every sweep is written, and the next one overwrites it unless it is a draw.
-        slot = jnp.maximum(index - schedule.warmup, 0) // schedule.thin
-        kept = jax.tree.map(lambda rows, x: rows.at[slot].set(x), kept, summary(states))
-        return states, kept, possible & found.all(1)
+        def steps_of(subjects: Array, room: int) -> Observations:
+            """[member, subject, step]. A subject's last step fills its room."""
+            within = jnp.minimum(jnp.arange(room), lengths[subjects, None] - 1)
+            starts = jnp.cumsum(lengths) - lengths
+            return member(data, (slice(None), starts[subjects, None] + within))
 
-    shapes = jax.eval_shape(summary, states)
-    kept = jax.tree.map(lambda x: jnp.zeros((schedule.draws, *x.shape), x.dtype), shapes)
-    _, kept, possible = lax.fori_loop(
-        0, schedule.sweeps, sweep, (states, kept, broadcast(valid, size))
-    )
-    result: tuple[HMM, State] = jax.vmap(poisoned, (0, 1))(possible, kept)
-    return result
+        self.size, self.places = size, jnp.argsort(longest_first)
+        self.data = steps_of(jnp.arange(len(lengths)), bundles[0][1])
+        self.subjects = jnp.split(longest_first, np.cumsum([count for count, _ in bundles])[:-1])
+        self.tiles = []
+        for subjects, (count, room) in zip(self.subjects, bundles, strict=True):
+            lanes = size * count
+            strategy = dataclasses.replace(choose(lanes, room, like.states), width=lanes)
+            own = _flat(broadcast(steps_of(subjects, room), size))
+            own = own._replace(length=jnp.tile(lengths[subjects], size))
+            self.tiles.append(TilePaths(strategy, like, own))
+
+    def draw(self, keys: Array, models: HMM, log_space: bool | None) -> tuple[Path, Array]:
+        by_subject, longest = subkeys(keys, len(self.places)).T, self.data.values.shape[2]
+        parts = []
+        for subjects, tile in zip(self.subjects, self.tiles, strict=True):
+            lanes = _flat(member((by_subject, models), (slice(None), subjects)))
+            path, found = tile.draw(*lanes, log_space)
+            padding = [(0, 0), (0, longest - path.states.shape[1])]
+            states = jnp.pad(path.states, padding, constant_values=-1)
+            part = (path.counts, path.statistics, states, found)
+            parts.append(jax.tree.map(lambda x: x.reshape(self.size, -1, *x.shape[1:]), part))
+        counts, statistics, states, found = jax.tree.map(
+            lambda *x: jnp.concatenate(x, 1)[:, self.places], *parts
+        )
+        return Path(counts, statistics, states, self.data), found.all(1)

@@ -10,15 +10,17 @@ from jax import Array, lax
 from jaxhmm._jax.batching import in_tiles, member, select
 from jaxhmm._jax.compiling import compiled, is_outermost
 from jaxhmm._jax.generators import typed_key
-from jaxhmm.inference.point.em_steps import Problem, check_problem, expect, maximise, pose
+from jaxhmm.inference.point.em_steps import expect, maximise
 from jaxhmm.inference.point.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
+from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.inference.point.redundancy import emit_alike
 from jaxhmm.inference.point.varied_starts import reseeded, varied_start
 from jaxhmm.model.coordinates import Fixed
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import Constraint, checked, whole_number
+from jaxhmm.model.parameters import checked, whole_number
 from jaxhmm.model.prior import Prior, stays_scalable
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.recursions.arithmetic import surely_scalable
 
 _STARTS, _LONG_DATA, _STARTS_FOR_LONG_DATA = 256, 100_000, 32
@@ -49,8 +51,7 @@ def em(
     `tolerance`.
     """
     model, y, held = check_problem(model, y, prior, fixed)
-    if starts is None:
-        starts = _STARTS if len(values_of(y)) <= _LONG_DATA else _STARTS_FOR_LONG_DATA
+    starts = usual_starts(len(values_of(y))) if starts is None else starts
     run = functools.partial(
         _em,
         starts=whole_number("starts", starts, 1, 2**14),
@@ -60,6 +61,10 @@ def em(
     arguments = (model, y, prior, held, typed_key(key), tolerance_array)
     with surely_scalable(is_outermost(arguments) and stays_scalable(model, prior)):
         return run_fit(run, *arguments)
+
+
+def usual_starts(steps: int) -> int:
+    return _STARTS if steps <= _LONG_DATA else _STARTS_FOR_LONG_DATA
 
 
 class _Climb(NamedTuple):
@@ -152,7 +157,7 @@ def _ranks(visits: Visit, problem: Problem) -> Array:
     objectives = jnp.where(jnp.isfinite(visits.objective), visits.objective, -jnp.inf)
     collapsed = jax.vmap(problem.collapsed)(visits.model).any(1)
     regular = jnp.where(collapsed, -jnp.inf, objectives)
-    is_saddle = emit_alike(member(visits.model, regular.argmax())).any()
+    is_saddle = emit_alike(member(visits.model, regular.argmax()), problem.data).any()
     return jnp.where((regular.max() > -jnp.inf) & ~is_saddle, regular, objectives)
 
 

@@ -3,17 +3,20 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxhmm._jax.batching import select
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.numerics import accurate_sum, safe_log, weighted_log
 from jaxhmm.errors import InputError
 from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.inference.point.transition_step import maximise_transition
 from jaxhmm.model.conjugate import mode_counts
-from jaxhmm.model.coordinates import Fixed, held_entries, settle, settle_rows, with_zeros_held
+from jaxhmm.model.coordinates import Fixed, settle
+from jaxhmm.model.families.registry import by_outcome, outcomes_of
+from jaxhmm.model.families.scoring import climb
 from jaxhmm.model.hmm import HMM, in_one_precision
 from jaxhmm.model.observations import (
     Data,
@@ -21,11 +24,10 @@ from jaxhmm.model.observations import (
     checked_data,
     observe,
     trellis_of,
-    values_of,
 )
-from jaxhmm.model.parameters import Constraint, Parameter, parameters_of, with_values
 from jaxhmm.model.precision import precisely
-from jaxhmm.model.prior import MatchedPrior, Prior, check_prior, match
+from jaxhmm.model.prior import Prior
+from jaxhmm.model.transforms import SIMPLEX
 from jaxhmm.model.transitions.counts import ChainCounts, log_first_states, log_moves
 from jaxhmm.recursions import tuned
 
@@ -51,71 +53,6 @@ class Expectations(NamedTuple):
         return arrivals if self.advances is None else arrivals + self.advances
 
 
-class Problem(NamedTuple):
-    """All that stays the same during a point fit."""
-
-    data: Observations
-    prior: MatchedPrior | None
-    held: HMM
-    floors: Any
-
-    def log_prior(self, model: HMM) -> Array | float:
-        return 0.0 if self.prior is None else self.prior.log_density(model)
-
-    def floored(self, model: HMM) -> HMM:
-        def lift(x: Array, floor: Array, held: Array) -> Array:
-            return jnp.where(held | (x >= floor), x, floor)
-
-        return model.replace(
-            emission=jax.tree.map(lift, model.emission, self.floors, self.held.emission)
-        )
-
-    def as_start(self, model: HMM) -> HMM:
-        """A probability that an earlier fit left near 0 could not grow again, so it is lifted."""
-
-        def lifted(p: Parameter, held: Array) -> Array:
-            if p.constraint not in (Constraint.SIMPLEX, Constraint.NONNEGATIVE):
-                return p.value
-            value = jnp.where(~held & (p.value < 1e-12), 1e-4, p.value)
-            return (
-                settle_rows(p.value, held, value) if p.constraint is Constraint.SIMPLEX else value
-            )
-
-        values = map(lifted, parameters_of(model), jax.tree.leaves(self.held))
-        return self.floored(with_values(model, list(values)))
-
-    def collapsed(self, model: HMM) -> Array:
-        """[state]: whether one of its emission parameters sits on its floor."""
-        arrays = map(jax.tree.leaves, (model.emission, self.floors, self.held.emission))
-        on_floor = [(x <= floor) & ~held for x, floor, held in zip(*arrays, strict=True)]
-        return jnp.hstack([x.reshape(model.states, -1) for x in on_floor]).any(1)
-
-    @property
-    def is_unbounded(self) -> Array:
-        """Whether a state can raise the objective without end by closing in on a few values."""
-        floors = jnp.stack([jnp.isfinite(x).any() for x in jax.tree.leaves(self.floors)])
-        return floors.any() & (self.prior is None)
-
-
-def check_problem(model: HMM, y: Data, prior: Prior | None, fixed: Fixed) -> tuple[HMM, Data, HMM]:
-    """A point fit's checked start, data and masks."""
-    y = checked_data(model, y)
-    if prior is not None:
-        check_prior(prior, model, for_mode=True)
-        model = prior.with_initial(model)
-    return model, y, held_entries(model, fixed)
-
-
-def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, HMM, Array]:
-    """The problem, the start within the prior's zeros, and whether the input is valid."""
-    model, matched = in_one_precision(model), None
-    if prior is not None:
-        matched, model = match(prior, model, y)
-    data, valid = observe(model, y)
-    floors = model.emission.floors(values_of(y))
-    return Problem(data, matched, with_zeros_held(held, model), floors), model, valid
-
-
 def _refuse_effects(model: HMM) -> None:
     if model.effects is not None:
         raise InputError("EM has no M step for the effects of covariates. Use a gradient fit")
@@ -132,29 +69,40 @@ def expect(model: HMM, data: Observations) -> Expectations:
     return Expectations(slope.log_likelihood, *counts, copies.merge(weights))
 
 
-def maximise_emission(model: HMM, problem: Problem, statistics: Any) -> HMM:
-    current, held = model.emission, problem.held.emission
-    if problem.prior is None:
-        proposed = current.maximise(statistics, held)
-    else:
-        proposed = problem.prior.emission.mode(current, statistics, held)
-    return problem.floored(model.replace(emission=settle(current, held, proposed)))
+def maximise_emission(model: HMM, problem: Problem, statistics: Any, weights: Array) -> HMM:
+    """From the families' statistics and, for a family that has none, the [time, state] weights."""
+    emission, prior = model.emission, problem.prior
+    proposed = []
+    for i, family in enumerate(outcomes_of(emission)):
+        held = outcomes_of(problem.held.emission)[i]
+        own_prior = None if prior is None else by_outcome(emission, prior.emission)[i]
+        if family.is_conjugate:
+            own = by_outcome(emission, statistics)[i]
+            best = own_prior.mode(family, own, held) if own_prior else family.maximise(own, held)
+        else:
+            data = problem.data.weighted(emission, weights)[i]
+            best = own_prior.mode(family, data, held) if own_prior else climb(family, data, held)
+            best = select(problem.spikes(model)[i], family, best)
+        proposed.append(best)
+    settled = settle(emission, problem.held.emission, proposed)
+    return problem.floored(model.replace(emission=settled))
 
 
 def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
-    data, prior, held, _ = problem
+    data, prior, held = problem.data, problem.prior, problem.held
     counts, initial = ChainCounts(*expected[1:4]), model.initial
     if prior is not None:
         counts = counts._replace(transition=counts.transition + mode_counts(prior.transition))
     if initial is not None and held.initial is not None:
         extra = 0 if prior is None or prior.initial is None else mode_counts(prior.initial)
-        initial = settle_rows(initial, held.initial, counts.initial + extra)
-    settled = functools.partial(settle_rows, model.transition, held.transition)
+        initial = SIMPLEX.settled(initial, held.initial, counts.initial + extra)
+    settled = functools.partial(SIMPLEX.settled, model.transition, held.transition)
     transition = maximise_transition(
         model.transition, counts, model.chain.tied, initial is None, settled
     )
     summarise = data.table_statistics if data.is_coded(model.emission) else data.statistics
-    model = maximise_emission(model, problem, summarise(model.emission, expected.weights))
+    statistics = summarise(model.emission, expected.weights)
+    model = maximise_emission(model, problem, statistics, expected.weights)
     return model.replace(transition=transition, initial=initial)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxhmm._jax.batching import as_batch, select
@@ -16,18 +15,17 @@ from jaxhmm._jax.compiling import compiled
 from jaxhmm.errors import InputError
 from jaxhmm.inference.estimable import check_variation
 from jaxhmm.inference.exact import log_likelihood
-from jaxhmm.inference.point.em_steps import Problem, check_problem, pose
 from jaxhmm.inference.point.optimisers import Optimiser
 from jaxhmm.inference.point.point_fit import PointFit, Visit, run_fit
+from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.model.coordinates import Coordinates, Fixed, held_entries, settle
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, checked_data, trellis_of
-from jaxhmm.model.parameters import Constraint, checked, parameters_of, whole_number
+from jaxhmm.model.parameters import checked, parameters_of, whole_number
 from jaxhmm.model.precision import check_precision
 from jaxhmm.model.prior import Prior, check_prior, match, restricted
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.recursions import tuned
-
-_LBFGS = optax.lbfgs(memory_size=30)
 
 
 def optimise(
@@ -46,12 +44,14 @@ def optimise(
     per step, over `Coordinates`. The fit has converged when no entry of the objective's gradient
     exceeds `tolerance` times the square root of the number of steps.
     """
+    import optax  # slow to import
+
     if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
         raise InputError("optimiser must be an Optax optimiser, such as optax.adam(0.05)")
     model, y, held = check_problem(model, y, prior, fixed)
     run = functools.partial(
         _optimise,
-        optimiser=Optimiser(optimiser or _LBFGS),
+        optimiser=Optimiser(optimiser or optax.lbfgs(memory_size=30)),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
     return run_fit(
@@ -82,6 +82,8 @@ def _optimise(
     optimiser: Optimiser,
     max_iterations: int,
 ) -> PointFit:
+    import optax
+
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
     coordinates, steps = Coordinates.holding(model, problem.held), len(problem.data.values)
@@ -160,6 +162,6 @@ def _overflows(model: HMM, log_density: Array) -> Array:
     beyond = [log_density < -limit]
     for p in parameters_of(model):
         beyond.append((jnp.abs(p.value) > limit).any())
-        if p.constraint is Constraint.POSITIVE:
+        if not (p.transform.has_unit or p.transform.has_zeros):
             beyond.append((p.value < 1 / limit).any())
     return jnp.stack(beyond).any()

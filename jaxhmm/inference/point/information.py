@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import expit, logit, ndtri
+from jax.scipy.special import ndtri
 
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.matrices import cholesky, inverse
 from jaxhmm.errors import FitWarning, InputError
 from jaxhmm.inference.exact import explain_failure, poisoned
-from jaxhmm.inference.point.em_steps import check_problem, pose
 from jaxhmm.inference.point.gradient import objective_of
+from jaxhmm.inference.point.problem import check_problem, pose
 from jaxhmm.model.coordinates import Coordinates, Fixed
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
-from jaxhmm.model.parameters import Constraint, Parameter, parameters_of, with_values
+from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.precision import in_float64
 from jaxhmm.model.prior import Prior
 
@@ -111,17 +111,12 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
 def _blanked(parameter: Parameter, loading: Array, held: Array, uninformed: Array) -> Array:
     """NaN for an entry without information, and for one that its row's sum then pins."""
     blank = uninformed > 0
-    if parameter.constraint is Constraint.SIMPLEX:
+    if parameter.transform.is_row:
         blank |= ~held & blank.any(-1, keepdims=True) & (loading == 0).all(-1)
     return jnp.where(blank[..., None], jnp.nan, loading)
 
 
 def interval_end(parameter: Parameter, distance: Array) -> Array:
-    value, constraint = parameter.value, parameter.constraint
-    if constraint is Constraint.REAL:
-        return value + distance
-    if constraint is Constraint.SIMPLEX:
-        end = expit(logit(value) + distance / (value * (1 - value)))
-    else:
-        end = value * jnp.exp(distance / value)
-    return jnp.where(distance == 0, value, end)
+    """About the estimate plus `distance`, and within its constraint."""
+    end = parameter.transform.interval_end(parameter.value, distance)
+    return jnp.where(distance == 0, parameter.value, end)

@@ -12,7 +12,7 @@ from jax import Array
 from jaxhmm.errors import FitWarning
 from jaxhmm.inference.estimable import warn_without_moves
 from jaxhmm.inference.exact import check_possible, poisoned
-from jaxhmm.inference.point.em_steps import Problem
+from jaxhmm.inference.point.problem import Problem
 from jaxhmm.inference.point.redundancy import redundant_states
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
@@ -63,7 +63,7 @@ class PointFit(eqx.Module):
         cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Visit
     ) -> "PointFit":
         valid &= end.objective > -jnp.inf
-        redundant = redundant_states(end.model) & (end.occupancy >= _UNVISITED)
+        redundant = redundant_states(end.model, problem.data) & (end.occupancy >= _UNVISITED)
         likelihood = end.objective - problem.log_prior(end.model)
         arrays = {
             "model": end.model,

@@ -4,38 +4,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.numerics import safe_log
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, Parameter, parameters_of
+from jaxhmm.model.observations import Observations
 
-_SAME = 0.01  # of an observation's sd, or in probability
-
-
-def _differences(parameter: Parameter) -> Array:
-    """[state, state]: the largest difference between two states' entries, in natural units."""
-    value = parameter.value
-    if parameter.constraint is Constraint.POSITIVE:
-        value = jnp.log(value)
-    elif parameter.constraint is not Constraint.REAL:
-        value = 2 * jnp.sqrt(value)  # which gives a count or a share an sd near 1
-    difference = jnp.abs(value[:, None] - value)
-    if parameter.unit is not None:
-        difference /= jnp.minimum(parameter.unit[:, None], parameter.unit)
-    return difference.reshape(len(value), len(value), -1).max(-1)
+_SAME_LOG_DENSITY, _SAME_PROBABILITY = 0.05, 0.001
+_NEGLIGIBLE = 20  # nats below the likeliest state
+_MOST_STEPS = 1024
 
 
-def emit_alike(model: HMM) -> Array:
-    """[state, state]: whether two different states have the same emissions."""
-    differences = jnp.stack([_differences(p) for p in parameters_of(model.emission)])
-    return (differences.max(0) < _SAME) & ~np.eye(model.states, dtype=bool)
+def emit_alike(model: HMM, data: Observations) -> Array:
+    """[state, state]: whether two different states give each observation the same density."""
+    if data.is_coded(model.emission):
+        logs = safe_log(data.table(model.emission))
+    else:
+        logs = data.log_evidence(model.emission)[:: len(data.values) // _MOST_STEPS + 1]
+    logs = jnp.maximum(logs, logs.max(1, keepdims=True) - _NEGLIGIBLE)
+    differ = (jnp.abs(logs[:, :, None] - logs[:, None]) > _SAME_LOG_DENSITY).any(0)
+    return ~differ & ~np.eye(model.states, dtype=bool)
 
 
-def redundant_states(model: HMM) -> Array:
+def redundant_states(model: HMM, data: Observations) -> Array:
     """[state]: whether merging it with another state would change no probability of the data.
 
     States that emit alike still differ if they lead on to different states.
     """
-    alike = emit_alike(model)
+    alike = emit_alike(model, data)
     same_kind = alike | np.eye(model.states, dtype=bool)
     to_kind = (model.transition[:, :, None] * same_kind).sum(1)  # [from, state of that kind]
-    move_alike = jnp.abs(to_kind[:, None] - to_kind).max(-1) < _SAME / 10
+    move_alike = jnp.abs(to_kind[:, None] - to_kind).max(-1) < _SAME_PROBABILITY
     return (alike & move_alike).any(1)

@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from jaxhmm._jax.batching import select
 from jaxhmm._jax.generators import threefry, to_uniform
-from jaxhmm.inference.point.em_steps import Problem, maximise_emission
-from jaxhmm.model.coordinates import settle_rows
+from jaxhmm.inference.point.em_steps import maximise_emission
+from jaxhmm.inference.point.problem import Problem
 from jaxhmm.model.hmm import HMM
+from jaxhmm.model.transforms import SIMPLEX
 
 _STICKY, _REGIMES, _LOOSE, _PERIODIC = range(4)
 _KINDS = (_STICKY, _REGIMES, _LOOSE, _STICKY, _PERIODIC, _REGIMES, _STICKY, _LOOSE)
@@ -29,10 +30,11 @@ def varied_start(key: Array, index: Array, model: HMM, problem: Problem) -> HMM:
     )
 
     kind = jnp.asarray(_KINDS)[index % len(_KINDS)]
-    longest = max(steps / (2 * states), 1)
+    longest = jnp.maximum(problem.data.real_steps / (2 * states), 1).astype(size.dtype)
     window = jnp.where(
-        kind == _REGIMES, longest ** ((1 + 2 * size) / 3), min(longest, 8) ** size**2
+        kind == _REGIMES, longest ** ((1 + 2 * size) / 3), jnp.minimum(longest, 8) ** size**2
     )
+    model = problem.on_the_datas_scale(model)
     fitted = _fit_windows(by_step[:steps], model, problem, window, 0.05 + 0.4 * blend)
 
     loose = -jnp.log(cells.reshape(states, states))
@@ -44,8 +46,8 @@ def varied_start(key: Array, index: Array, model: HMM, problem: Problem) -> HMM:
 
     held, initial = problem.held, model.initial
     if initial is not None and held.initial is not None:
-        initial = settle_rows(initial, held.initial, jnp.ones_like(initial))
-    transition = settle_rows(model.transition, held.transition, rows)
+        initial = SIMPLEX.settled(initial, held.initial, jnp.ones_like(initial))
+    transition = SIMPLEX.settled(model.transition, held.transition, rows)
     return fitted.replace(transition=transition, initial=initial)
 
 
@@ -65,26 +67,32 @@ def reseeded(leader: HMM, fresh: HMM, index: Array) -> HMM:
 
 def _fit_windows(uniforms: Array, model: HMM, problem: Problem, window: Array, blend: Array) -> HMM:
     """Each next window tends to go where the states so far explain the data badly (k-means++)."""
-    data, states, steps = problem.data, model.states, len(uniforms)
-    state, step, waits = jnp.arange(states), jnp.arange(steps), -jnp.log(uniforms)
+    data, states = problem.data, model.states
+    state, step = jnp.arange(states), jnp.arange(len(uniforms))
+    is_real = step < data.real_steps
+    steps, waits = is_real.sum(dtype=uniforms.dtype), -jnp.log(uniforms)
 
     def turn(index: Array, carry: tuple[Array, HMM]) -> tuple[Array, HMM]:
-        centres, _ = carry
+        centres, fitted = carry
         near = (jnp.abs(step[:, None] - centres) < (window + 1) / 2) & (state < index)
         if data.known is not None:
             known = data.known[:, None] == state
             near = jnp.where(known.any(0), known, near)
-        weights = blend / steps + (1 - blend) * near / jnp.maximum(near.sum(0), 1)
+        near &= is_real[:, None]
+        weights = blend * is_real[:, None] / steps + (1 - blend) * near / jnp.maximum(near.sum(0), 1)
         # Scaled to a state's share of the data, so that a prior weighs as it will in the fit.
-        statistics = data.statistics(model.emission, weights * steps / states)
-        fitted = maximise_emission(model, problem, statistics)
+        weights *= steps / states
+        statistics = data.statistics(fitted.emission, weights)
+        fitted = maximise_emission(fitted, problem, statistics, weights)
 
         # A state without a window yet has the fit to all the data, which sets the bar.
         evidence = data._replace(known=None).log_evidence(fitted.emission)
         explained = jnp.where(state < index, evidence, -jnp.inf).max(1)
         shortfall = jnp.nan_to_num(jnp.clip(evidence[:, -1] - explained, 0, 5)) + 0.01
         taken = (step[:, None] == jnp.where(state < index, centres, -1)).any(1)
-        chosen = jnp.where(taken, 0, shortfall / waits).argmax()
+        chosen = jnp.where(taken | ~is_real, 0, shortfall / waits).argmax()
         return jnp.where(state == index, chosen, centres), fitted
 
-    return lax.fori_loop(0, states + 1, turn, (state, model))[1]
+    # A family without a closed form needs a few more steps towards its last window.
+    turns = states + 1 + 3 * any(x is not None for x in problem.pooled)
+    return lax.fori_loop(0, turns, turn, (state, model))[1]

@@ -1,8 +1,9 @@
-"""What an emission family and its prior owe to the rest of the library."""
+"""What an emission family owes to the rest of the library."""
 
 import abc
 import dataclasses
 import enum
+import itertools
 import math
 from typing import Any, ClassVar, Self
 
@@ -13,9 +14,14 @@ from jax import Array
 
 from jaxhmm._jax import rounding
 from jaxhmm.errors import InputError
-from jaxhmm.model.parameters import Constraint, Parameterised, fitted_to, parameters_of, with_values
+from jaxhmm.model.families.emission_prior import EmissionPrior
+from jaxhmm.model.families.link_normal import LinkNormal
+from jaxhmm.model.families.scale import link_sds
+from jaxhmm.model.families.scoring import StateCoordinates, Weighted
+from jaxhmm.model.parameters import Parameterised, parameters_of
 
 _LARGEST_COUNT = 1e18  # that an integer of 64 bits holds
+_DEFINITIONS = itertools.count(1)
 
 
 class Reads(enum.Enum):
@@ -26,88 +32,65 @@ class Reads(enum.Enum):
     COLUMNS = enum.auto()  # a number for each category
 
 
-class EmissionPrior(Parameterised):
-    """Turns a family's statistics into a draw or a maximum. Each state has its own entries."""
-
-    @abc.abstractmethod
-    def draw(self, key: Array, emission: Any, statistics: Any) -> Any:
-        """New parameters, given the statistics of a path."""
-
-    @abc.abstractmethod
-    def mode(self, emission: Any, statistics: Any, held: Any) -> Any:
-        """As `Emission.maximise`, with this prior's log-density added."""
-
-    @abc.abstractmethod
-    def log_density(self, emission: Any) -> Array:
-        """A scalar, with respect to the parameters as the family stores them."""
-
-    def _needs_float64(self) -> bool:
-        """A prior's location and scale are in the data's units, which it does not know."""
-        return any(p.constraint is Constraint.REAL for p in parameters_of(self))
-
-    def matched(self, emission: Any) -> Self:
-        """This prior with an entry for every state of `emission`."""
-        name, shape = type(self).__name__, (emission.states,)
-        values = [fitted_to(f"{name} {p.name}", p.value, shape) for p in parameters_of(self)]
-        matched: Self = with_values(self, values)
-        return matched
-
-    def restrict(self, emission: Any) -> Any:
-        """`emission`, moved to where this prior allows it to be."""
-        return emission
-
-    def check(self, emission: Any, *, for_mode: bool) -> None:
-        """Refuse a concrete prior that leaves no parameters possible, or has no mode."""
-
-
 class Emission(Parameterised):
     """The distribution of an observation in each state.
 
-    A family declares its arrays with `parameter`, and implements the five abstract methods. Its
-    `y` always has time as the first axis, and only `default_prior` and `floors` see NaN in it.
+    A family declares its arrays with `jaxhmm.parameter`, and gives `log_density` and `sample`.
+    That is enough for every fit and study. One with a conjugate prior is fitted faster if it also
+    gives `statistics`, `maximise` and `default_prior`.
+
+    `y` always has time as its first axis, and only `default_prior` and `floors` see NaN in it.
     """
 
     reads: ClassVar[Reads] = Reads.NUMBER
+    definition: ClassVar[int] = 0  # its place in the order in which families were defined
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.definition = next(_DEFINITIONS)
 
     @abc.abstractmethod
     def log_density(self, y: Array) -> Array:
-        """[time, state]."""
+        """From [time, ...] observations to their [time, state] log-densities."""
 
     @abc.abstractmethod
     def sample(self, key: Array, states: Array) -> Array:
-        """One observation for each entry of `states`."""
+        """From a JAX key and [time] states to [time, ...] observations."""
 
-    @abc.abstractmethod
+    # The fast path.
+
     def statistics(self, y: Array, weights: Array) -> Any:
         """Sums over time, weighted by [time, state] `weights`. They may depend on `self`."""
+        return None
 
-    @abc.abstractmethod
     def maximise(self, statistics: Any, held: Self) -> Self:
         """The parameters that maximise the weighted log-density.
 
-        `held` has a mask in place of each parameter. The caller restores the held entries, and
-        any that are not finite, so the masks matter only where one estimate depends on another.
+        Args:
+            statistics: What `statistics` gave.
+            held: The family with a mask in place of each array. The caller restores the held
+                entries, and any that are not finite, so the masks matter only where one estimate
+                depends on another.
         """
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def default_prior(self, y: Array) -> EmissionPrior:
-        """A weak prior on the scale of the data."""
+        """A weak prior on the scale of the data. Without the fast path, it is a `LinkNormal`."""
+        return LinkNormal.weak(self, y)
 
-    @classmethod
-    def blank(cls, states: int, categories: int) -> Self:
-        """Valid parameters that say nothing, from which a fit takes the shapes."""
-        values = {}
-        for field in dataclasses.fields(cls):
-            if "constraint" in field.metadata:
-                ones = np.ones((states, max(categories, 1))[: field.metadata["axes"]])
-                is_row = field.metadata["constraint"] is Constraint.SIMPLEX
-                values[field.name] = ones / ones.shape[-1] if is_row else ones
-        return cls(**values)
+    def weighted_log_density(self, statistics: Any, other: Self) -> Array:
+        """[state]: under `other`, from the statistics, up to a constant. It speeds up subjects."""
+        raise NotImplementedError
 
-    @property
-    def states(self) -> int:
-        first = parameters_of(self)[0]
-        return first.value.shape[-first.axes]
+    def table(self) -> Array | None:
+        """[value, state] likelihoods, if observations are 0, 1, 2, ... up to a fixed count."""
+        return None
+
+    def table_statistics(self, counts: Array) -> Any:
+        """The statistics, from [value, state] counts."""
+        return self.statistics(jnp.arange(len(counts)), counts)
+
+    # What a family may add.
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -118,16 +101,13 @@ class Emission(Parameterised):
         """Which entries of a finite NumPy or JAX array are possible values."""
         return y == y
 
-    def accepts(self, y: Any) -> Any:
-        return (abs(y) < math.inf) & self.supports(y)
-
     def support(self, column: int) -> str:
         """Those values in words, for an error message."""
         return f"a finite value that {type(self).__name__} supports"
 
     def expectation(self) -> Any:
-        """[state, ...]: the mean observation. Only forecasts need it."""
-        raise InputError(f"{type(self).__name__} does not define expectation()")
+        """[state, ...]: the mean observation, for forecasts. By default it is simulated."""
+        return _simulated_mean(self)
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """[time, state] P(Y < y) and P(Y <= y), in NumPy. Only pseudo-residuals need them."""
@@ -137,52 +117,89 @@ class Emission(Parameterised):
         """As `sample`, keeping whatever the likelihood takes as given in `y`."""
         return self.sample(key, states)
 
-    def weighted_log_density(self, statistics: Any, other: Self) -> Array:
-        """[state]: under `other`, from the statistics, up to a constant. For multilevel models."""
-        raise NotImplementedError
-
     def floors(self, y: Array) -> Self:
         """The lowest value of each parameter in a point fit, where the likelihood is unbounded."""
         lowest: Self = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), self)
         return lowest
 
-    def table(self) -> Array | None:
-        """[value, state] likelihoods, if observations are 0, 1, 2, ... up to a fixed count."""
-        return None
+    # What the library works out from those.
 
-    def table_statistics(self, counts: Array) -> Any:
-        """The statistics, from [value, state] counts."""
-        return self.statistics(jnp.arange(len(counts)), counts)
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        """Whether the family has that optional method for its own density, and not an earlier one."""
+        densities = [kind for kind in cls.__mro__ if "log_density" in vars(kind)]
+        owner = next(kind for kind in cls.__mro__ if method in vars(kind))
+        return not issubclass(densities[1], owner)
+
+    @property
+    def is_conjugate(self) -> bool:
+        return all(map(self.defines, ("statistics", "maximise", "default_prior")))
+
+    @classmethod
+    def blank(cls, states: int, categories: int) -> Self:
+        """Valid parameters that say nothing, from which a fit takes the shapes."""
+        values = {}
+        for field in dataclasses.fields(cls):
+            if "constraint" in field.metadata:
+                transform = field.metadata["constraint"].value
+                shape = (states, max(categories, 1))[: field.metadata["axes"]]
+                usual = 1 / shape[-1] if transform.is_row else transform.from_link(np.float64(0))
+                values[field.name] = np.full(shape, usual)
+        return cls(**values)
+
+    @property
+    def states(self) -> int:
+        first = parameters_of(self)[0]
+        return first.value.shape[-first.axes]
+
+    def accepts(self, y: Any) -> Any:
+        return (abs(y) < math.inf) & self.supports(y)
+
+    def observation_sds(self) -> list[Any]:
+        """For each array: how precisely one observation measures each of its entries."""
+        parameters = parameters_of(self)
+        if self.is_conjugate:
+            return [p.transform.observation_sd(p.value, p.unit) for p in parameters]
+        # The states are independent, so any axes of a batch can be taken for more of them.
+        flat = [p.value.reshape(-1, *p.value.shape[p.value.ndim - p.axes + 1 :]) for p in parameters]
+        family = jax.tree.unflatten(jax.tree.structure(self), flat)
+        by_link = StateCoordinates(family).arrays(link_sds(family))
+        sds = []
+        for p, sd in zip(parameters, by_link, strict=True):
+            simulated = sd.reshape(p.value.shape) * p.transform.slope(p.value)
+            sds.append(p.transform.observation_sd(p.value, None) if p.transform.is_row else simulated)
+        return sds
 
     def kind_of_prior(self) -> type[EmissionPrior]:
         """The class of the default prior."""
+        if not self.is_conjugate:
+            return LinkNormal
         y = np.ones((1, *self.event_shape), np.float32)
         return type(jax.eval_shape(lambda family, y: family.default_prior(y), self, y))
 
     def as_prior(self, given: Any, y: Array) -> EmissionPrior:
         """The prior that a user's `Prior(emission=given)` stands for."""
+        name, usual = type(self).__name__, self.kind_of_prior()
+        prior = given
         if given is None:
-            return self.default_prior(y)
-        usual = self.kind_of_prior()
-        is_custom = not type(given).__module__.startswith("jaxhmm.")
-        if not isinstance(given, EmissionPrior) or not (isinstance(given, usual) or is_custom):
-            raise InputError(
-                f"the emission prior of {type(self).__name__} must be a {usual.__name__}"
-            )
-        return given
+            prior = self.default_prior(y) if self.defines("default_prior") else LinkNormal.weak(self, y)
+        is_custom = self.is_conjugate and not type(prior).__module__.startswith("jaxhmm.")
+        if not isinstance(prior, EmissionPrior) or not (isinstance(prior, usual) or is_custom):
+            unless = "" if self.is_conjugate else ", unless it defines statistics and maximise"
+            raise InputError(f"the emission prior of {name} must be a {usual.__name__}{unless}")
+        return prior
 
     def rounding(self, dtype: Any) -> float:
         """How far `dtype` moves these concrete parameters, in sds of an observation."""
-        errors = [0.0]
-        for p in parameters_of(self):
+        parameters, errors = parameters_of(self), [0.0]
+        scales = [np.max(p.value) for p in parameters if not p.transform.has_unit]
+        for p in parameters:
             value = np.asarray(p.value, float)
-            if p.constraint is Constraint.REAL:
-                errors.append(rounding.of_values(value, 1 if p.unit is None else p.unit, dtype))
-            elif p.constraint is Constraint.POSITIVE:
-                errors.append(rounding.of_values(value, value, dtype))
-            elif p.constraint is Constraint.NONNEGATIVE:  # the mean of a count
-                error = rounding.of_values(value, np.sqrt(np.maximum(value, 1)), dtype)
-                errors.append(error if value.max() < _LARGEST_COUNT else np.inf)
+            unit = np.asarray(max([1, *scales]) if p.unit is None else p.unit, float)
+            sd = p.transform.observation_sd(value, unit)
+            if p.transform.has_zeros:  # a count or a share, which is known no better than to 1
+                sd = np.maximum(sd, 1) if value.max() < _LARGEST_COUNT else 0
+            errors.append(rounding.of_values(value, sd, dtype))
         return max(errors)
 
     def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
@@ -203,6 +220,28 @@ class Emission(Parameterised):
     def present_statistics(self, y: Array, present: Array, weights: Array) -> Any:
         return self.statistics(y, jnp.where(_whole(present), weights, 0))
 
+    def columns(self, rows: Any) -> list[Any]:
+        """Each outcome's part of [time, ...] data."""
+        return [rows]
+
+    def weighted(self, y: Array, present: Array, weights: Array) -> list[Weighted]:
+        """For each outcome: its data, with no weight where they are missing."""
+        return [Weighted(y, jnp.where(_whole(present), weights, 0))]
+
 
 def _whole(present: Array) -> Array:
     return present.reshape(len(present), -1).all(1, keepdims=True)
+
+
+@jax.jit
+def _simulated_mean(family: Emission) -> Array:
+    """Every state gets the same random numbers, so that their order is not left to chance."""
+    first = parameters_of(family)[0]
+    if first.value.ndim > first.axes:
+        return jax.vmap(_simulated_mean)(family)
+    key = jax.random.key(0, impl="threefry2x32")
+
+    def mean_of(state: Array) -> Array:
+        return family.sample(key, jnp.full(20_000, state)).mean(0, dtype=first.value.dtype)
+
+    return jnp.asarray(jax.lax.map(mean_of, jnp.arange(family.states)))

@@ -11,8 +11,10 @@ from jax.scipy.special import gammaln
 from scipy.special import ndtr
 
 from jaxhmm.model.conjugate import log_gamma
-from jaxhmm.model.families.family import Emission, EmissionPrior
-from jaxhmm.model.parameters import Constraint, parameter, with_values
+from jaxhmm.model.families.emission_prior import EmissionPrior
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.parameters import parameter, with_values
+from jaxhmm.model.transforms import Constraint
 
 SD_FLOOR = 1e-6  # in a point fit, as a share of the data's standard deviation
 

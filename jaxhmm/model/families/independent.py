@@ -11,14 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.errors import InputError
-from jaxhmm.model.families.family import Emission, EmissionPrior
+from jaxhmm.model.families.emission_prior import EmissionPrior
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.scoring import Weighted
 
 
 def _as_outcomes(given: Any) -> tuple[Emission, ...]:
     outcomes = tuple(given) if isinstance(given, list | tuple) else ()
     if not outcomes or not all(isinstance(x, Emission) for x in outcomes):
         raise InputError("Independent takes a list of families, such as [Poisson(rate), ...]")
-    return outcomes
+    return tuple(part for x in outcomes for part in getattr(x, "outcomes", [x]))
 
 
 class Independent(Emission):
@@ -29,7 +31,7 @@ class Independent(Emission):
     def _widths(self) -> list[int]:
         return [math.prod(outcome.event_shape) for outcome in self.outcomes]
 
-    def _parts(self, rows: Any) -> list[Any]:
+    def columns(self, rows: Any) -> list[Any]:
         ends = np.cumsum(self._widths())
         return [
             rows[:, end - width : end].reshape(len(rows), *outcome.event_shape)
@@ -38,7 +40,7 @@ class Independent(Emission):
 
     def _each(self, function: Callable[..., Any], *rows: Any) -> tuple[Any, ...]:
         """`function(outcome, its columns of each array)` for each outcome."""
-        return tuple(map(function, self.outcomes, *map(self._parts, rows)))
+        return tuple(map(function, self.outcomes, *map(self.columns, rows)))
 
     def log_density(self, y: Array) -> Array:
         return self.present_log_density(y, jnp.ones(y.shape, bool))
@@ -53,7 +55,7 @@ class Independent(Emission):
 
     def sample_like(self, key: Array, states: Array, y: Array) -> Array:
         parts = zip(
-            self.outcomes, jax.random.split(key, len(self.outcomes)), self._parts(y), strict=True
+            self.outcomes, jax.random.split(key, len(self.outcomes)), self.columns(y), strict=True
         )
         return _columns([outcome.sample_like(k, states, part) for outcome, k, part in parts])
 
@@ -77,7 +79,7 @@ class Independent(Emission):
                 f"the emission prior must be a tuple with a prior (or None) for each of the "
                 f"{len(self.outcomes)} outcomes"
             )
-        parts = zip(self.outcomes, given, self._parts(y), strict=True)
+        parts = zip(self.outcomes, given, self.columns(y), strict=True)
         return IndependentPriors(tuple(outcome.as_prior(*rest) for outcome, *rest in parts))
 
     @property
@@ -100,6 +102,15 @@ class Independent(Emission):
 
     def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
         return max(self._each(lambda x, part: x.data_rounding(part, dtype), y))
+
+    def observation_sds(self) -> list[Any]:
+        return [sd for outcome in self.outcomes for sd in outcome.observation_sds()]
+
+    def rounding(self, dtype: Any) -> float:
+        return max(outcome.rounding(dtype) for outcome in self.outcomes)
+
+    def weighted(self, y: Array, present: Array, weights: Array) -> list[Weighted]:
+        return list(self._each(lambda x, *data: x.weighted(*data, weights)[0], y, present))
 
     def floors(self, y: Array) -> "Independent":
         return Independent(self._each(lambda x, part: x.floors(part), y))

@@ -13,8 +13,10 @@ from scipy.special import pdtr
 from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, safe_log, weighted_log
 from jaxhmm.errors import InputError
 from jaxhmm.model.conjugate import log_gamma, mode_counts, posterior_concentration
-from jaxhmm.model.families.family import Emission, EmissionPrior
-from jaxhmm.model.parameters import Constraint, parameter, with_values
+from jaxhmm.model.families.emission_prior import EmissionPrior
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.parameters import parameter, with_values
+from jaxhmm.model.transforms import Constraint
 
 _NORMAL_FROM = 10_000
 _STIRLING_FROM = 16

@@ -4,10 +4,11 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from jaxhmm.errors import InputError, listed, suggestion
+from jaxhmm.errors import FitWarning, InputError, listed, suggestion
 from jaxhmm.model import families as package
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import Independent
@@ -22,13 +23,32 @@ def _descendants(kind: Any) -> Iterator[type[Emission]]:
         yield from _descendants(child)
 
 
-def families() -> dict[str, type[Emission]]:
-    return {
-        kind.__name__.lower(): kind
+def _is_built_in(kind: type[Emission]) -> bool:
+    return kind.__module__.startswith(f"{package.__name__}.")
+
+
+def _defined() -> list[type[Emission]]:
+    return [
+        kind
         for kind in _descendants(Emission)
         if not inspect.isabstract(kind)
         and any("constraint" in field.metadata for field in dataclasses.fields(kind))
-    }
+    ]
+
+
+def families() -> dict[str, type[Emission]]:
+    """By name. A built-in family keeps its own, and among a user's the newest wins."""
+    known = {}
+    for kind in sorted(_defined(), key=lambda kind: kind.definition):
+        known[name_of_family(kind)] = kind
+    return known
+
+
+def name_of_family(kind: type[Emission]) -> str:
+    """Its class's name in lower case, after "user_" if a built-in family has that name."""
+    name = kind.__name__.lower()
+    taken = {x.__name__.lower() for x in _defined() if _is_built_in(x) and x is not kind}
+    return f"user_{name}" if name in taken else name
 
 
 def family_named(name: str) -> type[Emission]:
@@ -36,48 +56,21 @@ def family_named(name: str) -> type[Emission]:
     if name.lower() not in known:
         raise InputError(
             f"{name} is not a family{suggestion(name, known)}. "
-            f"The families are: {listed(sorted(known))}"
+            f"The families are: {listed(sorted(known), 30)}"
+        )
+    if f"user_{name.lower()}" in known:
+        warnings.warn(
+            f'"{name}" is the built-in family. Your own class of that name is "user_{name.lower()}".',
+            FitWarning,
+            stacklevel=2,
         )
     return known[name.lower()]
 
 
-def built(kind: type[Any], values: Mapping[str, Any], where: str = "") -> Any:
-    """A family, a prior or a model from a file's table. An error names the place."""
-    fields, prefix = dataclasses.fields(kind), where and f"{where}."
-    names = [field.name for field in fields]
-    for key in values.keys() - set(names):
-        raise InputError(
-            f"unknown key {prefix}{key}{suggestion(key, names)}. The keys here are: {listed(names)}"
-        )
-    for field in fields:
-        if field.name not in values and field.default is dataclasses.MISSING:
-            raise InputError(f"{prefix}{field.name} is missing")
-    try:
-        return kind(**values)
-    except InputError as error:
-        raise InputError(prefix + str(error).removeprefix(kind.__name__).strip()) from None
-
-
-def outcome_tables(given: Any) -> list[dict[str, Any]]:
-    """A file's `emission`: a matrix of probabilities, a table, or a table for each outcome."""
-    if isinstance(given, list) and given and all(isinstance(x, Mapping) for x in given):
-        return [dict(table) for table in given]
-    return [dict(given) if isinstance(given, Mapping) else {"probs": given}]
-
-
-def emission_from(tables: list[dict[str, Any]], where: str) -> Emission:
-    parts = []
-    for i, table in enumerate(tables):
-        values = {key: value for key, value in table.items() if key != "family"}
-        kind = family_named(str(table.get("family", "categorical")))
-        try:
-            parts.append(built(kind, values, f"{where}[{i}]" if len(tables) > 1 else where))
-        except InputError as error:
-            raise InputError(
-                str(error).replace(f"{where}.probs", where, list(table) == ["probs"])
-            ) from None
-    return parts[0] if len(parts) == 1 else Independent(parts)
-
-
 def outcomes_of(emission: Emission) -> list[Emission]:
     return list(emission.outcomes) if isinstance(emission, Independent) else [emission]
+
+
+def by_outcome(emission: Emission, whole: Any) -> list[Any]:
+    """Each outcome's part of the statistics or the matched prior of `emission`."""
+    return list(getattr(whole, "priors", whole)) if isinstance(emission, Independent) else [whole]

@@ -9,8 +9,10 @@ from jax import Array
 
 from jaxhmm.errors import InputError
 from jaxhmm.model import conjugate
-from jaxhmm.model.families.family import Emission, EmissionPrior
-from jaxhmm.model.parameters import Constraint, first_where, fitted_to, parameter, place
+from jaxhmm.model.families.emission_prior import EmissionPrior
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.parameters import first_where, fitted_to, parameter, place
+from jaxhmm.model.transforms import Constraint
 
 
 def check_concentration(name: str, concentration: Any, rows: Any, *, for_mode: bool) -> None:

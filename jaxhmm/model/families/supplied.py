@@ -39,6 +39,9 @@ class Supplied(Emission):
         best = best[np.isfinite(best)]
         return rounding.of_values(np.median(best), 1, dtype) if len(best) else 0.0
 
+    def rounding(self, dtype: Any) -> float:
+        return 0.0
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("this needs an HMM with an emission family, not a bare MarkovChain")
 

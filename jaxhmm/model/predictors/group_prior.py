@@ -1,18 +1,11 @@
 """The prior of a multilevel model."""
 
-import math
+from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm.inference.mcmc.half_t import HalfT
-from jaxhmm.inference.mcmc.inverse_wishart import InverseWishart
-from jaxhmm.inference.mcmc.row_prior import RowPrior
-from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import Constraint, Parameter, Parameterised, parameter
-from jaxhmm.model.predictors.links import to_link, varying
-
-SD_RANGE = 50  # a subject's sd can be about this many times below that of the starting model
+from jaxhmm.model.parameters import Parameterised, parameter
+from jaxhmm.model.transforms import Constraint
 
 # Weight, degrees and sd, for those that a conjugate prior leaves out.
 CONJUGATE_FOR_PROBABILITIES = {"weight": 1.0, "degrees": 3.0, "sd": 1.0}
@@ -46,33 +39,8 @@ class GroupPrior(Parameterised):
     scale: Array = parameter(Constraint.POSITIVE, default=1.0)
     centre_sd: Array = parameter(Constraint.POSITIVE, default=5.0)
 
-    def matched(self, model: HMM) -> list[RowPrior]:
-        """One for each parameter that varies."""
-        return [self._of(p) for p in varying(model)]
-
-    def _of(self, parameter: Parameter) -> RowPrior:
-        start = to_link(parameter.value, parameter.constraint)
-        is_probability = parameter.constraint is Constraint.SIMPLEX
-        centre = jnp.zeros_like(start) if is_probability else start
-        usual = CONJUGATE_FOR_PROBABILITIES if is_probability else CONJUGATE_FOR_OTHERS
+    def conjugate(self, for_probabilities: bool) -> list[Any] | None:
+        """The weight, the degrees and the sd, if those parameters have the conjugate prior."""
+        usual = CONJUGATE_FOR_PROBABILITIES if for_probabilities else CONJUGATE_FOR_OTHERS
         given = {name: getattr(self, name) for name in usual if getattr(self, name) is not None}
-        if given:
-            weight, degrees, sd = (jnp.asarray(x, start.dtype) for x in (usual | given).values())
-            sd *= jnp.ones_like(start) if parameter.unit is None else parameter.unit[None]
-            return InverseWishart(centre, weight, degrees + start.shape[1], sd)
-
-        unit = jnp.ones((), start.dtype)
-        if parameter.unit is not None:
-            unit = jnp.sqrt((parameter.unit**2).mean() + parameter.value.var())
-        centre_sd, scale = (x.astype(start.dtype) * unit for x in (self.centre_sd, self.scale))
-        return HalfT(centre, centre_sd, scale, start)
-
-
-def lowest_links(model: HMM) -> list[Array | None]:
-    """For each parameter that varies: the wall that keeps a subject's sd from collapsing."""
-    return [
-        to_link(p.value, p.constraint) - math.log(SD_RANGE)
-        if p.constraint is Constraint.POSITIVE
-        else None
-        for p in varying(model)
-    ]
+        return list((usual | given).values()) if given else None

@@ -13,7 +13,8 @@ from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.numerics import safe_log, weighted_log
 from jaxhmm.data.sequences import as_numbers
 from jaxhmm.errors import InputError
-from jaxhmm.model.parameters import Constraint, Parameterised, parameter, whole_number
+from jaxhmm.model.parameters import Parameterised, parameter, whole_number
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.durations import Copies, leaving
 from jaxhmm.model.transitions.stationary import (
     check_unique,

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.sparse.csgraph import connected_components
 
 from jaxhmm._jax.matrices import inverse
 from jaxhmm._jax.numerics import finite_or_zero, log_sum_exp, safe_log
@@ -104,6 +103,8 @@ def check_unique(transition: Any, remedy: str = "") -> None:
     moves = np.asarray(transition) > 0
     if moves.all():
         return
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     count, labels = connected_components(moves, connection="strong")
     classes = [labels == label for label in range(count)]
     closed = sorted(np.flatnonzero(c).tolist() for c in classes if not moves[c][:, ~c].any())

@@ -1,42 +1,56 @@
 """Transitions that depend on covariates, by a multinomial logit for each row."""
 
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxhmm._jax.numerics import safe_log
+from jaxhmm.inference.mcmc.first_states import accepted_rows
 from jaxhmm.inference.mcmc.laplace import Proposal
-from jaxhmm.inference.mcmc.updates.transition import accepted_rows
+from jaxhmm.inference.mcmc.update import Path, Setting, State, Update
 from jaxhmm.model.conjugate import to_simplex
+from jaxhmm.model.predictors.step_covariates import StepCovariates, has_effect
+from jaxhmm.model.specification import Part
 
-EFFECT_SD = 2.5  # of the default prior; for covariates with an sd near 1
+
+class Effects(Update):
+    """The transition matrix and the effects of covariates on it, row by row."""
+
+    priority: ClassVar[int] = 1
+
+    concentration: Array
+    sd: Array  # of each covariate's effects
+
+    @classmethod
+    def init(cls, part: Part, setting: Setting) -> Self | None:
+        if part.block != "transition" or setting.prior.effects is None:
+            return None
+        (predictor,) = setting.specification.predictors(part)
+        if not predictor.term(StepCovariates):
+            return None
+        return cls(part, setting.prior.transition, setting.prior.effects)
+
+    def step(self, key: Array, state: State, path: Path) -> tuple[State, Array]:
+        model, data = state.model, path.data
+        assert model.effects is not None and data.covariates is not None
+        begins = jnp.arange(len(path.states)) == 0 if data.restart is None else data.restart
+        moves = Moves(path.states, data.covariates, ~begins & (path.states >= 0))
+        firsts = path.counts.initial if model.initial is None else None
+        current, prior = (model.transition, model.effects), (self.concentration, self.sd)
+        transition, effects, moved = draw_regression(key, current, prior, moves, firsts)
+        return state._replace(model=model.replace(transition=transition, effects=effects)), moved
 
 
 def _einsum(formula: str, *arrays: Array) -> Array:
     return jnp.einsum(formula, *arrays, precision="highest")
 
 
-def transitions_at(transition: Array, effects: Array, covariates: Array) -> Array:
-    """[..., from, to], for [..., covariate] values. Zeros stay zero."""
-    shift = _einsum("...c,ijc->...ij", covariates.astype(effects.dtype), effects)
-    rows = jax.nn.softmax(safe_log(transition) + shift)
-    return jnp.where(transition > 0, jnp.maximum(rows, jnp.finfo(rows.dtype).tiny), 0)
-
-
-def has_effect(transition: Any) -> Any:
-    """[from, to]: the possible moves but each row's reference, which is staying if possible."""
-    possible, states = transition > 0, len(transition)
-    reference = (possible * (1 + np.eye(states, dtype=int))).argmax(1)
-    return possible & (reference[:, None] != np.arange(states))
-
-
 class Moves(NamedTuple):
     path: Array
     covariates: Array
-    continues: Array  # [time]: False where a sequence begins
+    continues: Array  # [time]: False where a sequence begins, and for padding
 
 
 def draw_regression(

@@ -1,7 +1,9 @@
 """A posterior draw of the transition matrix, given a path's counts."""
 
-import functools
 
+from typing import Self
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +11,35 @@ from jax import Array
 
 from jaxhmm._jax.generators import subkeys, uniforms
 from jaxhmm.inference.mcmc.hamiltonian import tilted_gammas
+from jaxhmm.inference.mcmc.update import Path, Setting, State, Update
 from jaxhmm.model import conjugate
+from jaxhmm.model.specification import Part
 from jaxhmm.model.transitions.counts import ChainCounts, log_first_states, log_shares
 from jaxhmm.model.transitions.durations import Copies, leaving
 
 # Up to this many sequences, the plain Dirichlet proposal is accepted often enough.
 _FEW_SEQUENCES = 3
+
+
+class Transition(Update):
+    """`stationary_starts` is the number of sequences that begin in the stationary distribution."""
+
+    concentration: Array
+    stationary_starts: int = eqx.field(static=True)
+
+    @classmethod
+    def init(cls, part: Part, setting: Setting) -> Self | None:
+        if part.block != "transition":
+            return None
+        is_stationary = setting.specification.model.initial is None
+        return cls(part, setting.prior.transition, setting.sequences if is_stationary else 0)
+
+    def step(self, key: Array, state: State, path: Path) -> tuple[State, Array]:
+        model, starts = state.model, self.stationary_starts
+        transition, moved = draw_transition(
+            key, model.transition, self.concentration, path.counts, model.chain.tied, starts
+        )
+        return state._replace(model=self.part.replaced(model, transition)), moved
 
 
 def _from_gammas(log_gammas: Array, allowed: Array) -> Array:
@@ -48,28 +73,6 @@ def _to_gammas(transition: Array, fresh: Array) -> Array:
     own = jnp.where(diagonal, log_gammas, log_gammas + exits - moving)
     advance = jnp.log(leaving(transition))[:, None] + total + fresh[:, states:] - moving
     return jnp.nan_to_num(jnp.hstack([own, advance]), nan=-jnp.inf, neginf=-jnp.inf)
-
-
-def accepted_rows(current: Array, proposed: Array, margin: Array, firsts: Array | None) -> Array:
-    """The rows whose `margin` is above 0, once any stationary first states are counted in.
-
-    The matrices and `firsts` may have subjects in front, who then all take the same rows.
-    """
-    if firsts is None:
-        return margin > 0
-    states = len(margin)
-    of_one = functools.partial(log_first_states, Copies((1,) * states))
-
-    def tilt(accepted: Array) -> Array:
-        rows = jnp.where(accepted[:, None], proposed, current)
-        return of_one(rows, firsts) if rows.ndim == 2 else jax.vmap(of_one)(rows, firsts).sum()
-
-    def try_row(row: Array, accepted: Array) -> Array:
-        trial = accepted | (jnp.arange(states) == row)
-        tilts = jax.vmap(tilt)(jnp.stack([trial, accepted]))
-        return jnp.where(margin[row] + tilts[0] - tilts[1] > 0, trial, accepted)
-
-    return jnp.asarray(jax.lax.fori_loop(0, states, try_row, jnp.zeros(states, bool)))
 
 
 def draw_transition(

@@ -11,7 +11,7 @@ from jaxhmm._jax.matrices import times_matrix
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Observations, observe_like, restarts
-from jaxhmm.model.predictors.links import links_of, with_links
+from jaxhmm.model.predictors.subject_offsets import links_of, with_links
 from jaxhmm.model.simulation import walk
 from jaxhmm.recursions.trellis import Trellis
 
@@ -19,7 +19,7 @@ from jaxhmm.recursions.trellis import Trellis
 def _chain_by_step(subjects: HMM, lengths: Array, steps: int) -> tuple[Array, Array, Array]:
     """Each step's subject, the first distribution, and matrices that begin each subject afresh."""
     begins = restarts(lengths, steps)
-    subject = jnp.cumsum(begins) - 1
+    subject = jnp.cumsum(begins) - 1  # any padding goes with the last
     first, moves = jax.vmap(lambda model: model.chain.over_copies())(subjects)
     return subject, first[0], jnp.where(begins[:, None, None], first[subject, None], moves[subject])
 
@@ -31,7 +31,8 @@ def trellis_by_subject(subjects: HMM, y: Sequences) -> Trellis:
         return member(step, None).log_evidence(member(subjects.emission, subject))[0]
 
     data = observe_like(member(subjects, 0), y)[0]
-    return Trellis(first, moves, jax.vmap(evidence_at)(data, subject))
+    evidence = jax.vmap(evidence_at)(data._replace(length=None), subject)
+    return Trellis(first, moves, evidence, length=data.length)
 
 
 def simulate_by_subject(

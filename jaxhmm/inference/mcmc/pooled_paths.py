@@ -1,0 +1,114 @@
+"""Drawing every chain's path, when all its sequences share one model."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm._jax.batching import each, member
+from jaxhmm._jax.numerics import sum_by_step
+from jaxhmm.data.sequences import real_length
+from jaxhmm.inference.mcmc.update import Path
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.registry import by_outcome
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import Data, Observations, chain_of, observe_like
+from jaxhmm.model.transitions.counts import ChainCounts
+from jaxhmm.recursions.layout import Layout
+from jaxhmm.recursions.path_sampler import PathSampler
+from jaxhmm.recursions.strategy import Strategy, choose
+
+_MOST_BY_STEP = 16  # statistics of a state; with more, most of a step's are zeros
+
+
+class Paths(Protocol):
+    """A tile's data, laid out in lanes once for all of its sweeps."""
+
+    def draw(self, keys: Array, models: HMM, log_space: bool | None) -> tuple[Path, Array]:
+        """For each member: a path, and whether it has one. See `PathSampler` for `log_space`."""
+
+
+class Arrangement(Protocol):
+    """How chains are put into lanes. It is static, so equal ones share a compiled program."""
+
+    def strategy(self, size: int, steps: int, states: int) -> Strategy:
+        """For a flat batch of that many chains."""
+
+    def paths(self, strategy: Strategy, models: HMM, y: Data) -> Paths:
+        """For one tile of it."""
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A lane for each chain, or for each chunk of it, by the `given` strategy or the usual one."""
+
+    given: Strategy | None = None
+
+    def strategy(self, size: int, steps: int, states: int) -> Strategy:
+        return self.given or choose(size, steps, states)
+
+    def paths(self, strategy: Strategy, models: HMM, y: Data) -> "TilePaths":
+        like = member(models, 0)
+        data, _ = each(functools.partial(observe_like, like), y)
+        return TilePaths(strategy, like, data._replace(length=real_length(y)))
+
+
+def _lanes_first(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), tree)
+
+
+class TilePaths:
+    """`like` is one model of the right form, and `data` a flat batch."""
+
+    def __init__(self, strategy: Strategy, like: HMM, data: Observations) -> None:
+        self.layout = layout = Layout(strategy, data.values.shape[1])
+        self.copies, self.data, self.form = like.chain.tied, data, member(data, 0)
+        codes = each(lambda one: one.codes(like.emission), data._replace(length=None))
+        alphabet = 0 if codes is None else len(self.form.table(like.emission))
+        self.steps = layout.prepare(codes, alphabet, data.restart, data.length)
+        self.sampler = PathSampler(layout, self.steps, self.copies.total, alphabet)
+        self.dense = None
+        if codes is None:
+            self.dense = jax.tree.map(layout.spread_steps, data._replace(covariates=None, length=None))
+
+    def draw(self, keys: Array, models: HMM, log_space: bool | None) -> tuple[Path, Array]:
+        layout, copies, dtype = self.layout, self.copies, models.transition.dtype
+        first, moves = each(chain_of, models, self.data.covariates)
+        if self.dense is None:
+            evidence = layout.spread(copies.repeat(jax.vmap(self.form.table)(models.emission)))
+        else:
+            emissions = _lanes_first(jax.tree.map(layout.spread, models.emission))
+            evidence = each(Observations.log_evidence, _lanes_first(self.dense), emissions)
+            evidence = jnp.moveaxis(copies.repeat(evidence).astype(dtype), 0, -1)
+
+        path, counts, possible = self.sampler(keys, first, moves, evidence, log_space)
+
+        is_real = self.steps.is_real(jnp.arange(len(path))[:, None])
+        states = jnp.where(is_real, copies.states_of(path.astype(jnp.int32)), -1)
+        initial, transition, codes = jax.tree.map(lambda x: x.astype(dtype), counts)
+        if self.dense is None:
+            statistics = jax.vmap(self.form.table_statistics)(models.emission, copies.merge(codes))
+        else:
+            by_lane = self._dense_statistics(emissions, states, dtype)
+            statistics = jax.tree.map(layout.sum_chunks, by_lane)
+        tied = jax.vmap(functools.partial(ChainCounts.tied, copies))(initial, transition)
+        statistics = by_outcome(models.emission, statistics)
+        return Path(tied, statistics, layout.gather_steps(states), self.data), possible
+
+    def _dense_statistics(self, emissions: Emission, path: Array, dtype: Any) -> Any:
+        """[..., lane], from each lane's family and the [step, lane] path."""
+        states = self.copies.states
+
+        def total(data: Any, path: Array) -> Any:
+            weights = _lanes_first((path[:, None] == jnp.arange(states)[:, None]).astype(dtype))
+            by_lane = each(Observations.statistics, _lanes_first(data), emissions, weights)
+            return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), by_lane)
+
+        entries = sum(x.size for x in jax.tree.leaves(jax.eval_shape(total, self.dense, path)))
+        is_small = 0 < entries <= _MOST_BY_STEP * states * self.layout.lanes
+        if self.layout.strategy.for_cpu and is_small:
+            return sum_by_step(total, self.dense, path)
+        return total(self.dense, path)

@@ -1,0 +1,116 @@
+"""All that stays the same during a point fit: the data, the prior, and the bounds."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm.model.coordinates import Fixed, held_entries, settle, with_zeros_held
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.families.scale import pooled_fit
+from jaxhmm.model.families.scoring import Weighted, by_state
+from jaxhmm.model.hmm import HMM, in_one_precision
+from jaxhmm.model.observations import Data, Observations, checked_data, observe, values_of
+from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.prior import MatchedPrior, Prior, check_prior, match
+
+_SPIKE = math.log(1e6)  # a density this far above that of all the data has collapsed
+
+
+class Problem(NamedTuple):
+    """For one data set.
+
+    Attributes:
+        data: The observations.
+        prior: None for maximum likelihood.
+        held: The model with a mask in place of each array.
+        floors: The emissions with each entry's lowest value.
+        pooled: For each outcome, one state fitted to all its data; None if it is conjugate.
+    """
+
+    data: Observations
+    prior: MatchedPrior | None
+    held: HMM
+    floors: Any
+    pooled: list[Any]
+
+    def log_prior(self, model: HMM) -> Array | float:
+        return 0.0 if self.prior is None else self.prior.log_density(model)
+
+    def floored(self, model: HMM) -> HMM:
+        def lift(x: Array, floor: Array, held: Array) -> Array:
+            return jnp.where(held | (x >= floor), x, floor)
+
+        emission = jax.tree.map(lift, model.emission, self.floors, self.held.emission)
+        return model.replace(emission=emission)
+
+    def as_start(self, model: HMM) -> HMM:
+        """A probability that an earlier fit left near 0 could not grow again, so it is lifted."""
+        lifted = [
+            jnp.where(p.transform.has_zeros & (p.value < 1e-12), 1e-4, p.value)
+            for p in parameters_of(model)
+        ]
+        return self.floored(settle(model, self.held, lifted))
+
+    def on_the_datas_scale(self, model: HMM) -> HMM:
+        """With the pooled fit in every state, for the families that climb by short steps."""
+        pairs = zip(outcomes_of(model.emission), self.pooled, strict=True)
+        arrays = jax.tree.leaves([family if own is None else own for family, own in pairs])
+        shapes = [x.shape for x in jax.tree.leaves(model.emission)]
+        proposed = list(map(jnp.broadcast_to, arrays, shapes))
+        return model.replace(emission=settle(model.emission, self.held.emission, proposed))
+
+    def spikes(self, model: HMM) -> list[Array]:
+        """For each outcome, [state]: whether a family without floors has closed in on a value."""
+        weights = jnp.ones((len(self.data.values), 1), model.transition.dtype)
+
+        def peak(family: Any, data: Weighted) -> Array:
+            return jnp.where(data.weights > 0, family.log_density(data.y), -jnp.inf).max(0)
+
+        found = []
+        outcomes = outcomes_of(model.emission), self.data.weighted(model.emission, weights)
+        for family, data, pooled in zip(*outcomes, self.pooled, strict=True):
+            if pooled is None:
+                found.append(jnp.zeros(model.states, bool))
+            else:
+                found.append(peak(family, data) > peak(pooled, data) + _SPIKE)
+        return found
+
+    def collapsed(self, model: HMM) -> Array:
+        """[state]: whether its density has been stopped on its way to infinity."""
+        arrays = map(jax.tree.leaves, (model.emission, self.floors, self.held.emission))
+        on_floor = [(x <= floor) & ~held for x, floor, held in zip(*arrays, strict=True)]
+        return by_state([*on_floor, *self.spikes(model)]).any(1)
+
+    @property
+    def is_unbounded(self) -> Array:
+        """Whether a state can raise the objective without end by closing in on a few values."""
+        has_floors = jnp.stack([jnp.isfinite(x).any() for x in jax.tree.leaves(self.floors)]).any()
+        has_location = any(p.transform.has_unit for x in self.pooled if x for p in parameters_of(x))
+        return (has_floors | has_location) & (self.prior is None)
+
+
+def check_problem(model: HMM, y: Data, prior: Prior | None, fixed: Fixed) -> tuple[HMM, Data, HMM]:
+    """A point fit's checked start, data and masks."""
+    y = checked_data(model, y)
+    if prior is not None:
+        check_prior(prior, model, for_mode=True)
+        model = prior.with_initial(model)
+    return model, y, held_entries(model, fixed)
+
+
+def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, HMM, Array]:
+    """The problem, the start within the prior's zeros, and whether the input is valid."""
+    model, matched = in_one_precision(model), None
+    if prior is not None:
+        matched, model = match(prior, model, y)
+    data, valid = observe(model, y)
+    emission, values = model.emission, jnp.asarray(values_of(y))
+    pooled = [
+        None if family.is_conjugate else pooled_fit(family, own)
+        for family, own in zip(outcomes_of(emission), emission.columns(values), strict=True)
+    ]
+    held = with_zeros_held(held, model)
+    return Problem(data, matched, held, emission.floors(values), pooled), model, valid

@@ -1,0 +1,61 @@
+"""A model as a table of plain values, as a model file or a design's truth describes it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jaxhmm.errors import InputError, listed, suggestion
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.independent import Independent
+from jaxhmm.model.families.registry import family_named
+from jaxhmm.model.hmm import HMM
+
+LABEL_KEYS = ("name", "categories")  # of an outcome's table. They are for its columns
+
+
+def built(kind: type[Any], values: Mapping[str, Any], where: str = "") -> Any:
+    """A family, a prior or a model from a file's table. An error names the place."""
+    fields, prefix = dataclasses.fields(kind), where and f"{where}."
+    names = [field.name for field in fields]
+    for key in values.keys() - set(names):
+        raise InputError(
+            f"unknown key {prefix}{key}{suggestion(key, names)}. The keys here are: {listed(names)}"
+        )
+    for field in fields:
+        if field.name not in values and field.default is dataclasses.MISSING:
+            raise InputError(f"{prefix}{field.name} is missing")
+    try:
+        return kind(**values)
+    except InputError as error:
+        raise InputError(prefix + str(error).removeprefix(kind.__name__).strip()) from None
+
+
+def outcome_tables(given: Any) -> list[dict[str, Any]]:
+    """A file's `emission`: a matrix of probabilities, a table, or a table for each outcome."""
+    if isinstance(given, list) and given and all(isinstance(x, Mapping) for x in given):
+        return [dict(table) for table in given]
+    return [dict(given) if isinstance(given, Mapping) else {"probs": given}]
+
+
+def emission_from(tables: list[dict[str, Any]], where: str) -> Emission:
+    parts = []
+    for i, table in enumerate(tables):
+        values = {key: x for key, x in table.items() if key not in ("family", *LABEL_KEYS)}
+        kind = family_named(str(table.get("family", "categorical")))
+        try:
+            parts.append(built(kind, values, f"{where}[{i}]" if len(tables) > 1 else where))
+        except InputError as error:
+            is_bare_matrix = list(table) == ["probs"]
+            message = str(error).replace(f"{where}.probs", where) if is_bare_matrix else str(error)
+            raise InputError(message) from None
+    return parts[0] if len(parts) == 1 else Independent(parts)
+
+
+def model_from(table: Mapping[str, Any], where: str = "") -> HMM:
+    """From the keys of `HMM`. `where` is the table's name in its file, for an error message."""
+    values = dict(table)
+    if "emission" in values:
+        place = f"{where}.emission" if where else "emission"
+        values["emission"] = emission_from(outcome_tables(values["emission"]), place)
+    model: HMM = built(HMM, values, where)
+    return model
