@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from jaxhmm.study.estimators import PointEstimates
 
 import jaxhmm as jh
 from jaxhmm.posterior.symmetry import Symmetry
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
-from jaxhmm.study.estimators import PointEstimates
 from jaxhmm.study.fisher import variance_per_step
 from jaxhmm.study.scores import score_points
 

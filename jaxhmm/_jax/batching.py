@@ -3,11 +3,12 @@
 In a flat batch every array has a leading axis, of the batch's size or, if it is shared, of size 1.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import is_concrete
@@ -30,6 +31,18 @@ def member(tree: Tree, index: Any) -> Tree:
     return chosen
 
 
+def member_or_shared(batch: Tree, index: int) -> Tree:
+    """One member of a flat batch, with all that the members share."""
+    chosen: Tree = jax.tree.map(lambda x: x[index % len(x)], batch)
+    return chosen
+
+
+def stacked(trees: Iterable[Tree]) -> Tree:
+    """NumPy trees as one, with a new first axis."""
+    joined: Tree = jax.tree.map(lambda *x: np.stack(x), *trees)
+    return joined
+
+
 def broadcast(tree: Tree, size: int) -> Tree:
     """The flat batch with nothing shared."""
     full: Tree = jax.tree.map(lambda x: jnp.broadcast_to(x, (size, *x.shape[1:])), tree)
@@ -49,7 +62,9 @@ def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
 def each(function: Callable[..., Tree], *batches: Any) -> Tree:
     """`function` of each member of a flat batch. What is shared is computed once."""
     if batch_size(batches) == 1:
-        return jax.vmap(function)(*batches)
+        # Under `vmap`, tracing is slower and both sides of every branch would run.
+        only: Tree = jax.tree.map(lambda x: jnp.asarray(x)[None], function(*member(batches, 0)))
+        return only
     leaves, structure = jax.tree.flatten(batches)
     axes = [None if len(leaf) == 1 else 0 for leaf in leaves]
     leaves = [leaf[0] if len(leaf) == 1 else leaf for leaf in leaves]

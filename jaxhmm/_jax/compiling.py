@@ -1,8 +1,9 @@
 """Telling concrete calls from traced ones, and asking XLA for faster CPU code."""
 
 import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -23,11 +24,30 @@ _CPU_OPTIONS: dict[str, Any] = {
 }
 
 
+_QUICK_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+_is_quick = contextvars.ContextVar("is_quick", default=False)
+
+
+@contextlib.contextmanager
+def compiling_quickly(wanted: bool = True) -> Iterator[None]:
+    """For work so small that optimising its code would take longer than running it."""
+    token = _is_quick.set(wanted)
+    try:
+        yield
+    finally:
+        _is_quick.reset(token)
+
+
 @functools.cache
-def _cpu_options() -> dict[str, Any]:
+def _cpu_options(is_quick: bool) -> dict[str, Any]:
     """Those that this version of XLA knows."""
     trial, known = jax.jit(lambda: None).lower(), {}
-    for name, value in _CPU_OPTIONS.items():
+    for name, value in (_CPU_OPTIONS | (_QUICK_OPTIONS if is_quick else {})).items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             trial.compile({name: value})
             known[name] = value
@@ -50,12 +70,14 @@ def compiled(*static: str) -> Callable[[Callable[..., Tree]], Callable[..., Tree
         nested = jax.jit(function, static_argnames=static)
 
         @functools.cache
-        def outermost() -> Any:
-            return jax.jit(function, static_argnames=static, compiler_options=_cpu_options())
+        def outermost(is_quick: bool) -> Any:
+            options = _cpu_options(is_quick)
+            return jax.jit(function, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Tree:
-            chosen = outermost() if on_cpu() and is_outermost(arguments, options) else nested
+            takes_options = on_cpu() and is_outermost(arguments, options)
+            chosen = outermost(_is_quick.get()) if takes_options else nested
             result: Tree = chosen(*arguments, **options)
             return result
 
@@ -73,7 +95,7 @@ def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[A
             return call()
 
     pool = ThreadPoolExecutor(len(others))
-    futures = [pool.submit(run, call) for call in others]
+    futures = [pool.submit(contextvars.copy_context().run, run, call) for call in others]
     pool.shutdown(wait=False)
     return [first(), *(future.result() for future in futures)]
 

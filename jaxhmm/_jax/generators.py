@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import as_one_function, on_cpu
@@ -35,6 +36,16 @@ def typed_key(key: Array) -> Array:
 def key_words(key: Array) -> Array:
     """The two words of a user's key that seed a sampler."""
     return jax.random.key_data(typed_key(key))[:2]
+
+
+def from_words(words: Any) -> Array:
+    """Keys from their [..., 2] words. Unlike keys, words can be made and kept on the host."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def words_from(seed: int, *shape: int) -> np.ndarray:
+    """The [*shape, 2] words of independent keys, made on the host."""
+    return np.random.SeedSequence(seed).generate_state(2 * math.prod(shape)).reshape(*shape, 2)
 
 
 @jax.jit
@@ -75,7 +86,7 @@ def to_uniform(word: Array) -> Array:
 def subkeys(key: Array, count: int, index: Array | int = 0) -> Array:
     """[count, ...] independent keys, and another such set for each `index`."""
     low = jnp.expand_dims(jnp.arange(count), range(1, key.ndim + 1))
-    return jax.random.wrap_key_data(jnp.stack(threefry(key, index, low), -1), impl="threefry2x32")
+    return from_words(jnp.stack(threefry(key, index, low), -1))
 
 
 def uniforms(key: Array, count: int) -> Array:

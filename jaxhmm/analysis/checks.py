@@ -11,8 +11,9 @@ from jax import Array
 
 from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.generators import subkeys
-from jaxhmm.analysis.fitted import LEVEL, Fitted, in_batches, spaced
+from jaxhmm._jax.generators import from_words, subkeys, words_from
+from jaxhmm.analysis.fitted import Fitted, in_batches, spaced
+from jaxhmm.data.runs import runs
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.outcomes import Outcome
@@ -20,6 +21,7 @@ from jaxhmm.model.families.family import Reads
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_models import simulate_by_subject
 from jaxhmm.model.simulation import simulate_steps
+from jaxhmm.posterior.summaries import TAILS
 
 _MOST_REPLICATES, _FEWEST_REPLICATES, _STEPS_IN_ALL = 400, 48, 10_000_000
 _FAR = 3.5  # sds; with dozens of checks, a few always fall outside a 95% interval
@@ -30,13 +32,6 @@ Key = tuple[str, str, int | str]  # outcome, check, category
 class Checks(NamedTuple):
     table: pd.DataFrame
     simulated: np.ndarray  # [replicate, row of the table]
-
-
-def runs(values: np.ndarray, sequence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The value and the length of each run. A missing value or a new sequence ends one."""
-    begins = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]) | (np.diff(sequence) != 0)])
-    seen = ~np.isnan(values[begins])
-    return values[begins][seen], np.diff(begins, append=len(values))[seen]
 
 
 def _statistics(
@@ -73,18 +68,18 @@ def _statistics(
 
 
 @compiled()
-def _replicates(index: Array, models: HMM, key: Array, like: Sequences) -> Array:
-    def one(key: Array, model: HMM) -> Array:
-        steps, values = len(like.values), jnp.nan_to_num(like.values)
-        if model.transition.ndim == 3:
-            return simulate_by_subject(key, model, like.lengths, steps, values)[1].reshape(
-                steps, -1
-            )
-        return simulate_steps(key, model, like.lengths, steps, values, like.covariates)[1].reshape(
-            steps, -1
-        )
+def _replicates(index: Array, models: HMM, like: Sequences, words: Array) -> Array:
+    """[model, step, column]."""
+    steps, values = len(like.values), jnp.nan_to_num(like.values)
 
-    return jax.vmap(one)(subkeys(key, len(index), index[0]), models)
+    def one(key: Array, model: HMM) -> Array:
+        if model.transition.ndim == 3:
+            _, y = simulate_by_subject(key, model, like.lengths, steps, values)
+        else:
+            _, y = simulate_steps(key, model, like.lengths, steps, values, like.covariates)
+        return y.reshape(steps, -1)
+
+    return jax.vmap(one)(subkeys(from_words(words), len(index), index[0]), models)
 
 
 def _columns(data: Dataset) -> list[tuple[Outcome, str]]:
@@ -106,13 +101,13 @@ def predictive_checks(fit: Fitted) -> Checks:
     count = int(np.clip(_STEPS_IN_ALL // data.values.size, _FEWEST_REPLICATES, _MOST_REPLICATES))
     models = spaced(fit.drawn.for_the_data, count)
     models = member(models, np.arange(count) % len(models.transition))
-    key = jax.random.key(fit.settings.seed, impl="threefry2x32")
-    batches = in_batches(_replicates, models, data.values.size, key, data.sequences())
-    simulated = [list(statistics(values).values()) for batch in batches for values in batch]
+    batches = in_batches(_replicates, models, data, words_from(fit.settings.seed))
+    steps = len(data.values)
+    simulated = [list(statistics(y[:steps]).values()) for batch in batches for y in batch]
 
     real = statistics(data.values)
     observed, x = np.array(list(real.values()), float), np.array(simulated, float)
-    lower, upper = np.quantile(x, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 0)
+    lower, upper = np.quantile(x, TAILS, 0)
     rarer = np.minimum((x >= observed).sum(0), (x <= observed).sum(0))
     table = pd.DataFrame(list(real), columns=["outcome", "check", "category"]).assign(
         observed=observed,

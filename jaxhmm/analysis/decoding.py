@@ -2,27 +2,27 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri
 
 from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import side_by_side
-from jaxhmm.analysis.fitted import Fitted, affordable, mean_of
+from jaxhmm.analysis.fitted import Fitted, affordable
 from jaxhmm.analysis.steps import best_path, one_step_ahead, state_probabilities
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.posterior.draws import mean_of
 
 
 def by_step(fit: Fitted, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """[step, state] probabilities averaged over the posterior, and the best path at its mean."""
-    y, models = data.sequences(), affordable(fit.draws_for(data), len(data.values))
-    with jax.enable_x64(True):
-        total, path = side_by_side(
-            lambda: sum(part.sum(0) for part in state_probabilities(models, y)),
-            lambda: np.asarray(best_path(mean_of(fit.draws_for(data)), y)),
-        )
+    draws = fit.draws_for(data)
+    models = affordable(draws, len(data.values))
+    total, path = side_by_side(
+        lambda: sum(part.sum(0) for part in state_probabilities(models, data)),
+        lambda: best_path(mean_of(draws), data),
+    )
     return total / len(models.transition), path
 
 
@@ -34,7 +34,7 @@ def state_columns(probabilities: np.ndarray, path: np.ndarray) -> dict[str, np.n
 def scores(fit: Fitted, data: Dataset) -> pd.DataFrame:
     """Each sequence's likelihood, averaged over the posterior."""
     models, starts = affordable(fit.draws_for(data), len(data.values)), data.starts
-    parts = one_step_ahead(models, data.sequences())
+    parts = one_step_ahead(models, data)
     by_draw = np.concatenate([np.add.reduceat(part.log_score, starts, 1) for part in parts])
     observed = np.add.reduceat(~np.isnan(data.values).all(1), starts, dtype=int)
     total = logsumexp(np.nan_to_num(by_draw, nan=-np.inf, neginf=-np.inf), 0) - np.log(len(by_draw))
@@ -44,7 +44,7 @@ def scores(fit: Fitted, data: Dataset) -> pd.DataFrame:
 def residuals(fit: Fitted, data: Dataset) -> dict[str, np.ndarray]:
     """[step] normal scores of each observation within its forecast from the earlier steps."""
     model = mean_of(fit.draws_for(data))
-    (ahead,) = one_step_ahead(as_batch(model), data.sequences())
+    (ahead,) = one_step_ahead(as_batch(model), data)
     rng = np.random.default_rng(fit.settings.seed)
     found: dict[str, np.ndarray] = {}
     for outcome, family, values in zip(

@@ -1,49 +1,21 @@
-"""What each number of a fit is, in the user's labels."""
-
-from typing import Any, NamedTuple
+"""The rows of a fit's tables, in the user's labels."""
 
 import numpy as np
 import pandas as pd
 
 from jaxhmm._jax.batching import member
-from jaxhmm.analysis.fitted import Drawn
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
-from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.names import Entry, Label, entries_by_array, entries_of
+from jaxhmm.model.predictors.subject_offsets import varying
+from jaxhmm.posterior.draws import Drawn
+
+_Row = tuple[Label, float]  # and what its number is divided by, to be in the user's units
 
 
-class Entry(NamedTuple):
-    """A label that does not apply is empty."""
-
-    block: str
-    state: int
-    to: int | str = ""
-    outcome: str = ""
-    parameter: str = ""
-    category: int | str = ""
-    covariate: str = ""
-
-
-def _arrays(model: HMM, data: Dataset) -> list[list[list[Entry]]]:
-    """[state][column] entries of the transition matrix, and of each array of the emissions."""
-    states = range(1, model.states + 1)
-    found = [[[Entry("transition", i, j) for j in states] for i in states]]
-    for outcome, family in zip(data.outcomes, outcomes_of(model.emission), strict=True):
-        for p in parameters_of(family):
-            columns = [""] if p.axes == 1 else outcome.categories
-            found.append(
-                [
-                    [Entry("emission", i, "", outcome.name, p.name, x) for x in columns]
-                    for i in states
-                ]
-            )
-    return found
-
-
-def _frame(entries: list[Entry]) -> pd.DataFrame:
-    return pd.DataFrame(entries).astype({"to": object, "category": object})
+def _frame(labels: list[Label]) -> pd.DataFrame:
+    return pd.DataFrame(labels).astype({"to": object, "category": object})
 
 
 def layout(drawn: Drawn, data: Dataset) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
@@ -51,64 +23,52 @@ def layout(drawn: Drawn, data: Dataset) -> tuple[pd.DataFrame, np.ndarray, np.nd
 
     The numbers are the model's arrays, then the derived ones, then each group's effects and sds.
     """
-    model, covariates = member(drawn.draws, (0, 0)), data.columns.covariates
-    arrays, states = _arrays(model, data), range(1, model.states + 1)
-    rows = [(entry, 1.0) for array in arrays for row in array for entry in row]
-    rows += [(Entry("initial", i), 1.0) for i in states if model.initial is not None]
-    if model.effects is not None:
-        terms = terms_of(covariates, "transition")
-        rows += [
-            (Entry("effect", i, j, covariate=name), x)
-            for i in states
-            for j in states
-            for _, name, x in terms
-        ]
-    rows += [(Entry(block, i), 1.0) for block in ("stationary", "stay") for i in states]
-    for array in arrays if drawn.groups else []:
-        terms = terms_of(covariates, array[0][0].block)
-        is_scalar = array[0][0].to == array[0][0].category == ""
-        links = [[row[0] for row in array]] if is_scalar else [row[1:] for row in array]
-        rows += [
-            (x._replace(block="effect", covariate=name), scale)
-            for row in links
-            for _, name, scale in terms
-            for x in row
-        ]
-        rows += [(x._replace(block="between"), 1.0) for row in links for x in row]
-    shown = [
-        i for i, (x, _) in enumerate(rows) if drawn.groups or (x.block, x.to) != ("effect", x.state)
+    model = member(drawn.draws, (0, 0))
+    terms = terms_of(data.columns.covariates, "transition")
+    names = [name for _, name, _ in terms]
+    rows: list[_Row | None] = []
+    for entry in entries_of(model):
+        label = entry.label(data.outcomes, names)
+        if entry.block != "effects":
+            rows.append((label, 1.0))
+        else:  # staying is the reference, and has no effects
+            rows.append(None if label.to == label.state else (label, terms[entry.index[2]][2]))
+    for block in ("stationary", "stay"):
+        rows += [(Label(block, state + 1), 1.0) for state in range(model.states)]
+    for entries, _ in zip(entries_by_array(model), drawn.groups or [], strict=False):
+        rows += _rows_of_group(entries, data)
+    labels, scales = zip(*filter(None, rows), strict=True)
+    shown = [i for i, row in enumerate(rows) if row]
+    return _frame(list(labels)), np.array(shown), np.array(scales)
+
+
+def _rows_of_group(entries: list[Entry], data: Dataset) -> list[_Row]:
+    """The effects on one array's links, and then their sds between subjects."""
+    links: dict[int, list[Label]] = {}  # by the group's row
+    for entry in entries:
+        state, *column = entry.index
+        if column != [0]:  # a row's first entry is its reference
+            links.setdefault(state if column else 0, []).append(entry.label(data.outcomes))
+    terms = terms_of(data.columns.covariates, entries[0].block)
+    effects = [
+        (label._replace(block="effect", covariate=name), scale)
+        for row in links.values()
+        for _, name, scale in terms
+        for label in row
     ]
-    return (
-        _frame([rows[i][0] for i in shown]),
-        np.array(shown),
-        np.array([rows[i][1] for i in shown]),
-    )
+    return effects + [(x._replace(block="between"), 1.0) for row in links.values() for x in row]
 
 
 def subject_labels(model: HMM, data: Dataset) -> pd.DataFrame:
-    entries = _frame([entry for array in _arrays(model, data) for row in array for entry in row])
+    arrays = entries_by_array(model)[: len(varying(model))]
+    labels = _frame([entry.label(data.outcomes) for array in arrays for entry in array])
     subjects = pd.DataFrame({"sequence": np.array(data.names, object)})
-    return subjects.merge(entries.drop(columns="covariate"), how="cross")
+    return subjects.merge(labels.drop(columns="covariate"), how="cross")
 
 
 def block_table(estimates: pd.DataFrame, block: str) -> pd.DataFrame:
     """Without the labels that none of its rows has."""
     table = estimates[estimates["block"] == block].reset_index(drop=True)
-    unused = [name for name in Entry._fields if name == "block" or (table[name] == "").all()]
+    unused = [name for name in Label._fields if name == "block" or (table[name] == "").all()]
     table = table.drop(columns=unused).infer_objects()
     return table.rename(columns={"state": "from"}) if block == "transition" else table
-
-
-def name_of(row: Any) -> str:
-    """One row of a table, in words."""
-    if row["to"] != "":
-        what = f"transition {row['state']} to {row['to']}"
-    elif row["category"] != "":
-        what = f"{row['outcome']} = {row['category']} in state {row['state']}"
-    elif row["outcome"]:
-        what = f"{row['parameter']} of {row['outcome']} in state {row['state']}"
-    else:
-        what = f"{row['block']}{' probability' * (row['block'] != 'stay')} of state {row['state']}"
-    if row["block"] == "effect":
-        return f"effect of {row['covariate']} on {what}"
-    return f"sd between subjects of {what}" if row["block"] == "between" else what

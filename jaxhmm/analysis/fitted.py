@@ -1,6 +1,7 @@
 """What a fit to a table holds, and how its draws are worked through."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,18 +10,21 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm._jax.batching import member
-from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.compiling import compiling_quickly
+from jaxhmm.data.sequences import capacity_for
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.predictors.subject_offsets import Group, links_of, with_links
 from jaxhmm.model.prior import stays_scalable
+from jaxhmm.posterior.aligned_summaries import Convergence
+from jaxhmm.posterior.draws import Drawn
 from jaxhmm.recursions.arithmetic import surely_scalable
 
-LEVEL = 0.95
+CONVERGENCE = Convergence(max_rhat=1.01, min_ess=400)  # Vehtari et al. (2021)
 
 _VALUES_AT_ONCE = 2**23
 _MOST_AT_ONCE = 16
+_SMALL_WORK = 2**11  # values x states squared
 
 
 class Settings(NamedTuple):
@@ -31,34 +35,6 @@ class Settings(NamedTuple):
     draws: int
     warmup: int
     thin: int | None  # None until the sampler has chosen it
-
-
-@compiled()
-def _centre(draws: HMM) -> HMM:
-    initial = jax.tree.map(lambda x: x.mean((0, 1)), draws.initial)
-    return with_links(
-        member(draws, (0, 0)).replace(initial=initial), [x.mean((0, 1)) for x in links_of(draws)]
-    )
-
-
-class Drawn(NamedTuple):
-    """NumPy arrays, [chain, draw, ...]. A point fit has one of each."""
-
-    draws: HMM  # of the group's centre, in a multilevel model
-    groups: list[Group] | None = None
-    subjects: HMM | None = None
-
-    @property
-    def model(self) -> HMM:
-        """The posterior mean. That of a group is taken on the scale on which subjects differ."""
-        with jax.enable_x64(True):
-            return (
-                mean_of(self.draws) if self.groups is None else jax.device_get(_centre(self.draws))
-            )
-
-    @property
-    def for_the_data(self) -> HMM:
-        return self.draws if self.subjects is None else self.subjects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,11 +83,6 @@ class Fitted:
         )
 
 
-def mean_of(draws: HMM) -> HMM:
-    mean: HMM = jax.tree.map(lambda x: x.mean((0, 1)), draws)
-    return mean
-
-
 def spaced(draws: HMM, count: int) -> HMM:
     """At most `count` of [chain, draw] draws, evenly spread over the chains."""
     flat: HMM = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), draws)
@@ -125,14 +96,24 @@ def affordable(draws: HMM, steps: int) -> HMM:
     return spaced(draws, int(np.clip(count, _MOST_AT_ONCE, 512)) // _MOST_AT_ONCE * _MOST_AT_ONCE)
 
 
+def compiling_for(data: Dataset, model: HMM) -> AbstractContextManager[None]:
+    """Nearly all of a small fit is compiling, so its code is not optimised."""
+    values = capacity_for(len(data.values)) * data.values.shape[1]
+    is_small = values * model.chain.tied.total**2 <= _SMALL_WORK
+    return compiling_quickly(is_small and not data.columns.by_subject)
+
+
 def in_batches(
-    function: Callable[..., Any], models: HMM, values_each: int, *shared: Any
+    function: Callable[..., Any], models: HMM, data: Dataset, *shared: Any
 ) -> Iterator[Any]:
-    """`function(index, models, *shared)` for a few models at a time, with one compiled program."""
-    total, most = len(models.transition), max(_VALUES_AT_ONCE // values_each, 1)
+    """`function(index, models, padded data, *shared)` for a few models at a time."""
+    y, total = data.padded(), len(models.transition)
+    values = len(y.values) * max(models.chain.tied.total**2, data.values.shape[1])
+    most = max(_VALUES_AT_ONCE // values, 1)
     width = 1 if total == 1 else min(1 << (most.bit_length() - 1), _MOST_AT_ONCE)
+    is_scalable = stays_scalable(models)
     for first in range(0, total, width):
         index = np.minimum(first + np.arange(width), total - 1)
-        with jax.enable_x64(True), surely_scalable(stays_scalable(models)):
-            result = jax.device_get(function(index, member(models, index), *shared))
+        with jax.enable_x64(True), surely_scalable(is_scalable), compiling_for(data, models):
+            result = jax.device_get(function(index, member(models, index), y, *shared))
         yield member(result, slice(total - first))

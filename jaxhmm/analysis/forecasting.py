@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
-from jaxhmm.analysis.fitted import LEVEL, Fitted, affordable, spaced
+from jaxhmm.analysis.fitted import Fitted, affordable, spaced
 from jaxhmm.analysis.steps import one_step_ahead
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
@@ -18,6 +18,7 @@ from jaxhmm.model.families.family import Emission, Reads
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import whole_number
+from jaxhmm.posterior.summaries import TAILS
 
 MOST_FORECAST_ROWS = 5_000_000
 
@@ -47,7 +48,7 @@ def _interval(weights: np.ndarray, samples: np.ndarray) -> list[np.ndarray]:
     grid = np.unique(np.quantile(samples, np.linspace(0, 1, _GRID), method="inverted_cdf"))
     shares = np.stack([np.searchsorted(np.sort(x), grid, "right") / len(x) for x in samples])
     blocks = np.array_split(weights, len(weights) // 10_000 + 1)
-    tails = np.array([1 - LEVEL, 1 + LEVEL]) / 2
+    tails = np.array(TAILS)
     places = np.vstack([((x @ shares)[..., None] < tails).sum(1) for x in blocks])
     return list(grid[np.minimum(places, len(grid) - 1)].T)
 
@@ -83,7 +84,7 @@ def forecasts(fit: Fitted, data: Dataset, steps: int) -> pd.DataFrame:
         raise InputError(f"{rows:,} forecasts are above the limit of {MOST_FORECAST_ROWS:,}")
     models = affordable(fit.draws_for(data), len(data.values))
     models = spaced(as_batch(models), max(2**25 // (rows * models.chain.tied.total), 1))
-    last = np.concatenate([part.last for part in one_step_ahead(models, data.sequences())])
+    last = np.concatenate([part.last for part in one_step_ahead(models, data)])
     if covariates is not None:
         covariates = np.repeat(covariates[np.cumsum(data.lengths) - 1, None], steps, 1)
     parts = [(models, last)]

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxhmm.analysis.fitted import Drawn, affordable
+from jaxhmm.analysis.fitted import affordable
 from jaxhmm.analysis.steps import one_step_ahead
-from jaxhmm.data.sequences import Sequences
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
+from jaxhmm.posterior.draws import Drawn
 
 FOLDS = 4
 FEWEST_SEQUENCES = 8
@@ -45,17 +45,15 @@ def check_enough(data: Dataset) -> None:
         raise InputError("the data are too short to compare models. Give one value of --states")
 
 
-def held_out_scores(data: Dataset, seed: int, refit: Callable[[Sequences], Drawn]) -> np.ndarray:
-    """The log score of each unit's one-step forecasts."""
+def held_out_scores(data: Dataset, seed: int, refit: Callable[[np.ndarray], Drawn]) -> np.ndarray:
+    """The log score of each unit's one-step forecasts. `refit` takes a mask of hidden steps."""
     seen, scores = ~np.isnan(data.values).all(1), []
     for hidden, units in _folds(data, seed):
         scored = seen & (units >= 0)
         if not scored.any():
             continue
-        models = affordable(refit(data.sequences(hidden)).for_the_data, len(hidden))
-        parts = [
-            logsumexp(x.log_score[:, scored], 0) for x in one_step_ahead(models, data.sequences())
-        ]
+        models = affordable(refit(hidden).for_the_data, len(hidden))
+        parts = [logsumexp(x.log_score[:, scored], 0) for x in one_step_ahead(models, data)]
         by_step = logsumexp(parts, 0) - np.log(len(models.transition))
         scores.append(np.bincount(np.unique(units[scored], return_inverse=True)[1], by_step))
     return np.concatenate(scores)

@@ -100,7 +100,9 @@ def _parsed(given: dict[str, Any]) -> LabelledModel:
     model = model_from(given)
     check_model(model)
     tables = outcome_tables(given["emission"])
-    names = [str(x.get("name", f"y{i}" if len(tables) > 1 else "y")) for i, x in enumerate(tables, 1)]
+    names = [
+        str(x.get("name", f"y{i}" if len(tables) > 1 else "y")) for i, x in enumerate(tables, 1)
+    ]
     declared = [table.get("categories") for table in tables]
     outcomes = []
     for name, labels, family in zip(names, declared, outcomes_of(model.emission), strict=True):

@@ -6,18 +6,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm.analysis.entries import name_of
 from jaxhmm.analysis.estimates import series
-from jaxhmm.analysis.fitted import Drawn, Settings
-from jaxhmm.analysis.sampling import MAX_RHAT, MIN_ESS
+from jaxhmm.analysis.fitted import CONVERGENCE, Settings
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import counted, listed
 from jaxhmm.inference.point.point_fit import PointFit
+from jaxhmm.model.names import in_words
 from jaxhmm.model.predictors.subject_offsets import varying
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.diagnostics import rhat_and_ess
+from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.matching import orders_like
 
+MAX_RHAT, MIN_ESS = CONVERGENCE
 _MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some pass 1.01 by chance
 
 
@@ -42,7 +43,8 @@ def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Setting
         if np.nan_to_num(rhat_and_ess(chains[:, None])[0], nan=1).max() < 1.1:
             means = listed([f"{x:.3g}" for x in chains.mean(1)])
             return [
-                f"The chains settled in different modes: they put the {name_of(table.iloc[worst])} "
+                "The chains settled in different modes: they put the "
+                f"{in_words(table.iloc[worst])} "
                 f"at {means} (R-hat {rhat.max():.2f}). The data support more than one solution, "
                 "and the tables mix them, so do not report these. Try fewer states. "
                 "The traces show the solutions."
@@ -50,13 +52,13 @@ def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Setting
     found = []
     if rhat.max() > MAX_RHAT:
         found.append(
-            f"R-hat is {rhat.max():.3f} for the {name_of(table.iloc[worst])}, "
+            f"R-hat is {rhat.max():.3f} for the {in_words(table.iloc[worst])}, "
             f"and should be at most {MAX_RHAT}."
         )
     if ess.min() < MIN_ESS:
         found.append(
             f"The draws are worth {ess.min():.0f} independent ones (ESS) for the "
-            f"{name_of(table.iloc[slowest])}, and should be worth {MIN_ESS}."
+            f"{in_words(table.iloc[slowest])}, and should be worth {MIN_ESS}."
         )
     verdict = (
         "The chains have not converged, so do not report these numbers yet."
@@ -79,19 +81,12 @@ def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
             "resemble the group's more in another order. Their states may not mean what the "
             "group's do: see their rows of the subjects' table, and try fewer states."
         )
-    spreads = table[
-        table["parameter"].isin(
-            [
-                p.name.rpartition(".")[2]
-                for p in varying(drawn.draws)
-                if p.constraint is Constraint.POSITIVE
-            ]
-        )
-    ]
+    positive = [p for p in varying(drawn.draws) if p.transform is Constraint.POSITIVE.value]
+    spreads = table[table["parameter"].isin([p.name.rpartition(".")[2] for p in positive])]
     usual = spreads.groupby(["outcome", "parameter", "state"])["estimate"].transform("median")
     if len(flat := spreads[spreads["lower"] < usual / 8]):
         found.append(
-            f"For {_subjects(flat['sequence'].unique())}, the {name_of(flat.iloc[0])} or another "
+            f"For {_subjects(flat['sequence'].unique())}, the {in_words(flat.iloc[0])} or another "
             "is near zero, which distorts the group's. Look for identical values, as from a "
             "stuck sensor or a floor, and mark them as missing or treat the outcome as "
             "categorical."

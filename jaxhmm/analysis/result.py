@@ -13,6 +13,7 @@ import pandas as pd
 from jaxhmm.analysis import decoding, storage
 from jaxhmm.analysis.checks import Checks, predictive_checks
 from jaxhmm.analysis.entries import block_table
+from jaxhmm.analysis.estimates import series
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.analysis.forecasting import forecasts
 from jaxhmm.analysis.model_file import LabelledModel
@@ -89,6 +90,11 @@ class Fit(Fitted):
         for doubt in data.doubts:
             warnings.warn(doubt, FitWarning, stacklevel=3)
         return data
+
+    @property
+    def draws_by_row(self) -> np.ndarray:
+        """[row of `estimates`, chain, draw]."""
+        return series(self.drawn, self.data)
 
     @functools.cached_property
     def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:

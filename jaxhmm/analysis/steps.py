@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.numerics import log_sum_exp, safe_log
 from jaxhmm.analysis.fitted import in_batches
 from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.inference.exact import prepared
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_models import trellis_by_subject
@@ -49,24 +51,31 @@ def _one_step_ahead(_: Array, models: HMM, y: Sequences) -> OneStepAhead:
     return jax.vmap(one)(models)
 
 
-def one_step_ahead(models: HMM, y: Sequences) -> Iterator[OneStepAhead]:
-    values = len(y.values) * models.chain.tied.total**2
-    return in_batches(_one_step_ahead, models, values, y)
+def one_step_ahead(models: HMM, data: Dataset) -> Iterator[OneStepAhead]:
+    """For a few models at a time."""
+    steps, sequences = len(data.values), len(data.lengths)
+    for states, log_score, last in in_batches(_one_step_ahead, models, data):
+        yield OneStepAhead(states[:, :steps], log_score[:, :steps], last[:, :sequences])
 
 
 @compiled()
 def _smoothed(_: Array, models: HMM, y: Sequences) -> Array:
-    return jax.vmap(lambda model: model.chain.tied.merge(tuned.smoothed(_trellis(model, y))))(
-        models
-    )
+    by_copy = jax.vmap(lambda model: tuned.smoothed(_trellis(model, y)))(models)
+    return models.chain.tied.merge(by_copy)
 
 
-def state_probabilities(models: HMM, y: Sequences) -> Iterator[np.ndarray]:
+def state_probabilities(models: HMM, data: Dataset) -> Iterator[np.ndarray]:
     """[model, step, state], for a few models at a time."""
-    values = len(y.values) * models.chain.tied.total**2
-    return in_batches(_smoothed, models, values, y)
+    return (x[:, : len(data.values)] for x in in_batches(_smoothed, models, data))
 
 
 @compiled()
-def best_path(model: HMM, y: Sequences) -> Array:
-    return model.chain.tied.states_of(tuned.viterbi(_trellis(model, y)))
+def _best_path(_: Array, models: HMM, y: Sequences) -> Array:
+    model = member(models, 0)
+    return model.chain.tied.states_of(tuned.viterbi(_trellis(model, y)))[None]
+
+
+def best_path(model: HMM, data: Dataset) -> np.ndarray:
+    """[step]: the likeliest path of states."""
+    (paths,) = in_batches(_best_path, as_batch(model), data)
+    return np.asarray(paths[0, : len(data.values)])

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm.analysis.fitted import Drawn, Fitted, Settings
+from jaxhmm.analysis.fitted import Fitted, Settings
 from jaxhmm.analysis.frame_storage import packed, unpacked
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.covariates import BLOCKS, terms_of
@@ -24,10 +24,11 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.files.staging import recover
 from jaxhmm.files.writing import write_whole
-from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.names import entries_by_array
+from jaxhmm.model.parameters import with_values
 from jaxhmm.model.predictors.subject_offsets import Group, varying
+from jaxhmm.posterior.draws import Drawn
 
 if TYPE_CHECKING:
     import xarray
@@ -51,13 +52,14 @@ def _column_names(columns: Columns) -> list[str]:
 
 def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
     """The name and the dimensions of each of the model's arrays, in their order."""
-    found: dict[str, tuple[str, ...]] = {"transition": ("state", "to")}
     names = _plain_names([outcome.name for outcome in data.outcomes])
-    for name, family in zip(names, outcomes_of(model.emission), strict=True):
-        for p in parameters_of(family):
-            found[f"{name}_{p.name}"] = ("state", f"{name}_category")[: p.axes]
-    found |= {} if model.initial is None else {"initial": ("state",)}
-    return found | ({} if model.effects is None else {"effects": ("state", "to", "covariate")})
+    found = {}
+    for entry, *_ in entries_by_array(model):
+        axes: tuple[str, ...] = ("state", "to", "covariate")
+        if entry.outcome is not None:
+            axes = ("state", f"{names[entry.outcome]}_category")
+        found[entry.variable(names)] = axes[: len(entry.index)]
+    return found
 
 
 def as_datatree(fit: Fitted) -> "xarray.DataTree":

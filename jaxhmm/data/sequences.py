@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
-from jaxhmm.model.parameters import unchecked
 
 
 def as_numbers(name: str, values: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reading the TOML files of designs and models."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,13 @@ from typing import Any
 from jaxhmm.errors import InputError
 
 MOST_BYTES = 20_000_000
+
+Level = bool | int | float | str  # of a design's factor
+
+
+def level_text(level: Level) -> str:
+    """As TOML and the command line spell it."""
+    return json.dumps(level) if isinstance(level, bool) else str(level)
 
 
 def read_toml_text(path: Path) -> str:

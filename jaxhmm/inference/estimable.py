@@ -31,7 +31,10 @@ def check_variation(model: HMM, y: Data) -> None:
     first = 0
     for family in outcomes_of(model.emission):
         distinct = columns[:, first][~np.isnan(columns[:, first])]
-        has_spread = any(p.transform.has_unit for p in parameters_of(family)) and len(parameters_of(family)) > 1
+        has_spread = (
+            any(p.transform.has_unit for p in parameters_of(family))
+            and len(parameters_of(family)) > 1
+        )
         if has_spread and len(distinct) and np.ptp(distinct) == 0:
             where = f" in column {first}" * (columns.shape[1] > 1)
             raise InputError(

@@ -79,6 +79,11 @@ def mode_counts(concentration: Array) -> Array:
     return jnp.where(concentration > 0, concentration - 1, 0)
 
 
+def with_inner_mode(concentration: Array) -> Array:
+    """At least half a count in every cell that is not a structural zero."""
+    return jnp.where(concentration > 0, jnp.maximum(concentration, 1) + 0.5, 0)
+
+
 def dirichlet_log_density(concentration: Array, rows: Array) -> Array:
     """Summed over the rows, each on the simplex of its entries that are not structural zeros."""
     constant = gammaln(jnp.where(concentration > 0, concentration, 1)).sum()

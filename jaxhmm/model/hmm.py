@@ -8,17 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.supplied import Supplied
-from jaxhmm.model.parameters import (
-    Parameterised,
-    parameter,
-    parameters_of,
-    required,
-    unchecked,
-    with_values,
-)
+from jaxhmm.model.parameters import Parameterised, parameter, parameters_of, required, with_values
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 

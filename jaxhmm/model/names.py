@@ -1,6 +1,7 @@
 """What each of a model's numbers is called: in Python, in a study, in a table and in words."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ class Label(NamedTuple):
     covariate: str = ""
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
     """One number of a model.
 
     Attributes:

@@ -99,13 +99,6 @@ def with_values(module: Module, values: list[Any]) -> Module:
     return jax.tree.unflatten(jax.tree.structure(module), values)
 
 
-def unchecked(kind: type[Module], **fields: Any) -> Module:
-    """A module made without checks, for values that a user may have perturbed on purpose."""
-    module = object.__new__(kind)
-    vars(module).update(fields)
-    return module
-
-
 def place(index: tuple[Any, ...]) -> str:
     return f"[{', '.join(str(int(i)) for i in index)}]" if index else ""
 

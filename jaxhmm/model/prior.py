@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
-from jaxhmm.model.conjugate import dirichlet_log_density
+from jaxhmm.model.conjugate import dirichlet_log_density, with_inner_mode
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.simplex import (
@@ -21,7 +22,7 @@ from jaxhmm.model.families.simplex import (
 )
 from jaxhmm.model.hmm import HMM, in_one_precision
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import checked, fitted_to, unchecked
+from jaxhmm.model.parameters import checked, fitted_to
 from jaxhmm.model.predictors.step_covariates import EFFECT_SD, has_effect
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.stationary import check_unique
@@ -89,6 +90,16 @@ class MatchedPrior(NamedTuple):
             transition=without_zeros_of(self.transition, model.transition),
             emission=self.emission.restrict(model.emission),
             initial=first,
+        )
+
+    def smoothed(self) -> Prior:
+        """Much the same prior, with its mode off the boundary. A chain starts well from there."""
+        return unchecked(
+            Prior,
+            transition=with_inner_mode(self.transition),
+            emission=self.emission.smoothed(),
+            initial=None if self.initial is None else with_inner_mode(self.initial),
+            effects=self.effects,
         )
 
     def log_density(self, model: HMM) -> Array:

@@ -62,7 +62,9 @@ class Specification(eqx.Module):
 
     @classmethod
     def of(cls, model: HMM, prior: Prior | None) -> "Specification":
-        return cls(model, prior, {} if model.effects is None else {"transition": (StepCovariates(),)})
+        return cls(
+            model, prior, {} if model.effects is None else {"transition": (StepCovariates(),)}
+        )
 
     def with_term(self, name: str, term: Term) -> "Specification":
         term.check(self.model, next(p for p in parameters_of(self.model) if p.name == name))
@@ -95,8 +97,13 @@ class Specification(eqx.Module):
 
     @property
     def by_subject(self) -> bool:
-        """Whether the sequences have parameters of their own, whose prior tells the states apart."""
+        """Whether each sequence has parameters of its own."""
         return any(term.by_subject for terms in self.terms.values() for term in terms)
+
+    @property
+    def has_fixed_initial(self) -> bool:
+        """Whether a sampler holds the initial distribution at its given value."""
+        return self.model.initial is not None and (self.prior is None or self.prior.initial is None)
 
     def parts(self) -> list[Part]:
         """In the order in which a sweep updates them."""

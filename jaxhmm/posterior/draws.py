@@ -1,6 +1,6 @@
 """The result of a Gibbs run."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,7 +14,7 @@ from jaxhmm.posterior.symmetry import Symmetry
 
 
 class Drawn(NamedTuple):
-    """All that is kept of chains, with the axes [chain, draw] in front. A point fit has one of each.
+    """All that is kept of chains, with [chain, draw] in front. A point fit has one of each.
 
     Attributes:
         draws: The model, or that of the group's centre if the subjects have their own.
@@ -33,6 +33,14 @@ class Drawn(NamedTuple):
         if self.groups is None:
             return mean
         return with_links(mean, [x.coefficients[..., 0, :].mean((0, 1)) for x in self.groups])
+
+    def quantities(self) -> list[Any]:
+        """All that is reported: the model, then each group's effects and its sds of subjects."""
+        found: list[Any] = [self.draws]
+        for group in self.groups or []:
+            found.append(group.coefficients[..., 1:, :])
+            found.append(group.covariance.diagonal(0, -2, -1) ** 0.5)
+        return found
 
     @property
     def for_the_data(self) -> HMM:

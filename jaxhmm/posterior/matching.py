@@ -1,6 +1,5 @@
 """The order in which a model's states are most like those of another."""
 
-
 import numpy as np
 
 from jaxhmm.model.families.registry import outcomes_of

@@ -14,9 +14,10 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import parameters_of, unchecked
+from jaxhmm.model.parameters import parameters_of
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 
@@ -60,6 +61,7 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
     """NumPy models with [..., state] `orders` applied: entry k is the state that becomes k."""
     if (orders == np.arange(orders.shape[-1])).all():
         return models
+    orders = np.broadcast_to(orders, models.transition.shape[:-1])
 
     def take(x: np.ndarray) -> np.ndarray:
         index = np.expand_dims(orders, tuple(range(orders.ndim, x.ndim)))

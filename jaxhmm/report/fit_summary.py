@@ -6,10 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from jaxhmm.analysis.entries import name_of
-from jaxhmm.analysis.fitted import LEVEL, Fitted
 from jaxhmm.errors import counted, listed
 from jaxhmm.model.families.family import Reads
+from jaxhmm.model.names import in_words
+from jaxhmm.posterior.summaries import LEVEL
+from jaxhmm.report.fit_view import FitView
 from jaxhmm.report.pages import Section
 
 _MOST_ROWS = 60
@@ -52,7 +53,7 @@ def _grid(
     return table
 
 
-def _method(fit: Fitted) -> list[str]:
+def _method(fit: FitView) -> list[str]:
     settings, first, table = fit.settings, fit.data.outcomes[0], fit.estimates
     start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
     if fit.draws.copies:
@@ -85,15 +86,15 @@ def _method(fit: Fitted) -> list[str]:
     return [f"{start} {order}.", how]
 
 
-def model_section(fit: Fitted) -> Section:
+def model_section(fit: FitView) -> Section:
     return Section("Model", _method(fit))
 
 
-def opening(fit: Fitted) -> list[Section]:
+def opening(fit: FitView) -> list[Section]:
     return [Section("Data", fit.data.describe()), model_section(fit)]
 
 
-def results(fit: Fitted) -> dict[str, list[Section]]:
+def results(fit: FitView) -> dict[str, list[Section]]:
     table, emissions = fit.estimates, []
     moves = table[table["block"] == "transition"]
     transitions = _grid(moves, "from", list(moves["state"]), [f"to {x}" for x in moves["to"]])
@@ -125,7 +126,7 @@ def results(fit: Fitted) -> dict[str, list[Section]]:
         ("subjects", "between", "Differences between subjects"),
     ):
         if len(rows := table[table["block"] == block]):
-            heads = [name_of(row | {"block": ""}) for row in rows.to_dict("records")]
+            heads = [in_words(row | {"block": ""}) for row in rows.to_dict("records")]
             found[kind] = [
                 Section(
                     title,
@@ -136,15 +137,15 @@ def results(fit: Fitted) -> dict[str, list[Section]]:
     return found
 
 
-def tables(fit: Fitted) -> list[Section]:
+def tables(fit: FitView) -> list[Section]:
     return [section for part in results(fit).values() for section in part]
 
 
-def sections(fit: Fitted) -> list[Section]:
+def sections(fit: FitView) -> list[Section]:
     return [*trouble(fit.notices), *opening(fit), *tables(fit)]
 
 
-def _remedy(fit: Fitted) -> str:
+def _remedy(fit: FitView) -> str:
     if fit.data.doubts:
         return "See to the wild values first."
     if fit.subjects is not None:
@@ -153,7 +154,7 @@ def _remedy(fit: Fitted) -> str:
     return f"More states may help. So may --copies, if the real runs are more regular{subjects}."
 
 
-def checks_section(fit: Fitted, table: pd.DataFrame, every_row: bool = False) -> Section:
+def checks_section(fit: FitView, table: pd.DataFrame, every_row: bool = False) -> Section:
     failed = table[table["fails"]]
     if failed.empty:
         verdict = f"Data simulated from the fit resemble the real data in all {len(table)} checks."

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator
 
+from jaxhmm.files.toml import level_text
 from jaxhmm.report.figures import colours, legend, literal, panels
-from jaxhmm.study.scenario import level_text
 
 BLOCKS = ("transition", "emission")
 MOST_PANELS, MOST_PARAMETERS = 15, 36

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxhmm._jax.compiling import on_cpu
+from jaxhmm.inference.mcmc.blocks import MOST_DRAWS_IN_A_BLOCK
 from jaxhmm.recursions.strategy import Strategy, bytes_for, choose, device_bytes, for_gpu
 from jaxhmm.study.scenario import MOST_KEPT_VALUES, Scenario
 
@@ -50,13 +51,9 @@ def kind(scenario: Scenario) -> Hashable:
     settings = scenario.settings
     if not scenario.is_plain:
         return scenario.index
-    return (
-        scenario.truth.states,
-        scenario.truth.copies,
-        scenario.schedule,
-        settings.chains,
-        settings.initial,
-    )
+    form = (scenario.truth.states, scenario.truth.copies, scenario.truth.transition.dtype)
+    stopping = (scenario.schedule, scenario.max_sweeps, settings.max_rhat, settings.min_ess)
+    return form, stopping, scenario.search, settings.chains, settings.initial, settings.relabel
 
 
 def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
@@ -100,7 +97,8 @@ def _batching(group: list[Scenario], capacity: int) -> Batching:
             min(lanes // widest.settings.sequences, _SUBJECT_STEPS // (steps * states)) // chains
         )
         return Batching(max(replicates, 1), 1, capacity, widest.symbols, Strategy(1))
-    kept = widest.schedule.draws * sum(x.size for x in jax.tree.leaves(widest.start))
+    draws = max(widest.schedule.draws, MOST_DRAWS_IN_A_BLOCK)
+    kept = draws * sum(x.size for x in jax.tree.leaves(widest.specification.model))
     if on_cpu():
         strategy = choose(max(min(_CPU_CHAINS, MOST_KEPT_VALUES // kept), 1), steps, states)
         return Batching(max(strategy.width // chains, 1), 1, capacity, widest.symbols, strategy)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxhmm.errors import InputError, listed, suggestion
-from jaxhmm.inference.mcmc.multilevel import check_multilevel
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import Parameter, exactly, parameters_of
+from jaxhmm.model.specification import Specification
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.study.settings import Between
 
@@ -22,7 +22,7 @@ def between_roots(between: Between | None, truth: HMM) -> list[np.ndarray] | Non
     """[row, coordinate, coordinate] roots of the true covariances, for each parameter."""
     if between is None:
         return None
-    check_multilevel(truth, 2)
+    Specification.of(truth, None).with_subjects(2, {}, None)  # refuses what cannot differ
     outcomes = [parameters_of(family) for family in outcomes_of(truth.emission)]
     roots = [_root("transition", between.transition, parameters_of(truth)[0])]
     for parameters, table in zip(outcomes, _tables(between, outcomes), strict=True):
@@ -51,7 +51,7 @@ def _tables(between: Between, outcomes: list[list[Parameter]]) -> list[_Table]:
         return between.emission
 
     every = [p for parameters in outcomes for p in parameters]
-    means = [p.name for p in every if p.constraint is Constraint.REAL]
+    means = [p.name for p in every if p.transform.has_unit]
     _check_names(named, [p.name for p in every])
     serves_two_units = any(means.count(name) > 1 for name in named)
     if between.emission:
@@ -70,12 +70,12 @@ def _root(name: str, given: Any, parameter: Parameter) -> np.ndarray:
     sd = exactly(f"{_WHERE}.{name}", given, Constraint.NONNEGATIVE)
     if sd.shape not in ((), (states,)):
         raise InputError(f"{_WHERE}.{name} must be a number, or one for each of {states} states")
-    if parameter.constraint is not Constraint.REAL and sd.max() > _LARGEST_ON_A_LOG_SCALE:
+    if not parameter.transform.has_unit and sd.max() > _LARGEST_ON_A_LOG_SCALE:
         raise InputError(
             f"{_WHERE} gives {name} an sd of {sd.max():g}, but that is on a log scale, where the "
             f"limit is {_LARGEST_ON_A_LOG_SCALE}"
         )
     by_state = np.broadcast_to(sd, states)
-    if parameter.constraint is Constraint.SIMPLEX:
+    if parameter.transform.is_row:
         return np.asarray(by_state[:, None, None] * np.eye(parameter.value.shape[-1] - 1))
     return np.diag(by_state)[None]

@@ -8,11 +8,11 @@ from typing import Any
 
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.files.cache import remove_damaged_entries_when_met
+from jaxhmm.files.toml import Level
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.study import manifest
 from jaxhmm.study.design import Source
 from jaxhmm.study.runner import run_study
-from jaxhmm.study.scenario import Level
 
 _USUAL_CPUS = 4
 

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jaxhmm.errors import InputError, suggestion
-from jaxhmm.files.toml import parse_toml, read_toml_text
+from jaxhmm.files.toml import Level, level_text, parse_toml, read_toml_text
 from jaxhmm.study.builtin import builtin_names, builtin_text
 from jaxhmm.study.dotted import flattened, nested, overlaid
 from jaxhmm.study.measures import COLUMNS
 from jaxhmm.study.objects import plain
-from jaxhmm.study.scenario import Level, Scenario, describe, level_text
+from jaxhmm.study.scenario import Scenario, describe
 from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
 from jaxhmm.study.versions import FORMAT_VERSION
 

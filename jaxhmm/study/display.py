@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from jaxhmm.study.scenario import level_text
+from jaxhmm.files.toml import level_text
 
 _SHOWN = (("bias", "bias", ".4f"), ("rmse", "RMSE", ".4f"), ("coverage", "cover", ".3f"))
 

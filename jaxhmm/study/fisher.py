@@ -13,7 +13,6 @@ from jaxhmm.model.coordinates import Coordinates
 from jaxhmm.model.hmm import HMM, in_one_precision
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.simulation import simulate_steps
-from jaxhmm.model.transforms import Constraint
 
 _AT_ONCE = 128
 _FEWEST_SEQUENCES, _SEQUENCES_A_PARAMETER = 4096, 20
@@ -38,10 +37,10 @@ def _off_the_boundary(model: HMM) -> HMM:
     """A point fit leaves probabilities so near 0 that no simulated sequence would show them."""
 
     def lifted(p: Parameter, is_emission: bool) -> Array:
-        if p.constraint not in (Constraint.SIMPLEX, Constraint.NONNEGATIVE):
+        if not p.transform.has_zeros:
             return p.value
         value = jnp.where(p.value > 0, jnp.maximum(p.value, 1e-4 if is_emission else 1e-6), 0)
-        return value / value.sum(-1, keepdims=True) if p.constraint is Constraint.SIMPLEX else value
+        return value / value.sum(-1, keepdims=True) if p.transform.is_row else value
 
     return with_values(model, [lifted(p, p.name != "transition") for p in parameters_of(model)])
 

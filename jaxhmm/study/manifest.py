@@ -14,6 +14,7 @@ from jaxhmm.files.writing import write_whole
 from jaxhmm.study.batches import Batching, make_batchings
 from jaxhmm.study.design import Design, Source, load_design, parse_design
 from jaxhmm.study.scenario import Scenario, canonical, describe, digest
+from jaxhmm.study.settings import FIRST_STAGE
 from jaxhmm.study.versions import FORMAT_VERSION, as_meant
 
 NAME = "study.json"
@@ -30,6 +31,11 @@ def environment() -> dict[str, str]:
 
 def _identity(scenario: Scenario) -> dict[str, Any]:
     settings = scenario.settings.model_dump(mode="json", exclude_defaults=True)
+    # In every format, a record without `sweeps` stands for chains of exactly the first stage.
+    if scenario.max_sweeps is not None:
+        settings["sweeps"] = "until converged"
+    elif settings.get("sweeps") == FIRST_STAGE:
+        del settings["sweeps"]
     return {"levels": scenario.levels, "settings": settings}
 
 
@@ -116,7 +122,7 @@ def _difference(manifest: dict[str, Any], design: Design) -> str | None:
         versions = (manifest["format_version"], design.version)
         then, now = (as_meant(scenario.settings, scenario.exact_truth, x) for x in versions)
         if then != now:
-            return "it was begun with other defaults for subjects"
+            return "it was begun with the defaults of another version"
         old, new = stored["settings"], _identity(scenario)["settings"]
         for key in sorted(old.keys() | new.keys()):
             if old.get(key) != new.get(key):

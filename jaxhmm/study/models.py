@@ -8,17 +8,18 @@ from jax import Array
 
 from jaxhmm._jax import rounding
 from jaxhmm.errors import InputError
-from jaxhmm.inference.mcmc.multilevel import check_multilevel
+from jaxhmm.model.description import built, emission_from, model_from, outcome_tables
 from jaxhmm.model.families.family import Emission
-from jaxhmm.model.families.registry import built, emission_from, outcome_tables, outcomes_of
+from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM, MOST_STATES
 from jaxhmm.model.parameters import checked, parameters_of, with_values
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import Prior, check_prior
+from jaxhmm.model.specification import Specification
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.stationary import check_unique
 from jaxhmm.study import patterns
-from jaxhmm.study.settings import Concentrations, Settings, Start
+from jaxhmm.study.settings import Concentrations, Settings
 
 MOST_SYMBOLS = 1000
 
@@ -59,29 +60,22 @@ def symbols_of(model: HMM) -> int:
 
 
 def truth_of(settings: Settings) -> HMM:
-    given = settings.truth
-    states = len(given.transition)
-    transition = _rows("truth.transition", given.transition, (states, states))
-    initial = None if given.initial is None else _rows("truth.initial", given.initial, (states,))
-    parts = {"transition": transition, "initial": initial, "copies": given.copies}
-    truth: HMM = built(
-        HMM, parts | {"emission": _emission("truth.emission", given.emission)}, "truth"
-    )
-    sizes = (("states", states, MOST_STATES), ("symbols", symbols_of(truth), MOST_SYMBOLS))
+    truth = model_from(settings.truth.model_dump(exclude={"between"}), "truth")
+    sizes = (("states", truth.states, MOST_STATES), ("symbols", symbols_of(truth), MOST_SYMBOLS))
     for name, found, most in sizes:
         if found > most:
             raise InputError(f"the truth has {found} {name}, above the limit of {most}")
         if getattr(settings, name) not in (None, found):
             raise InputError(f"{name} is {getattr(settings, name)}, but the truth has {found}")
-    if initial is None:
-        check_unique(transition, ". Give truth.initial")
+    if truth.initial is None:
+        check_unique(truth.transition, ". Give truth.initial")
     return truth
 
 
 def units_of(model: HMM) -> list[str]:
     """The unit of the transition matrix, and of each array of the emissions."""
     return ["probability"] + [
-        "probability" if p.constraint is Constraint.SIMPLEX else f"outcome {i}"
+        "probability" if p.transform.is_row else f"outcome {i}"
         for i, family in enumerate(outcomes_of(model.emission))
         for p in parameters_of(family)
     ]
@@ -92,15 +86,15 @@ def rounding_of(truth: HMM, between: list[np.ndarray] | None, steps: int, dtype:
     emission = truth.emission
     if between is not None:  # a subject far from the centre
         far = [
-            np.abs(p.value) + 3 * root.max() if p.constraint is Constraint.REAL else p.value
+            np.abs(p.value) + 3 * root.max() if p.transform.has_unit else p.value
             for p, root in zip(parameters_of(emission), between[1:], strict=True)
         ]
         emission = with_values(emission, far)
     return rounding.over_steps(emission.rounding(dtype), steps)
 
 
-def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
-    """The start, and the parts of it that each chain makes up for itself."""
+def start_of(settings: Settings, truth: HMM) -> HMM:
+    """The fitted model's form, with the starting values that the design gives."""
     given: Any = settings.truth if settings.start == "truth" else settings.start
 
     def given_or_even(name: str, values: Any, shape: tuple[int, ...]) -> Array:
@@ -128,8 +122,7 @@ def start_of(settings: Settings, truth: HMM) -> tuple[HMM, tuple[str, ...]]:
                 f"start.emission has shape {str(found)[1:-1]}, but the truth needs "
                 f"{str(needed)[1:-1]}"
             )
-    random = tuple(name for name in Start.RANDOM if getattr(given, name) is None)
-    return HMM(transition, emission, initial, truth.copies), random
+    return HMM(transition, emission, initial, truth.copies)
 
 
 def _blank(emission: Emission) -> Emission:
@@ -137,20 +130,21 @@ def _blank(emission: Emission) -> Emission:
     return with_values(emission, jax.tree.leaves(blanks))
 
 
-def group_prior_of(settings: Settings, start: HMM) -> GroupPrior | None:
+def specification_of(settings: Settings, start: HMM) -> Specification:
+    """What is fitted to each replicate."""
     given = settings.prior or Concentrations()
-    prior: GroupPrior = built(GroupPrior, given.group or {}, "prior.group")
+    group_prior = built(GroupPrior, given.group or {}, "prior.group")
+    pooled = Specification.of(start, _prior_of(settings, start))
     if not settings.multilevel:
-        return None
+        return pooled
     if given.model_copy(update={"group": None}).model_dump() != Concentrations().model_dump():
         raise InputError("the only prior of a multilevel fit is prior.group")
     if settings.method != "gibbs":
         raise InputError('a multilevel fit needs method = "gibbs"')
-    check_multilevel(start, settings.sequences)
-    return prior
+    return pooled.with_subjects(settings.sequences, {}, group_prior)
 
 
-def prior_of(settings: Settings, start: HMM) -> Prior | None:
+def _prior_of(settings: Settings, start: HMM) -> Prior | None:
     """None for a point estimator that maximises the likelihood."""
     is_point = settings.method != "gibbs"
     if settings.prior is None and is_point:

@@ -8,9 +8,9 @@ import equinox as eqx
 import numpy as np
 
 from jaxhmm.errors import InputError
+from jaxhmm.files.toml import level_text
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
-from jaxhmm.study.scenario import level_text
 
 
 def plain(value: Any) -> Any:

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.errors import counted
+from jaxhmm.files.toml import level_text
 from jaxhmm.report import study_plots
 from jaxhmm.report.pages import Section, image_of, page
 from jaxhmm.report.study_plots import BLOCKS, Roles
 from jaxhmm.study import manifest
 from jaxhmm.study.display import notes
-from jaxhmm.study.scenario import Scenario, level_text
+from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import FLAGS
 from jaxhmm.study.store import Store
 
@@ -21,6 +22,18 @@ _RATES = {
 }
 
 
+def _method(scenario: Scenario) -> str:
+    settings = scenario.settings
+    if settings.method != "gibbs":
+        return f"{settings.method}, with Wald intervals"
+    words = (
+        f"Gibbs, with {counted(settings.chains, 'chain')} of {scenario.schedule.sweeps:,} sweeps"
+    )
+    if scenario.max_sweeps is not None:
+        words += f", doubled until they have converged or would pass {scenario.max_sweeps:,}"
+    return words
+
+
 def _overview(store: Store, summary: pd.DataFrame) -> Section:
     design = store.design
     made_with = manifest.stored_environment(store.folder)
@@ -29,12 +42,7 @@ def _overview(store: Store, summary: pd.DataFrame) -> Section:
     factors = [
         f"{name}: {', '.join(map(level_text, levels))}" for name, levels in design.factors.items()
     ]
-    methods = {
-        f"Gibbs, with {counted(x.chains, 'chain')} of {x.sweeps:,} sweeps"
-        if x.method == "gibbs"
-        else f"{x.method}, with Wald intervals"
-        for x in (scenario.settings for scenario in design.scenarios)
-    }
+    methods = set(map(_method, design.scenarios))
     lines = [
         f"{len(run)} of {counted(len(design.scenarios), 'scenario')}, with {replicates} "
         f"replicates each. Fitted by {'; '.join(sorted(methods)[:6])}. Seed {design.seed}.",
@@ -119,8 +127,8 @@ def report(store: Store, summary: pd.DataFrame, parameters: pd.DataFrame) -> str
     troubles = study_plots.by_scenario(rates, roles, [("transition", *x) for x in _RATES.items()])
     about_bias = (
         "Each parameter's mean error, and that over its true value. Rows and columns count from "
-        f"0. At most {study_plots.MOST_PANELS} panels of {study_plots.MOST_PARAMETERS} parameters are drawn; "
-        "parameters.csv has all."
+        f"0. At most {study_plots.MOST_PANELS} panels of {study_plots.MOST_PARAMETERS} "
+        "parameters are drawn; parameters.csv has all."
     )
     about_coverage = (
         "Bias-eliminated coverage is that of the mean estimate, in place of the truth. Where it is "

@@ -15,10 +15,10 @@ from jaxhmm.errors import InputError, listed, one_of
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.transitions.stationary import check_unique
+from jaxhmm.posterior.summaries import TAILS
 from jaxhmm.report.pages import Section, fragment, plain_text
 from jaxhmm.study.design import MOST_REPLICATES, load_design
 from jaxhmm.study.fisher import variance_per_step
-from jaxhmm.study.scores import INTERVAL
 from jaxhmm.study.trials import LONGEST, MOST_UNCONVERGED, Trials
 
 
@@ -146,7 +146,7 @@ def _at_one_step(design: dict[str, Any], name: str, block: str | None, average: 
     table = table[(table["rmse"] > 0) & (table["block"] == (block or table["block"]))]
     if table.empty:
         raise InputError("the model has no free parameter there")
-    table["interval_width"] = 2 * ndtri(INTERVAL[1]) * table["rmse"]
+    table["interval_width"] = 2 * ndtri(TAILS[1]) * table["rmse"]
     power = 2 if name == "rmse" else 1  # a block's RMSE is a root of mean squares
     by_block = (table[name] ** power).groupby(table["block"]).mean() ** (1 / power)
     return by_block if average else table.set_index("parameter")[name]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -10,14 +10,16 @@ import pandas as pd
 
 from jaxhmm._jax.batching import member
 from jaxhmm.errors import InputError
+from jaxhmm.files.toml import Level
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import parameters_of, whole_number, with_values
+from jaxhmm.model.parameters import parameters_of, whole_number
 from jaxhmm.study.batches import Piece
+from jaxhmm.study.choice import estimator_of
 from jaxhmm.study.design import MOST_REPLICATES
-from jaxhmm.study.estimators import estimate, replicates_of, sample
-from jaxhmm.study.scenario import Level, Scenario
-from jaxhmm.study.scores import BY_PARAMETER, score, score_points, scored_models
+from jaxhmm.study.replicates import batch_of, simulated
+from jaxhmm.study.scenario import Scenario
+from jaxhmm.study.scores import BY_PARAMETER, FLAGS, score, scored_draws
 from jaxhmm.study.store import Store
 
 if TYPE_CHECKING:
@@ -69,33 +71,26 @@ def replay(
 
 def _replayed(store: Store, scenario: Scenario, number: int) -> Replay:
     piece, batching = Piece(scenario, range(number, number + 1)), store.batchings[scenario.index]
-    if scenario.settings.method == "gibbs":
-        (posterior,) = sample([piece], batching, store.design.seed)
-        scores = score(posterior, scenario, 1, not batching.strategy.for_cpu)
-        first: Any = member(jax.device_get(posterior), 0)
-        draws, symmetry = first.draws, member(first.symmetry, 0)
+    batch, _ = batch_of([piece], batching, store.design.seed)
+    estimate = estimator_of(scenario, batching).alone(batch)
+    scores = score(estimate, scenario)
+    if estimate is None:
+        draws = jax.tree.map(lambda x: np.nan * x[None, None], scenario.specification.model)
     else:
-        fits = estimate(piece, batching, store.design.seed)
-        scores = score_points(fits, scenario, 1)
-        draws, symmetry = member(fits.estimate, (slice(1), None)), member(fits.symmetry, 0)
-    shapes = [x.shape for x in jax.tree.leaves(scenario.start)]  # without the batch's extra symbols
-    draws = with_values(
-        draws, [x[..., : s[-1]] for x, s in zip(jax.tree.leaves(draws), shapes, strict=True)]
-    )
+        draws = scored_draws(estimate, scenario)
 
     matches = None
     for shard in store.shards(scenario):
         if number in shard.replicates:
-            stored = shard.read(store.fingerprint(scenario))[0].estimate[
-                number - shard.replicates.start
-            ]
-            matches = np.array_equal(stored, scores.estimate[0], equal_nan=True)
-    made = replicates_of(piece, batching, store.design.seed)[0]
-    states, y = member(jax.device_get((made.states, made.y)), 0)
-    if scenario.is_plain:
-        states, y = states[: scenario.settings.length], y[: scenario.settings.length]
-    found = {name: x[0] for name, x in scores._asdict().items()}
+            stored, _ = shard.read(store.fingerprint(scenario))
+            place = number - shard.replicates.start
+            matches = np.array_equal(stored.estimate[place], scores.estimate, equal_nan=True)
+
+    paths, _ = simulated(piece, batching, store.design.seed)
+    states, y = member(jax.device_get((paths, batch.y)), 0)
+    if scenario.is_plain:  # without its padding
+        states, y = states[: scenario.settings.length], y.values[: scenario.settings.length]
     table = pd.DataFrame(scenario.parameters)[["parameter", "truth"]]
-    table = table.assign(**{name: found.pop(name) for name in BY_PARAMETER})
-    flags = {name: bool(x) for name, x in found.items()}
-    return Replay(states, y, scored_models(draws, symmetry, scenario), table, flags, matches)
+    table = table.assign(**{name: getattr(scores, name) for name in BY_PARAMETER})
+    flags = {name: bool(getattr(scores, name)) for name in FLAGS}
+    return Replay(states, y, draws, table, flags, matches)

@@ -1,110 +1,134 @@
-"""Each replicate's data, keys and starts, from its number."""
+"""The generator: each replicate's data and keys, from its number."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm._jax.batching import as_batch
+from jaxhmm._jax.batching import as_batch, broadcast
 from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.generators import threefry, uniforms
-from jaxhmm.data.sequences import Sequences
-from jaxhmm.inference.point.em_steps import pose
-from jaxhmm.inference.point.varied_starts import varied_start
-from jaxhmm.model.coordinates import held_entries
+from jaxhmm._jax.generators import from_words, threefry, uniforms
+from jaxhmm._jax.modules import unchecked
+from jaxhmm.data.sequences import Padded, Sequences
+from jaxhmm.inference.estimators.estimator import Batch
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
-from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.parameters import with_values
 from jaxhmm.model.predictors.subject_models import simulate_group
+from jaxhmm.model.prior import Prior
 from jaxhmm.model.simulation import simulate_steps
-from jaxhmm.model.transforms import Constraint
-
-STICKINESS = 0.8
+from jaxhmm.model.specification import Specification
+from jaxhmm.study.batches import Batching, Piece
+from jaxhmm.study.scenario import Scenario
 
 _MISSINGNESS = 2**31  # a stream that no chain reaches
 
 
-class Shape(NamedTuple):
+class _Shape(NamedTuple):
     length: int
     sequences: int
     chains: int
-    random: tuple[str, ...]
 
 
-class Replicates(NamedTuple):
-    """A flat batch, with a member for each chain of each replicate."""
+def batch_of(pieces: list[Piece], batching: Batching, seed: int) -> tuple[Batch, list[int]]:
+    """A full batch, and the places in it of the pieces' replicates."""
+    batches = [simulated(piece, batching, seed)[1] for piece in pieces]
+    places = [
+        i * batching.replicates + j
+        for i, piece in enumerate(pieces)
+        for j in range(len(piece.replicates))
+    ]
+    if batching.pieces == 1:
+        return batches[0], places
+    return _joined(batches + batches[-1:] * (batching.pieces - len(pieces))), places
 
-    keys: Array
-    starts: HMM
-    y: Data
-    states: Array  # by replicate
+
+def simulated(piece: Piece, batching: Batching, seed: int) -> tuple[Array, Batch]:
+    """The true paths and the data of a full piece, which begins with the piece's replicates."""
+    scenario, settings = piece.scenario, piece.scenario.settings
+    truth, specification = scenario.truth, scenario.specification
+    if scenario.is_plain:
+        truth, specification = _widened(scenario, batching.symbols)
+    chains = settings.chains if settings.method == "gibbs" else 1
+    numbers = piece.replicates.start + np.arange(batching.replicates, dtype=np.uint32)
+    states, y, *keys = _simulated(
+        scenario.key(seed),
+        numbers,
+        truth,
+        np.float32(settings.missing) if settings.missing else None,
+        scenario.between,
+        shape=_Shape(batching.capacity, settings.sequences, chains),
+    )
+    if scenario.is_plain:
+        y = Padded.end_to_end(y, np.array([[settings.length]], np.int32))
+    return states, Batch(as_batch(specification), y, *keys)
+
+
+def _widened(scenario: Scenario, symbols: int) -> tuple[HMM, Specification]:
+    """The truth and the specification, with structural zeros for the symbols that they lack."""
+    start, prior = scenario.specification.model, scenario.specification.prior
+    assert prior is not None
+    (concentration,) = jax.tree.leaves(prior.emission) or [np.ones((), start.transition.dtype)]
+    prior = unchecked(Prior, **vars(prior) | {"emission": concentration})
+    shapes = [*(x.shape for x in jax.tree.leaves(start)), (start.states,)]
+
+    def widened(tree: Any) -> Any:
+        transition, emission, *initial = map(np.broadcast_to, jax.tree.leaves(tree), shapes)
+        emission = np.pad(emission, [(0, 0), (0, symbols - emission.shape[1])])
+        return with_values(tree, [transition, emission, *initial])
+
+    return widened(scenario.truth), Specification.of(widened(start), widened(prior))
+
+
+@jax.jit
+def _joined(batches: list[Batch]) -> Batch:
+    full = [broadcast(batch, len(batch.chain_keys)) for batch in batches]
+    joined: Batch = jax.tree.map(lambda *parts: jnp.concatenate(parts), *full)
+    return joined
 
 
 @compiled("shape")
-def set_up(
-    key: Array,
+def _simulated(
+    words: Array,
     numbers: Array,
     truth: HMM,
-    start: HMM,
     missing: Array | None,
     between: list[Array] | None,
     *,
-    shape: Shape,
-) -> Replicates:
-    def keys_for(streams: Array) -> Array:
-        words = jnp.stack(threefry(key, numbers[:, None], streams), -1)
-        return jax.random.wrap_key_data(words.reshape(-1, 2), impl="threefry2x32")
+    shape: _Shape,
+) -> tuple[Array, Data, Array, Array]:
+    """Each replicate's path, data, and the words of its starts' and its chains' keys."""
+    steps = shape.sequences * shape.length
+    lengths = jnp.full(shape.sequences, shape.length, jnp.int32)
 
-    def data(key: Array, hiding_key: Array) -> tuple[Array, Data]:
-        lengths, steps = (
-            jnp.full(shape.sequences, shape.length, jnp.int32),
-            shape.sequences * shape.length,
-        )
+    def words_for(streams: Any) -> Array:
+        streams = jnp.asarray(streams, jnp.uint32)
+        return jnp.stack(threefry(from_words(words), numbers[:, None], streams), -1)
+
+    def data(keys: Array) -> tuple[Array, Data]:
+        key, hiding_key = keys
         if between is None:
             states, y = simulate_steps(key, truth, lengths if shape.sequences > 1 else None, steps)
         else:
             states, y = simulate_group(key, truth, between, lengths, steps)
         if missing is not None:
-            widths = [math.prod(x.event_shape) for x in outcomes_of(truth.emission)]
-            hidden = uniforms(hiding_key, steps * len(widths)).reshape(steps, -1) < missing
-            y = jnp.where(
-                hidden[:, np.repeat(range(len(widths)), widths)].reshape(y.shape), jnp.nan, y
-            )
+            y = _with_missing(hiding_key, y, truth, missing)
         elif shape.sequences == 1:
             return states, y
         return states, Sequences.end_to_end(y, lengths)
 
-    states, y = jax.vmap(data)(*(keys_for(jnp.full(1, x, jnp.uint32)) for x in (0, _MISSINGNESS)))
-    y = jax.tree.map(lambda x: jnp.repeat(x, shape.chains, 0), y)
-    chain, starts = jnp.arange(shape.chains), as_batch(start)
-    if shape.random:
-        starts = jax.vmap(lambda key, y: _dispersed(key, y, start, shape.random))(
-            keys_for(2 * chain + 2), y
-        )
-    return Replicates(keys_for(2 * chain + 1), starts, y, states)
+    states, y = jax.vmap(data)(from_words(words_for(np.array([0, _MISSINGNESS], np.uint32))))
+    chain = np.arange(shape.chains)
+    return states, y, words_for(2 * chain + 2), words_for(2 * chain + 1)
 
 
-def _dispersed(key: Array, y: Data, start: HMM, parts: tuple[str, ...]) -> HMM:
-    """A sticky chain with random emissions, which finds the main mode sooner than a prior draw."""
-    if "transition" in parts and start.states > 1:
-        stay = jnp.eye(start.states, dtype=bool)
-        rows = jnp.where(stay, STICKINESS, (1 - STICKINESS) / (start.states - 1))
-        start = start.replace(transition=rows.astype(start.transition.dtype))
-    if "emission" not in parts:
-        return start
-    even, *others = parameters_of(start.emission)
-    if others or even.constraint is not Constraint.SIMPLEX:
-        # Rates and means have no natural scale, so they come from stretches of the data.
-        problem, *_ = pose(start, y, None, held_entries(start))
-        return start.replace(emission=varied_start(key, jnp.int32(0), start, problem).emission)
-    noise = (
-        uniforms(key, even.value.size).reshape(even.value.shape[::-1]).T.astype(even.value.dtype)
-    )
-    weights = jnp.where(even.value > 0, -jnp.log(noise), 0)
-    return start.replace(
-        emission=with_values(start.emission, [weights / weights.sum(1, keepdims=True)])
-    )
+def _with_missing(key: Array, y: Array, truth: HMM, share: Array) -> Array:
+    """Each outcome of each step is missing with that probability."""
+    widths = [math.prod(x.event_shape) for x in outcomes_of(truth.emission)]
+    hidden = uniforms(key, len(y) * len(widths)).reshape(len(y), -1) < share
+    by_column = hidden[:, np.repeat(range(len(widths)), widths)]
+    return jnp.where(by_column.reshape(y.shape), jnp.nan, y)

@@ -9,30 +9,26 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxhmm._jax.rounding import NEGLIGIBLE, TOLERABLE
 from jaxhmm.errors import InputError
-from jaxhmm.inference.mcmc.gibbs import Schedule
+from jaxhmm.files.toml import Level, level_text
+from jaxhmm.inference.mcmc.schedule import Schedule
+from jaxhmm.inference.starts import Search
+from jaxhmm.model.families.categorical import Categorical
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import parameters_of, place
-from jaxhmm.model.predictors.group_prior import GroupPrior
-from jaxhmm.model.prior import Prior, match
-from jaxhmm.model.transforms import Constraint
-from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
+from jaxhmm.model.names import entries_of
+from jaxhmm.model.predictors.subject_offsets import varying
+from jaxhmm.model.prior import restricted
+from jaxhmm.model.specification import Specification
+from jaxhmm.posterior.matching import target_of
 from jaxhmm.study import models
 from jaxhmm.study.between import between_roots
+from jaxhmm.study.chain_length import schedule_of
 from jaxhmm.study.settings import MOST_STEPS, Settings
 from jaxhmm.study.versions import as_meant
 
 MOST_KEPT_VALUES = 2**26  # chains x draws x parameters of one replicate
-
-Level = bool | int | float | str
-
-
-def level_text(level: Level) -> str:
-    """A factor's level as TOML and the command line spell it."""
-    return json.dumps(level) if isinstance(level, bool) else str(level)
 
 
 def describe(levels: dict[str, Level]) -> str:
@@ -54,12 +50,11 @@ class Scenario:
     levels: dict[str, Level]
     settings: Settings
     truth: HMM
-    start: HMM
-    random_start: tuple[str, ...]  # the parts of `start` that each chain draws for itself
-    prior: Prior | None
-    schedule: Schedule
+    specification: Specification  # in NumPy arrays
+    search: Search
+    schedule: Schedule  # of the first stage
+    max_sweeps: int | None  # None for chains of a fixed length
     between: list[np.ndarray] | None  # roots of the true covariances between subjects
-    group_prior: GroupPrior | None  # for a multilevel fit
     exact_truth: HMM  # in NumPy float64
     rounding: float  # how far float32 would move its data, in sds of an observation
 
@@ -81,27 +76,32 @@ class Scenario:
                 "its sd or more, an sd is outside 1e-100 to 1e100, or a rate is above 1e18"
             )
         rounding = models.rounding_of(exact, between, steps, np.float32)
-        with _precision_for(rounding):
+        with _precision_for(settings, rounding):
             truth = models.truth_of(settings)
-            start, random_start = models.start_of(settings, truth)
-            return cls(
-                index=index,
-                levels=levels,
-                settings=settings,
-                truth=truth,
-                start=start,
-                random_start=random_start,
-                prior=models.prior_of(settings, start),
-                schedule=_schedule(settings, truth),
-                between=jax.tree.map(lambda x: x.astype(truth.transition.dtype), between),
-                group_prior=models.group_prior_of(meant, start),
-                exact_truth=exact,
-                rounding=rounding,
-            )
+            specification = models.specification_of(meant, models.start_of(settings, truth))
+        schedule = schedule_of(meant)
+        if settings.method == "gibbs":
+            _check_kept(settings.chains * schedule.draws, truth)
+        elif not settings.starts:
+            raise InputError(f'starts is 0, but method = "{settings.method}" needs at least 1')
+        is_fixed = meant.sweeps is not None or settings.method != "gibbs"
+        return cls(
+            index=index,
+            levels=levels,
+            settings=settings,
+            truth=jax.device_get(truth),
+            specification=jax.device_get(specification),
+            search=Search(meant.starts, settings.given_start),
+            schedule=schedule,
+            max_sweeps=None if is_fixed else settings.max_sweeps,
+            between=jax.tree.map(lambda x: x.astype(truth.transition.dtype), between),
+            exact_truth=exact,
+            rounding=rounding,
+        )
 
     def precision(self) -> AbstractContextManager[Any]:
         """The context in which its data are simulated, fitted and scored."""
-        return _precision_for(self.rounding)
+        return _precision_for(self.settings, self.rounding)
 
     @property
     def symbols(self) -> int:
@@ -112,13 +112,19 @@ class Scenario:
         """Whether it can share a compiled program with scenarios of other lengths and symbols."""
         settings = self.settings
         complete = settings.sequences == 1 and not settings.missing and self.between is None
-        has_table = jax.device_get(self.truth.emission).table() is not None
-        return complete and settings.method == "gibbs" and has_table
+        is_categorical = type(self.truth.emission) is Categorical
+        return complete and settings.method == "gibbs" and is_categorical
 
     @property
     def true_values(self) -> list[np.ndarray]:
         """The transition matrix, and each array of the emissions."""
         return jax.tree.leaves((self.exact_truth.transition, self.exact_truth.emission))
+
+    @functools.cached_property
+    def target(self) -> np.ndarray:
+        """The truth, as `best_orders` compares an estimate with it."""
+        with jax.enable_x64(True):
+            return target_of(self.exact_truth)
 
     @functools.cached_property
     def units(self) -> np.ndarray:
@@ -128,63 +134,51 @@ class Scenario:
     @functools.cached_property
     def parameters(self) -> list[dict[str, Any]]:
         """The scored ones: those of the transition matrix, and then those of the emissions."""
-        names = [p.name for p in parameters_of(self.truth)]
+        values = np.concatenate([x.ravel() for x in self.true_values])
         return [
             {
-                "block": name.partition(".")[0],
-                "parameter": name.replace("emission.probs", "emission")
-                + place(index).replace(" ", ""),
-                "row": index[0],
-                "column": index[1] if len(index) > 1 else 0,
+                "block": entry.block,
+                "parameter": entry.in_a_study,
+                "row": entry.index[0],
+                "column": entry.index[1] if len(entry.index) > 1 else 0,
                 "truth": value,
             }
-            for name, values in zip(names, self.true_values, strict=False)
-            for index, value in np.ndenumerate(values)
+            for entry, value in zip(entries_of(self.truth), values, strict=False)
         ]
 
     @functools.cached_property
     def free(self) -> np.ndarray:
         """False for structural zeros, and for a probability that has its row to itself."""
-        start = self.start
-        if self.prior is not None and any(
-            np.any(np.asarray(x) == 0) for x in jax.tree.leaves(self.prior)
-        ):
+        start, prior = self.specification.model, self.specification.prior
+        if prior is not None and any(np.any(x == 0) for x in jax.tree.leaves(prior)):
             with self.precision():
-                start = match(self.prior, start, np.ones((1, *start.emission.event_shape), "f"))[1]
+                start = restricted(prior, start, np.ones((1, *start.emission.event_shape), "f"))
         masks = []
-        for p in parameters_of(jax.device_get(start))[: len(self.true_values)]:
-            mask = (p.value > 0) | (p.constraint is Constraint.REAL)
-            alone = (p.constraint is Constraint.SIMPLEX) & (mask.sum(-1, keepdims=True) == 1)
-            masks.append(np.ravel(mask & ~alone))
+        for p in varying(jax.device_get(start)):
+            mask = (p.value > 0) | (not p.transform.has_zeros)
+            is_alone = p.transform.is_row & (mask.sum(-1, keepdims=True) == 1)
+            masks.append(np.ravel(mask & ~is_alone))
         return np.concatenate(masks)
 
-    def key(self, seed: int) -> Array:
-        """Depends on what generates the data, and not on the scenario's place in the design.
+    def key(self, seed: int) -> np.ndarray:
+        """Its words depend on what generates the data, not on the place in the design.
 
         Scenarios that differ only in how they are fitted therefore see the same data sets.
         """
         truth = self.settings.truth.model_dump(exclude_none=True)
         identity = [seed, self.settings.length, canonical(truth)]
-        words = jax.device_put(np.frombuffer(digest(identity)[:8], "<u4"))
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        return np.frombuffer(digest(identity)[:8], "<u4")
 
 
-def _precision_for(rounding: float) -> AbstractContextManager[Any]:
-    return jax.enable_x64(True) if rounding > NEGLIGIBLE else nullcontext()
+def _precision_for(settings: Settings, rounding: float) -> AbstractContextManager[Any]:
+    needs_float64 = settings.precision == "float64" or rounding > NEGLIGIBLE
+    return jax.enable_x64(True) if needs_float64 else nullcontext()
 
 
-def _schedule(settings: Settings, truth: HMM) -> Schedule:
-    warmup = settings.sweeps // 4 if settings.warmup is None else settings.warmup
-    draws = (settings.sweeps - warmup) // settings.thin
-    if draws < FEWEST_DRAWS:
-        raise InputError(
-            f"sweeps = {settings.sweeps}, warmup = {warmup} and thin = {settings.thin} leave "
-            f"{max(draws, 0)} draws, but at least {FEWEST_DRAWS} are needed"
-        )
-    kept = settings.chains * draws * sum(x.size for x in jax.tree.leaves(truth))
-    if kept > MOST_KEPT_VALUES and settings.method == "gibbs":
+def _check_kept(draws: int, truth: HMM) -> None:
+    kept = draws * sum(x.size for x in jax.tree.leaves(truth))
+    if kept > MOST_KEPT_VALUES:
         raise InputError(
             f"a replicate would keep {kept:,} numbers, above the limit of {MOST_KEPT_VALUES:,}. "
-            "Raise thin"
+            "Raise thin, or keep fewer draws"
         )
-    return Schedule(draws, warmup, settings.thin)

@@ -1,13 +1,15 @@
 """One scenario's settings, as a design file spells them."""
 
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxhmm.errors import InputError
+from jaxhmm.inference.starts import BLOCKS
 from jaxhmm.model.hmm import MOST_STATES
 
 MOST_STEPS = 10_000_000
+FIRST_STAGE = 4000  # sweeps
 
 Checked = TypeVar("Checked", bound=BaseModel)
 Matrix = list[list[float]]
@@ -36,8 +38,6 @@ class Truth(Strict):
 
 
 class Start(Strict):
-    RANDOM: ClassVar = ("transition", "emission")  # unless they are given
-
     transition: Matrix | dict[str, Any] | None = None
     emission: Emissions | None = None
     initial: list[float] | None = None
@@ -57,19 +57,28 @@ class Settings(Strict):
     truth: Truth
     method: Literal["gibbs", "em", "gradient"] = "gibbs"
     multilevel: bool = False
-    starts: Annotated[int, Field(ge=1, le=1024)] = 8
+    starts: Annotated[int, Field(ge=0, le=1024)] = 8
     start: Start | Literal["truth"] = Start()
     prior: Concentrations | None = None
     initial: Literal["stationary", "fixed", "estimated"] = "stationary"
-    sweeps: Annotated[int, Field(ge=1, le=10**9)] = 4000
+    sweeps: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    max_sweeps: Annotated[int, Field(ge=1, le=10**9)] = 128_000
+    draws: Annotated[int, Field(ge=1)] | None = None
     warmup: Annotated[int, Field(ge=0)] | None = None
     thin: Annotated[int, Field(ge=1)] = 1
     chains: Annotated[int, Field(ge=1, le=1024)] = 1
     relabel: bool = True
     max_rhat: Annotated[float, Field(gt=1)] = 1.05
     min_ess: Annotated[float, Field(ge=0)] = 100.0
+    precision: Literal["auto", "float64"] = "auto"
     states: Annotated[int, Field(ge=1, le=MOST_STATES)] | None = None
     symbols: Annotated[int, Field(ge=1, le=10_000)] | None = None
+
+    @property
+    def given_start(self) -> tuple[str, ...]:
+        """The blocks whose starting values the design gives."""
+        start = self.truth if self.start == "truth" else self.start
+        return tuple(block for block in BLOCKS if getattr(start, block) is not None)
 
 
 _TABLES: dict[str, type[Strict]] = {"truth": Truth, "start": Start, "prior": Concentrations}

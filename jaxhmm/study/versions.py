@@ -1,11 +1,11 @@
 """What a design means in a folder of an earlier format, so that its study goes on as it began."""
 
+from jaxhmm.inference.starts import BLOCKS
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.predictors.group_prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
-from jaxhmm.model.transforms import Constraint
-from jaxhmm.study.settings import Concentrations, Settings
+from jaxhmm.study.settings import FIRST_STAGE, Concentrations, Settings
 
 FORMAT_VERSION = 2
 
@@ -14,7 +14,19 @@ def as_meant(settings: Settings, truth: HMM, version: int) -> Settings:
     """The settings of today that say what these did in that format."""
     if version >= FORMAT_VERSION:
         return settings
+    settings = _with_fixed_length(_with_random_starts(settings))
     return _with_every_sd_named(_with_conjugate_prior(settings), truth)
+
+
+def _with_fixed_length(settings: Settings) -> Settings:
+    """In format 1, no chain was extended."""
+    return settings.model_copy(update={"sweeps": settings.sweeps or FIRST_STAGE})
+
+
+def _with_random_starts(settings: Settings) -> Settings:
+    """In format 1, only a multilevel chain started from a search."""
+    searches = settings.method != "gibbs" or settings.multilevel or settings.given_start == BLOCKS
+    return settings if searches else settings.model_copy(update={"starts": 0})
 
 
 def _with_conjugate_prior(settings: Settings) -> Settings:
@@ -29,7 +41,7 @@ def _with_conjugate_prior(settings: Settings) -> Settings:
 def _with_every_sd_named(settings: Settings, truth: HMM) -> Settings:
     """In format 1, one sd between subjects served all the emissions, whatever their units."""
     between = settings.truth.between
-    has_means = any(p.constraint is Constraint.REAL for p in parameters_of(truth.emission))
+    has_means = any(p.transform.has_unit for p in parameters_of(truth.emission))
     if between is None or not has_means or isinstance(between.emission, list):
         return settings
     tables = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.sequences import Padded, Sequences
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.labels import Label
 from jaxhmm.data.tables.numbers import range_of
@@ -97,6 +97,10 @@ class Dataset:
         values = self.values if hidden is None else np.where(hidden[:, None], np.nan, self.values)
         values = values[:, 0] if values.shape[1] == 1 else values
         return Sequences.end_to_end(values, self.lengths, self.covariates_by_step)
+
+    def padded(self, hidden: np.ndarray | None = None) -> Padded:
+        """The same with room to spare, so that tables of about one size share their programs."""
+        return Padded.of(self.sequences(hidden), more_sequences=not self.columns.by_subject)
 
     def joined(self, by_step: dict[str, np.ndarray]) -> pd.DataFrame:
         return with_columns(self.rows, {name: x[self.steps] for name, x in by_step.items()})

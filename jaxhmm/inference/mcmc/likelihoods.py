@@ -107,7 +107,9 @@ class FromStatistics(Likelihood):
         held = jax.tree.map(lambda x: jnp.zeros(x.shape, bool), self.then)
         best = jax.vmap(type(self.then).maximise)(self.then, self.statistics, held)
         own, usual = jax.tree.leaves(best)[self.index], from_rows(self.parameter, usual)
-        start = to_rows(self.parameter, jnp.where(jnp.isfinite(own), own + (usual - own) / 50, usual))
+        start = to_rows(
+            self.parameter, jnp.where(jnp.isfinite(own), own + (usual - own) / 50, usual)
+        )
         return jnp.asarray(start if self.lowest is None else jnp.maximum(start, self.lowest))
 
 

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.batching import batch_size, broadcast, each, in_tiles, select
-from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.generators import subkeys
+from jaxhmm._jax.generators import from_words, subkeys
 from jaxhmm.inference.mcmc.pooled_paths import Arrangement, Paths
 from jaxhmm.inference.mcmc.sampler import Sampler
 from jaxhmm.inference.mcmc.update import State
@@ -51,7 +50,6 @@ class Run(NamedTuple):
     sweep: Array
 
 
-@compiled("arrangement", "room", "keep_subjects")
 def run_sweeps(
     keys: Array,
     states: State,
@@ -81,7 +79,7 @@ def run_sweeps(
 
     def on_tile(keys: Array, states: State, samplers: Sampler, y: Data) -> Run:
         keys, states = broadcast((keys, states), strategy.width)
-        keys = jax.random.wrap_key_data(keys, impl="threefry2x32")
+        keys = from_words(keys)
         paths = arrangement.paths(strategy, states.model, y)
         summary = jax.vmap(functools.partial(State.drawn, keep_subjects=keep_subjects))
         sweep = functools.partial(_sweep, keys, samplers, paths, summary, span)
@@ -125,7 +123,9 @@ def _sweep(
         return lax.dynamic_update_index_in_dim(rows, new, slot, 0, allow_negative_indices=False)
 
     kept = jax.tree.map(written, run.kept, summary(state))
-    return Run(state, kept, run.moves + (counts & moved & (number >= span.warmup)), run.sweep + counts)
+    return Run(
+        state, kept, run.moves + (counts & moved & (number >= span.warmup)), run.sweep + counts
+    )
 
 
 def _in_blocks(sweep: Any, span: Span, run: Run) -> Run:

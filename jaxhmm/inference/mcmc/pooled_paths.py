@@ -72,7 +72,9 @@ class TilePaths:
         self.sampler = PathSampler(layout, self.steps, self.copies.total, alphabet)
         self.dense = None
         if codes is None:
-            self.dense = jax.tree.map(layout.spread_steps, data._replace(covariates=None, length=None))
+            self.dense = jax.tree.map(
+                layout.spread_steps, data._replace(covariates=None, length=None)
+            )
 
     def draw(self, keys: Array, models: HMM, log_space: bool | None) -> tuple[Path, Array]:
         layout, copies, dtype = self.layout, self.copies, models.transition.dtype

@@ -83,8 +83,8 @@ class SubjectPaths:
         by_subject, longest = subkeys(keys, len(self.places)).T, self.data.values.shape[2]
         parts = []
         for subjects, tile in zip(self.subjects, self.tiles, strict=True):
-            lanes = _flat(member((by_subject, models), (slice(None), subjects)))
-            path, found = tile.draw(*lanes, log_space)
+            own_keys, own_models = _flat(member((by_subject, models), (slice(None), subjects)))
+            path, found = tile.draw(own_keys, own_models, log_space)
             padding = [(0, 0), (0, longest - path.states.shape[1])]
             states = jnp.pad(path.states, padding, constant_values=-1)
             part = (path.counts, path.statistics, states, found)

@@ -53,7 +53,7 @@ def em(
     model, y, held = check_problem(model, y, prior, fixed)
     starts = usual_starts(len(values_of(y))) if starts is None else starts
     run = functools.partial(
-        _em,
+        from_many_starts,
         starts=whole_number("starts", starts, 1, 2**14),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
@@ -77,8 +77,8 @@ class _Climb(NamedTuple):
         return ~self.here.converged & (self.gain > -jnp.inf)
 
 
-@compiled("starts", "max_iterations")
-def _em(
+@compiled("starts", "max_iterations", "given")
+def from_many_starts(
     model: HMM,
     y: Data,
     prior: Prior | None,
@@ -88,7 +88,9 @@ def _em(
     *,
     starts: int,
     max_iterations: int,
+    given: tuple[str, ...] = ("transition", "emission"),
 ) -> PointFit:
+    """`em`, unchecked. The first start takes the `given` blocks from the model."""
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
     most = max(_VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total), 1)
@@ -96,8 +98,10 @@ def _em(
     tiles, trial = -(-starts // width), min(_TRIAL, max_iterations)
 
     def start(index: Array) -> _Climb:
-        varied = varied_start(key, index, model, problem) if starts > 1 else model
-        pending = Visit.pending(select(index == 0, model, varied))
+        is_given = starts == 1 and len(given) == 2
+        varied = model if is_given else varied_start(key, index, model, problem)
+        first = varied.replace(initial=model.initial, **{x: getattr(model, x) for x in given})
+        pending = Visit.pending(select(index == 0, first, varied))
         return _Climb(pending, pending.model, -pending.objective)
 
     def run_tile(tile: Array, carry: Any) -> Any:

@@ -79,7 +79,9 @@ def _fit_windows(uniforms: Array, model: HMM, problem: Problem, window: Array, b
             known = data.known[:, None] == state
             near = jnp.where(known.any(0), known, near)
         near &= is_real[:, None]
-        weights = blend * is_real[:, None] / steps + (1 - blend) * near / jnp.maximum(near.sum(0), 1)
+        weights = blend * is_real[:, None] / steps + (1 - blend) * near / jnp.maximum(
+            near.sum(0), 1
+        )
         # Scaled to a state's share of the data, so that a prior weighs as it will in the fit.
         weights *= steps / states
         statistics = data.statistics(fitted.emission, weights)

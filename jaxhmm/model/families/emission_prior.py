@@ -47,6 +47,10 @@ class EmissionPrior(Parameterised):
         """`emission`, moved to where this prior allows it to be."""
         return emission
 
+    def smoothed(self) -> Self:
+        """A prior much like this one whose mode is off the boundary, for finding a start."""
+        return self
+
     def check(self, emission: Any, *, for_mode: bool) -> None:
         """Refuse a concrete prior that leaves no parameters possible, or has no mode."""
 

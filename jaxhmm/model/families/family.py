@@ -126,7 +126,7 @@ class Emission(Parameterised):
 
     @classmethod
     def defines(cls, method: str) -> bool:
-        """Whether the family has that optional method for its own density, and not an earlier one."""
+        """Whether the family has that optional method for its own density, not a parent's."""
         densities = [kind for kind in cls.__mro__ if "log_density" in vars(kind)]
         owner = next(kind for kind in cls.__mro__ if method in vars(kind))
         return not issubclass(densities[1], owner)
@@ -161,13 +161,17 @@ class Emission(Parameterised):
         if self.is_conjugate:
             return [p.transform.observation_sd(p.value, p.unit) for p in parameters]
         # The states are independent, so any axes of a batch can be taken for more of them.
-        flat = [p.value.reshape(-1, *p.value.shape[p.value.ndim - p.axes + 1 :]) for p in parameters]
+        flat = [
+            p.value.reshape(-1, *p.value.shape[p.value.ndim - p.axes + 1 :]) for p in parameters
+        ]
         family = jax.tree.unflatten(jax.tree.structure(self), flat)
         by_link = StateCoordinates(family).arrays(link_sds(family))
         sds = []
         for p, sd in zip(parameters, by_link, strict=True):
             simulated = sd.reshape(p.value.shape) * p.transform.slope(p.value)
-            sds.append(p.transform.observation_sd(p.value, None) if p.transform.is_row else simulated)
+            sds.append(
+                p.transform.observation_sd(p.value, None) if p.transform.is_row else simulated
+            )
         return sds
 
     def kind_of_prior(self) -> type[EmissionPrior]:
@@ -182,7 +186,9 @@ class Emission(Parameterised):
         name, usual = type(self).__name__, self.kind_of_prior()
         prior = given
         if given is None:
-            prior = self.default_prior(y) if self.defines("default_prior") else LinkNormal.weak(self, y)
+            prior = (
+                self.default_prior(y) if self.defines("default_prior") else LinkNormal.weak(self, y)
+            )
         is_custom = self.is_conjugate and not type(prior).__module__.startswith("jaxhmm.")
         if not isinstance(prior, EmissionPrior) or not (isinstance(prior, usual) or is_custom):
             unless = "" if self.is_conjugate else ", unless it defines statistics and maximise"

@@ -73,6 +73,8 @@ class Independent(Emission):
         return self.as_prior(None, y)
 
     def as_prior(self, given: Any, y: Array) -> "IndependentPriors":
+        if isinstance(given, IndependentPriors):
+            return given
         given = (None,) * len(self.outcomes) if given is None else given
         if not isinstance(given, tuple) or len(given) != len(self.outcomes):
             raise InputError(
@@ -132,6 +134,9 @@ class IndependentPriors(EmissionPrior):
 
     def restrict(self, emission: Independent) -> Independent:
         return Independent(self._each(lambda p, x: p.restrict(x), emission))
+
+    def smoothed(self) -> "IndependentPriors":
+        return IndependentPriors(tuple(prior.smoothed() for prior in self.priors))
 
     def check(self, emission: Independent, *, for_mode: bool) -> None:
         self._each(lambda p, x: p.check(x, for_mode=for_mode), emission)

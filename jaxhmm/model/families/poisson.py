@@ -12,7 +12,7 @@ from scipy.special import pdtr
 
 from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, safe_log, weighted_log
 from jaxhmm.errors import InputError
-from jaxhmm.model.conjugate import log_gamma, mode_counts, posterior_concentration
+from jaxhmm.model.conjugate import log_gamma, mode_counts, posterior_concentration, with_inner_mode
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.parameters import parameter, with_values
@@ -111,6 +111,10 @@ class Gamma(EmissionPrior):
         full = super().matched(emission)
         matched: Self = with_values(full, [jnp.where(emission.rate == 0, 0, full.shape), full.rate])
         return matched
+
+    def smoothed(self) -> Self:
+        smoothed: Self = with_values(self, [with_inner_mode(self.shape), self.rate])
+        return smoothed
 
     def check(self, emission: Poisson, *, for_mode: bool) -> None:
         if for_mode and np.min(np.asarray(self.shape)) < 1:

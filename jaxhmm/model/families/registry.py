@@ -60,7 +60,7 @@ def family_named(name: str) -> type[Emission]:
         )
     if f"user_{name.lower()}" in known:
         warnings.warn(
-            f'"{name}" is the built-in family. Your own class of that name is "user_{name.lower()}".',
+            f'"{name}" is the built-in family. Your class of that name is "user_{name.lower()}".',
             FitWarning,
             stacklevel=2,
         )

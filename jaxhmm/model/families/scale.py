@@ -79,7 +79,7 @@ def _guesses(y: Array) -> Array:
 
 @compiled()
 def link_sds(family: Any) -> Array:
-    """[state, entry]: how precisely one observation measures each link, by its Fisher information."""
+    """[state, entry]: how precisely one observation measures each link (Fisher information)."""
     coordinates = StateCoordinates(family)
     states = jnp.repeat(jnp.arange(family.states), _SIMULATED)
     y = family.sample(jax.random.key(0, impl="threefry2x32"), states)

@@ -73,7 +73,9 @@ class StateCoordinates:
 
     def at(self, x: Array) -> tuple[Any, Array]:
         """The family at those coordinates, and each state's log Jacobian."""
-        parts = zip(self.parameters, self.arrays(x * self.active), self.held, self.free, strict=True)
+        parts = zip(
+            self.parameters, self.arrays(x * self.active), self.held, self.free, strict=True
+        )
         pairs = [p.transform.from_coordinates(own, p.value, *masks) for p, own, *masks in parts]
         values, log_jacobians = zip(*pairs, strict=True)
         return with_values(self.family, list(values)), by_state(list(log_jacobians)).sum(1)

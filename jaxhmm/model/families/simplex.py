@@ -81,6 +81,9 @@ class Dirichlet(EmissionPrior):
     def restrict(self, emission: SimplexFamily) -> SimplexFamily:
         return emission.with_probs(without_zeros_of(self.concentration, emission.probs))
 
+    def smoothed(self) -> "Dirichlet":
+        return Dirichlet(conjugate.with_inner_mode(self.concentration))
+
     def check(self, emission: SimplexFamily, *, for_mode: bool) -> None:
         name = "the emission prior"
         check_concentration(name, self.concentration, emission.probs, for_mode=for_mode)

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from jaxhmm.errors import one_of
+from jaxhmm.report.fit_view import FitView
 from jaxhmm.report.plots import adequacy, chains, estimated, states
 
 _PLOTS: dict[str, Callable[..., Figure]] = {
@@ -22,5 +23,5 @@ _PLOTS: dict[str, Callable[..., Figure]] = {
 }
 
 
-def plot(fit: Any, kind: str, **options: Any) -> Figure:
+def plot(fit: FitView, kind: str, **options: Any) -> Figure:
     return _PLOTS[one_of("kind", kind, tuple(_PLOTS))](fit, **options)

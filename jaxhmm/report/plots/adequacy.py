@@ -1,7 +1,5 @@
 """Plots of how well the model describes the data."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -9,15 +7,13 @@ from scipy.special import ndtri
 
 from jaxhmm.errors import InputError
 from jaxhmm.report.figures import colours, legend, literal, panels
-
-if TYPE_CHECKING:
-    from jaxhmm.analysis.result import Fit
+from jaxhmm.report.fit_view import FitView
 
 _MOST_PANELS = 9
 _LAGS = 20
 
 
-def checks(fit: "Fit") -> Figure:
+def checks(fit: FitView) -> Figure:
     """Each outcome's switches, and then the checks on which the data are furthest out."""
     table, simulated = fit.replicated
     distance = (table["observed"] - table["predicted"]).abs() / np.maximum(simulated.std(0), 1e-12)
@@ -42,7 +38,7 @@ def checks(fit: "Fit") -> Figure:
     return figure
 
 
-def residuals(fit: "Fit") -> Figure:
+def residuals(fit: FitView) -> Figure:
     found, sequence = list(fit.residuals_by_step.items())[:6], fit.data.sequence_of_step
     if not found:
         raise InputError("pseudo-residuals need a family that defines bracket()")

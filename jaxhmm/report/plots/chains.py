@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxhmm.analysis.entries import name_of
-from jaxhmm.analysis.estimates import series
-from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.errors import InputError
+from jaxhmm.model.names import in_words
 from jaxhmm.report.figures import colours, literal, panels
+from jaxhmm.report.fit_view import FitView
 
 _MOST_PANELS = 9
 _MOST_POINTS = 250
 
 
-def _panels(fit: Fitted, title: str) -> tuple[Figure, Iterator[tuple[Any, np.ndarray, Any]]]:
+def _panels(fit: FitView, title: str) -> tuple[Figure, Iterator[tuple[Any, np.ndarray, Any]]]:
     """A panel, the [chain, draw] values and the estimates' row, for the least settled."""
     table = fit.estimates
     free = (
@@ -37,13 +36,11 @@ def _panels(fit: Fitted, title: str) -> tuple[Figure, Iterator[tuple[Any, np.nda
         )
     )
     for panel, (_, row) in zip(axes, chosen.iterrows(), strict=True):
-        panel.set_title(literal(name_of(row), 48), fontsize=9)
-    return figure, zip(
-        axes, series(fit.drawn, fit.data)[chosen.index], chosen.to_dict("records"), strict=True
-    )
+        panel.set_title(literal(in_words(row), 48), fontsize=9)
+    return figure, zip(axes, fit.draws_by_row[chosen.index], chosen.to_dict("records"), strict=True)
 
 
-def traces(fit: Fitted) -> Figure:
+def traces(fit: FitView) -> Figure:
     figure, parts = _panels(fit, "Traces")
     for panel, chains, _ in parts:
         shown = np.arange(0, chains.shape[1], -(-chains.shape[1] // _MOST_POINTS))
@@ -53,7 +50,7 @@ def traces(fit: Fitted) -> Figure:
     return figure
 
 
-def posteriors(fit: Fitted) -> Figure:
+def posteriors(fit: FitView) -> Figure:
     figure, parts = _panels(fit, "Posteriors")
     for panel, chains, row in parts:
         edges = np.linspace(np.quantile(chains, 0.001), np.quantile(chains, 0.999), 26)

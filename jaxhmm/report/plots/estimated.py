@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxhmm.analysis.entries import name_of
-from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.errors import InputError
+from jaxhmm.model.names import in_words
 from jaxhmm.report.figures import colours, legend, literal, panels
+from jaxhmm.report.fit_view import FitView
 
 _MOST_LABELLED = 12
 _MOST_CATEGORIES = 30
 _MOST_ROWS = 40
 
 
-def transitions(fit: Fitted) -> Figure:
+def transitions(fit: FitView) -> Figure:
     side = float(np.clip(1.5 + 0.6 * fit.states, 3, 8))
     figure, (panel,) = panels(1, 1, (side + 1, side - 0.3))
     matrix = np.asarray(fit.model.transition)
@@ -49,7 +49,7 @@ def transitions(fit: Fitted) -> Figure:
     return figure
 
 
-def emissions(fit: Fitted) -> Figure:
+def emissions(fit: FitView) -> Figure:
     table = fit.estimates[fit.estimates["block"] == "emission"]
     groups = list(table.groupby(["outcome", "parameter"], sort=False))
     widest = max(len(rows) for _, rows in groups)
@@ -96,12 +96,12 @@ def emissions(fit: Fitted) -> Figure:
 
 
 def _name_rows(panel: Any, rows: pd.DataFrame) -> None:
-    names = [literal(name_of(row | {"block": ""}), 48) for row in rows.to_dict("records")]
+    names = [literal(in_words(row | {"block": ""}), 48) for row in rows.to_dict("records")]
     panel.set_yticks(range(len(names)), names)
     panel.set_ylim(len(names) - 0.5, -0.5)
 
 
-def effects(fit: Fitted) -> Figure:
+def effects(fit: FitView) -> Figure:
     table = fit.estimates[fit.estimates["block"] == "effect"]
     if table.empty:
         raise InputError("this fit has no covariates")
@@ -123,7 +123,7 @@ def effects(fit: Fitted) -> Figure:
     return figure
 
 
-def subjects(fit: Fitted) -> Figure:
+def subjects(fit: FitView) -> Figure:
     """A panel for all the probabilities, and one for each other kind of parameter."""
     if fit.subjects is None:
         raise InputError("this fit is not multilevel")

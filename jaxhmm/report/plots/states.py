@@ -1,7 +1,7 @@
 """Plots of the decoded states."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,15 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from jaxhmm.analysis.checks import runs
+from jaxhmm.data.runs import runs
 from jaxhmm.data.tables.arranging import joined_name
 from jaxhmm.data.tables.labels import as_label
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.families.family import Reads
 from jaxhmm.report.figures import colours, legend, literal, panels
-
-if TYPE_CHECKING:
-    from jaxhmm.analysis.result import Fit
+from jaxhmm.report.fit_view import FitView
 
 _MOST_POINTS = 1500
 _MOST_IN_DETAIL = 3
@@ -37,7 +35,7 @@ def _named(given: Any, keys: int) -> list[Any]:
     return [joined_name(list(map(as_label, np.atleast_1d(np.array(x, object))))) for x in each]
 
 
-def over_time(fit: "Fit", sequence: Any = None) -> Figure:
+def over_time(fit: FitView, sequence: Any = None) -> Figure:
     """`sequence` names one or several. Up to three are shown with their data.
 
     Where several columns make the key, one sequence is a tuple of their values, or "7/2".
@@ -57,7 +55,7 @@ def over_time(fit: "Fit", sequence: Any = None) -> Figure:
     return figure
 
 
-def _in_detail(fit: "Fit", spans: dict[Any, slice]) -> Figure:
+def _in_detail(fit: FitView, spans: dict[Any, slice]) -> Figure:
     data, palette, probabilities = fit.data, colours(fit.states), fit.states_by_step[0]
     outcomes = list(zip(data.outcomes, data.by_outcome(), strict=True))[:_MOST_OUTCOMES]
     rows, across = len(outcomes) + 1, len(spans)
@@ -94,7 +92,7 @@ def _in_detail(fit: "Fit", spans: dict[Any, slice]) -> Figure:
     return figure
 
 
-def _overview(fit: "Fit", spans: dict[Any, slice]) -> Figure:
+def _overview(fit: FitView, spans: dict[Any, slice]) -> Figure:
     """A row for each sequence, with the states' colours mixed by their probabilities."""
     palette, probabilities = (
         np.array([to_rgb(c) for c in colours(fit.states)]),
@@ -123,7 +121,7 @@ def _overview(fit: "Fit", spans: dict[Any, slice]) -> Figure:
     return figure
 
 
-def stays(fit: "Fit") -> Figure:
+def stays(fit: FitView) -> Figure:
     """The share of stays that last at least so long, in the model and on the best path."""
     sequence, path = fit.data.sequence_of_step, fit.states_by_step[1]
     states, lengths = runs(path.astype(float), sequence)

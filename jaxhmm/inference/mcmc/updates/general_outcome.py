@@ -76,7 +76,9 @@ class GeneralOutcome(Update):
             place, threshold = uniforms(uniform_key, 2 * model.states).reshape(2, -1)
             share = smallest_share**place
             noise = normals(normal_key, here.x.shape, here.x.dtype) * coordinates.active
-            white = share[:, None] * here.white_step + jnp.sqrt(share * (2 - share))[:, None] * noise
+            white = (
+                share[:, None] * here.white_step + jnp.sqrt(share * (2 - share))[:, None] * noise
+            )
             there = point_at(here.x + times_matrix(white, here.spread))
 
             margin = data.total(there.log_densities.T - here.log_densities.T)
@@ -84,7 +86,7 @@ class GeneralOutcome(Update):
             margin += there.log_proposal(here.x, share) - here.log_proposal(there.x, share)
             return select(is_first | (jnp.log(threshold) < margin), there, here), None
 
-        # A first turn that stays put evaluates the current point, which spares compiling that twice.
+        # A first turn that stays put evaluates the current point, so that is compiled once.
         start = coordinates.current
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(point_at, start))._replace(x=start)
         shares = jnp.asarray([1, *_SMALLEST_SHARES], start.dtype)

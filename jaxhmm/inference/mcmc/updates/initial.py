@@ -22,6 +22,8 @@ class Initial(Update):
     def step(self, key: Array, state: State, path: Path) -> tuple[State, bool]:
         firsts = path.counts.initial
         counts = firsts.reshape(-1, firsts.shape[-1]).sum(0)
-        drawn = conjugate.dirichlet(key, conjugate.posterior_concentration(self.concentration, counts))
+        drawn = conjugate.dirichlet(
+            key, conjugate.posterior_concentration(self.concentration, counts)
+        )
         model = self.part.replaced(state.model, jnp.broadcast_to(drawn, firsts.shape))
         return state._replace(model=model), True

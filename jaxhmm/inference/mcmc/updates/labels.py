@@ -51,7 +51,9 @@ class LabelSwap(Update):
     def _log_density(self, state: State, subjects: HMM, firsts: Array) -> Array:
         """[subject]: all that a change of labels changes."""
         total = jnp.zeros(len(firsts), firsts.dtype)
-        for p, links, design in zip(varying(self.pooled), links_of(subjects), self.designs, strict=True):
+        for p, links, design in zip(
+            varying(self.pooled), links_of(subjects), self.designs, strict=True
+        ):
             in_group = state.groups[p.name].log_density(design)
             total += (in_group(links) + log_wall(links, lowest_links(p))).sum(-1)
         if subjects.initial is not None:

@@ -54,7 +54,9 @@ class Offsets(Update):
     def started(self, state: State) -> State:
         parameters = parameters_of(_family(self.part, member(state.model, 0)))
         groups = dict(state.groups)
-        for name, p, prior, design in zip(self.names, parameters, self.priors, self.designs, strict=True):
+        for name, p, prior, design in zip(
+            self.names, parameters, self.priors, self.designs, strict=True
+        ):
             groups[name] = Group.around(to_rows(p, p.value), prior.typical_sd, design.shape[1])
         return state._replace(groups=groups)
 
@@ -115,7 +117,10 @@ def _draw_links(
     in_group = group.log_density(design)
 
     def derivatives(x: Array) -> tuple[Array, Array]:
-        (slope, information), (pull, precision) = likelihood.derivatives(x), derivatives_by_row(in_group, x)
+        (slope, information), (pull, precision) = (
+            likelihood.derivatives(x),
+            derivatives_by_row(in_group, x),
+        )
         return slope + pull, information + precision
 
     start = likelihood.near_mode(group.means(design))

@@ -1,6 +1,5 @@
 """A posterior draw of the transition matrix, given a path's counts."""
 
-
 from typing import Self
 
 import equinox as eqx

@@ -1,0 +1,29 @@
+"""The first stage of a scenario's chains, from its `sweeps`, `draws`, `warmup` and `thin`."""
+
+from jaxhmm.errors import InputError
+from jaxhmm.inference.mcmc.schedule import Schedule
+from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
+from jaxhmm.study.settings import FIRST_STAGE, Settings
+
+
+def schedule_of(settings: Settings) -> Schedule:
+    """By default, a quarter of it is warm-up."""
+    if settings.sweeps is not None and settings.draws is not None:
+        raise InputError(
+            "give sweeps, for chains of a fixed length, or draws, for chains that go on until they "
+            "have converged; but not both"
+        )
+    sweeps, thin = settings.sweeps or FIRST_STAGE, settings.thin
+    usual_warmup = sweeps // 4 if settings.draws is None else settings.draws * thin // 3
+    warmup = usual_warmup if settings.warmup is None else settings.warmup
+    if settings.sweeps is None:
+        warmup += -warmup % thin  # so that a longer stage can use these draws
+    draws = settings.draws or (sweeps - warmup) // thin
+    if draws < FEWEST_DRAWS:
+        cause = (
+            f"sweeps = {sweeps}, warmup = {warmup} and thin = {thin} leave {max(draws, 0)} draws"
+        )
+        if settings.draws is not None:
+            cause = f"draws is {draws}"
+        raise InputError(f"{cause}, but at least {FEWEST_DRAWS} are needed")
+    return Schedule.checked(draws, warmup, thin)
