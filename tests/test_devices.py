@@ -11,15 +11,21 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm._jax.batching import as_batch
+from jaxhmm._jax.batching import as_batch, stacked
+from jaxhmm.inference.estimators.estimator import Estimate
 from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
+from jaxhmm.inference.mcmc.pooled_paths import Pooled
 from jaxhmm.model import conjugate
+from jaxhmm.model.specification import Specification
+from jaxhmm.posterior import aligned_summaries
+from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.relabelling import reordered
-from jaxhmm.posterior.symmetry import Symmetry
+from jaxhmm.posterior.symmetry import Orders
 from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
-from jaxhmm.study import batches, scores
+from jaxhmm.study import batches
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
+from jaxhmm.study.scores import score
 from tests.calibration import dirichlet_rows
 from tests.support import keys, thesis_model
 
@@ -91,35 +97,48 @@ def test_scores_on_the_device_are_those_on_the_host(monkeypatch):
     draws.transition[:, :, 1::7] = draws.transition[:, :, 0:99:7]  # rejected proposals
     orders = np.tile([0, 1, 2], (12, 2, 100, 1))
     orders[1], orders[2, 1, 70:] = [2, 0, 1], [1, 0, 2]
-    symmetry = Symmetry(np.ones((12, 2, 3, 1)), np.ones((12, 2, 3, 3)))
-    posterior = jh.Posterior(jax.device_put(reordered(draws, orders)), np.ones((12, 2)), symmetry)
+    drawn, allowed = Drawn(reordered(draws, orders)), Orders.unrestricted(3)
 
-    on_host, fetched, align = scores.score(posterior, scenario, 12, False), [], scores.align
-    monkeypatch.setattr(scores, "align", lambda *x: fetched.append(x) or align(*x))
-    for found, wanted in zip(scores.score(posterior, scenario, 12, True), on_host, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=2e-3)
+    def summaries(drawn):
+        summarised = aligned_summaries.summaries_of(drawn, relabel=True)
+        return [summarised(i, allowed) for i in range(12)]
+
+    on_host, fetched, align = summaries(drawn), [], aligned_summaries.align
+    monkeypatch.setattr(aligned_summaries, "align", lambda *x: fetched.append(x) or align(*x))
+    for found, wanted in zip(summaries(jax.device_put(drawn)), on_host, strict=True):
+        np.testing.assert_allclose(found.numbers, wanted.numbers, rtol=2e-3)
+        assert found.switched == wanted.switched
     assert len(fetched) == 1
-    assert np.flatnonzero(on_host.switched).tolist() == [1, 2]
-    assert np.flatnonzero(on_host.switched_midway).tolist() == [2]
-    assert np.abs(on_host.estimate - on_host.estimate[0]).max() < 0.015
+
+    estimates = [
+        Estimate(x.model, x.centre, allowed, x.switched, True, None, None) for x in on_host
+    ]
+    found = stacked(score(x, scenario) for x in estimates)
+    assert np.flatnonzero(found.switched).tolist() == [1, 2]
+    assert np.flatnonzero(found.switched_midway).tolist() == [2]
+    assert np.abs(found.estimate - found.estimate[0]).max() < 0.015
+
+
+def chains_as_on_a_gpu(model, y, prior, schedule, strategy):
+    """A function of the chains' keys."""
+    batch = as_batch((Specification.of(model, prior), y))
+    options = {"schedule": schedule, "arrangement": Pooled(strategy)}
+    return lambda key: run_chains(jax.random.key_data(key), *batch, **options)[0]
 
 
 def test_a_block_that_needs_log_space_is_run_again():
     model = jh.HMM(np.eye(2), jh.Categorical([[0.9, 0.1], [0.1, 0.9]]), [0.5, 0.5])
     y, prior = np.repeat([0, 1], [200, 400]), jh.Prior(emission=1e6 * model.emission.probs)
     prior = jh.Prior(emission=prior.emission, initial=1)
-    batch = as_batch((model, y, prior))
-    posterior = run_chains(
-        keys(2), *batch, schedule=Schedule(300, 0, 1), strategy=Strategy(2, 2, 4)
-    )
+    posterior = chains_as_on_a_gpu(model, y, prior, Schedule(300, 0, 1), Strategy(2, 2, 4))(keys(2))
     # The path is in state 1 throughout, so the initial distribution is Dirichlet(1, 2).
     assert posterior.draws.initial[..., 1].mean() == pytest.approx(2 / 3, abs=0.04)
 
 
 def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
     monkeypatch.setattr(conjugate, "on_cpu", lambda: False)
-    batch = as_batch((thesis_model(), np.zeros(500, int), jh.Prior()))
-    options = {"schedule": Schedule(120, 30, 1), "strategy": Strategy(7, 4, 8)}
+    problem = (thesis_model(), np.zeros(500, int), jh.Prior())
+    run = chains_as_on_a_gpu(*problem, Schedule(120, 30, 1), Strategy(7, 4, 8))
 
     def control_flow(jaxpr, depth):
         for equation in jaxpr.eqns:
@@ -131,7 +150,7 @@ def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
                 if hasattr(inner, "eqns"):
                     yield from control_flow(inner, depth + (name == "scan"))
 
-    jaxpr = jax.make_jaxpr(lambda key: run_chains(key, *batch, **options))(keys(7))
+    jaxpr = jax.make_jaxpr(run)(keys(7))
     assert list(control_flow(jaxpr, 0)) == [("cond", 1)]  # in the loop over blocks of sweeps
 
 
@@ -144,11 +163,11 @@ cli._keep_compiled_programs()
 from jaxhmm.study import page as report
 from jaxhmm.study import runner
 report.report = lambda *arguments: ""
-def sample(*arguments, sample=runner.sample):
-    drawn = sample(*arguments)
-    print("device", drawn[0].acceptance.device.id, flush=True)
-    return drawn
-runner.sample = sample
+def batch_of(*arguments, batch_of=runner.batch_of):
+    batch, places = batch_of(*arguments)
+    print("device", batch.chain_keys.device.id, flush=True)
+    return batch, places
+runner.batch_of = batch_of
 cli.main()
 """
 
@@ -182,5 +201,5 @@ cli.main()
 
     (several, spread), (again, same) = run("first", "2"), run("second", "2")
     assert set(re.findall(r"device (\d)", several.stdout)) == {"0", "1"}
-    assert "cache hit for 'jit_run_chains'" in again.stderr
+    assert "cache hit for 'jit__block'" in again.stderr
     pd.testing.assert_frame_equal(spread, same)

@@ -1,113 +1,17 @@
-"""One suite for every family, the one that the docs define included."""
+"""What is particular to one family. `test_coherence.py` has what they all must do."""
 
-from typing import NamedTuple
+import subprocess
+import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import jaxhmm as jh
-from tests.calibration import LIMIT, dirichlet_rows, largest_drift
-from tests.manual import run_examples
-from tests.support import assert_trees_close, keys
-
-DOCS = run_examples("families.md", first=1)
-PROBS = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
-
-
-class Case(NamedTuple):
-    family: jh.Emission
-    scipy_log_density: object  # of y with a state axis
-    prior: object
-    prior_draws: object  # of a NumPy generator and a count
-
-
-def gaussian_draws(rng, count):
-    sd = np.sqrt(2 / rng.gamma(3, size=(count, 2)))
-    return jh.Gaussian(rng.normal([-1, 1], sd / np.sqrt(0.5)), sd)
-
-
-CASES = {
-    "categorical": Case(
-        jh.Categorical(PROBS),
-        lambda y: np.log(PROBS.T[y[:, 0].astype(int)]),
-        jh.Dirichlet(1 + PROBS),
-        lambda rng, count: jh.Categorical(dirichlet_rows(rng, 1 + PROBS, count)),
-    ),
-    "multinomial": Case(
-        jh.Multinomial(PROBS, trials=4),
-        lambda y: stats.multinomial.logpmf(y, y.sum(-1), PROBS),
-        jh.Dirichlet(1 + PROBS),
-        lambda rng, count: jh.Multinomial(dirichlet_rows(rng, 1 + PROBS, count), trials=4),
-    ),
-    "poisson": Case(
-        jh.Poisson([2, 19]),
-        lambda y: stats.poisson.logpmf(y, [2, 19]),
-        jh.Gamma([1, 3], 0.7),
-        lambda rng, count: jh.Poisson(rng.gamma([1, 3], 1 / 0.7, (count, 2))),
-    ),
-    "gaussian": Case(
-        jh.Gaussian([-1, 2], [1, 0.5]),
-        lambda y: stats.norm.logpdf(y, [-1, 2], [1, 0.5]),
-        jh.NormalInverseGamma([-1, 1], 0.5, 3, 2),
-        gaussian_draws,
-    ),
-    "from the docs": Case(
-        DOCS["Exponential"]([0.2, 5]),
-        lambda y: stats.expon.logpdf(y, scale=[5, 0.2]),
-        DOCS["RatePrior"]([2, 4], 2),
-        lambda rng, count: DOCS["Exponential"](rng.gamma([2, 4], 1 / 2, (count, 2))),
-    ),
-}
-PARTS = [CASES["gaussian"], CASES["multinomial"], CASES["categorical"]]
-CASES["independent"] = Case(
-    jh.Independent([part.family for part in PARTS]),
-    lambda y: sum(
-        p.scipy_log_density(y[..., i]) for p, i in zip(PARTS, (0, slice(1, 4), 4), strict=True)
-    ),
-    tuple(part.prior for part in PARTS),
-    lambda rng, count: jh.Independent([part.prior_draws(rng, count) for part in PARTS]),
-)
-
-
-@pytest.fixture(scope="module", params=CASES)
-def case(request):
-    return CASES[request.param]
-
-
-@pytest.fixture(scope="module")
-def simulated(case):
-    truth = jh.HMM([[0.9, 0.1], [0.2, 0.8]], case.family, [0.5, 0.5])
-    return truth, np.asarray(jh.simulate(keys(1)[0], truth, 1000)[1])
-
-
-def test_log_density_is_that_of_scipy(case, simulated):
-    y = simulated[1]
-    found = jax.jit(type(case.family).log_density)(case.family, y)
-    np.testing.assert_allclose(found, case.scipy_log_density(y[:, None]), rtol=1e-5, atol=1e-5)
-
-
-def test_gibbs_keeps_the_joint_distribution(case):
-    rng, count = np.random.default_rng(0), 20_000
-    transitions = dirichlet_rows(rng, np.ones((2, 2)), count)
-    models = jh.HMM(transitions, case.prior_draws(rng, count), np.full((count, 2), 0.5))
-    assert largest_drift(models, jh.Prior(emission=case.prior), 4) < LIMIT
-
-
-@pytest.mark.slow
-def test_em_and_gradients_reach_one_mode_near_the_truth(case, simulated):
-    truth, y = simulated
-    gaps = np.random.default_rng(0).random(len(y)) < 0.1
-    y = jh.Sequences(np.split(np.where(gaps, np.nan, y.T).T, [300]))
-    options = {"prior": jh.Prior(2.0, case.prior), "fixed": "initial"}
-    by_em = jh.em(keys(1)[0], truth, y, starts=1, tolerance=1e-9, **options)
-    by_gradient = jh.optimise(truth, y, **options)
-    assert by_em.converged and by_gradient.converged
-    assert np.diff(by_em.history).min() > -1e-9
-    assert by_em.objective == pytest.approx(by_gradient.objective, abs=1e-6)
-    assert_trees_close(by_em.model, by_gradient.model, rtol=1e-3, atol=1e-4)
-    assert_trees_close(by_em.model, truth, rtol=0.25, atol=0.1)
+from tests.families import Gumbel
+from tests.support import keys
 
 
 def test_large_counts_keep_their_digits():
@@ -147,3 +51,51 @@ def test_default_priors_follow_the_scale_of_the_data():
     np.testing.assert_allclose(
         np.mean(np.float64(draws.mean), 0), [x.mean() for x in by_state], atol=0.003
     )
+
+
+def test_a_users_family_does_not_take_a_built_in_name(tmp_path):
+    script = """
+import jax, jaxhmm as jh, pytest
+from jaxhmm.model.families.registry import family_named
+
+class Poisson(jh.Emission):
+    rate: jax.Array = jh.parameter(jh.Constraint.POSITIVE)
+    def log_density(self, y): return -self.rate * y[:, None]
+    def sample(self, key, states): return self.rate[states]
+
+with pytest.warns(jh.FitWarning, match="user_poisson"):
+    assert family_named("poisson") is jh.Poisson
+assert family_named("user_poisson") is Poisson
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)  # a class cannot be undefined
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1e-6), (1e7, 300)])
+def test_a_bare_family_is_fitted_on_any_scale_without_a_start(offset, unit):
+    truth = jh.HMM([[0.9, 0.1], [0.1, 0.9]], Gumbel([0, 12], [1, 2]))
+    states, y = jax.device_get(jh.simulate(keys(1)[0], truth, 120))
+    table = pd.DataFrame({"y": offset + unit * y.astype(float)})
+    found = jh.fit(table, 2, outcome="y:gumbel").emission
+    location, scale = np.transpose([stats.gumbel_r.fit(y[states == k]) for k in range(2)])
+    wanted = np.r_[offset + unit * location, unit * scale]
+    assert (np.abs(found["estimate"] - wanted) < 0.6 * found["sd"]).all()
+    assert (found["sd"] < 0.4 * unit).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"factors": {"method": ["gibbs", "em", "gradient"]}},
+        {"truth.copies": [2, 1]},
+        {"multilevel": True, "sequences": 8, "length": 60, "truth.between.location": 0.5},
+    ],
+    ids=["methods", "copies", "subjects"],
+)
+def test_a_study_of_a_bare_family_covers(options, tmp_path):
+    emission = {"family": "gumbel", "location": [0, 8], "scale": [1, 2]}
+    design = {"truth.transition": [[0.8, 0.2], [0.2, 0.8]], "truth.emission": emission}
+    design |= {"length": 200, "replicates": 64, "sweeps": 600, "starts": 4}
+    summary = jh.run_study(design | options, tmp_path).summary
+    assert not summary[["failed", "mislabelled"]].any().any()
+    np.testing.assert_allclose(summary["coverage"], 0.95, atol=0.06)

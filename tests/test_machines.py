@@ -131,13 +131,11 @@ def study(tmp_path, monkeypatch):
     """A stored study with no replicates, whose scores are looked up instead of computed."""
     stored = Store.existing(STORED / "study")
 
-    def scores(_, scenario, *arguments):
-        return Scores._make(next(stored.read(scenario)))
+    def looked_up(_, task):
+        scores = next(stored.read(task.scenario))
+        return [Scores._make(x[replicate.number] for x in scores) for replicate in task.replicates]
 
-    monkeypatch.setattr(runner, "sample", lambda batch, *arguments: batch)
-    monkeypatch.setattr(runner, "estimate", lambda *arguments: None)
-    monkeypatch.setattr(runner, "score", scores)
-    monkeypatch.setattr(runner, "score_points", scores)
+    monkeypatch.setattr(runner, "_compute", looked_up)
     monkeypatch.setattr(report, "report", lambda *arguments: "")
     (tmp_path / "study").mkdir()
     shutil.copy(STORED / "study" / "study.json", tmp_path / "study")
@@ -187,13 +185,13 @@ def test_a_replay_is_not_written_over_the_study(study, monkeypatch, capsys, name
 def test_a_study_goes_on_with_fewer_batches_when_memory_runs_out(study, monkeypatch, caplog):
     together, crowded = threading.Barrier(2, timeout=60), iter([True, True])
 
-    def sample(batch, *arguments):
+    def compute(*arguments, looked_up=runner._compute):
         if next(crowded, False):
             together.wait()
             raise jax.errors.JaxRuntimeError(EXHAUSTED)
-        return batch
+        return looked_up(*arguments)
 
-    monkeypatch.setattr(runner, "sample", sample)
+    monkeypatch.setattr(runner, "_compute", compute)
     found = jh.run_study(DESIGN, study, threads=3)
     assert "--threads 1" in caplog.text
     wanted = pd.read_csv(STORED / "study" / "parameters.csv")
@@ -204,7 +202,7 @@ def test_a_lack_of_memory_is_a_message(study, monkeypatch):
     def exhausted(*arguments):
         raise jax.errors.JaxRuntimeError(EXHAUSTED)
 
-    monkeypatch.setattr(runner, "estimate", exhausted)
+    monkeypatch.setattr(runner, "_compute", exhausted)
     message = command(monkeypatch, "study", "run", DESIGN, "--out", study, "--threads", 4)
     assert "not enough memory for even one batch of kind" in message
     monkeypatch.setattr(Store, "existing", exhausted)

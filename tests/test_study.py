@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import re
@@ -8,16 +9,16 @@ import time
 from pathlib import Path
 
 import filelock
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 import xarray
 
 import jaxhmm as jh
+from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.study import page as report
 from jaxhmm.study import replicates
-from jaxhmm.study.batches import make_batchings
+from jaxhmm.study.batches import Batching, Piece, make_batchings
 from jaxhmm.study.design import load_design
 from jaxhmm.study.measures import MEASURES, measure
 from jaxhmm.study.scores import Scores
@@ -110,21 +111,18 @@ def test_a_grown_study_equals_one_run_at_once(design, finished, tmp_path):
 def test_a_replicate_has_its_data_and_keys_wherever_it_stands_in_a_batch(design):
     scenario = load_design(design).scenarios[0]
 
-    def replicate_seven(batch, capacity, chains):
-        arguments = (scenario.key(0), np.uint32(batch), scenario.truth, scenario.start)
-        shape = replicates.Shape(capacity, 1, chains, ("emission",))
-        keys, starts, y, _ = replicates.set_up(*arguments, None, None, shape=shape)
-        row = batch.index(7) * chains
-        return (
-            jax.random.key_data(keys[row]),
-            starts.emission.probs[row],
-            y[row, :50],
-            y[row - 1, :50],
+    def replicate_seven(first, size, capacity, chains):
+        own = dataclasses.replace(
+            scenario, settings=scenario.settings.model_copy(update={"chains": chains})
         )
+        batching = Batching(size, 1, capacity, scenario.symbols, Strategy(1))
+        _, batch = replicates.simulated(Piece(own, range(first, 8)), batching, 0)
+        row, y = 7 - first, batch.y.values[:, :50]
+        return batch.chain_keys[row, 0], batch.start_keys[row, 0], y[row], y[row - 1]
 
-    *few, neighbour = replicate_seven([6, 7], 50, 1)
-    for x, y in zip(few, replicate_seven(list(range(20)), 80, 3), strict=False):
-        np.testing.assert_allclose(x, y, rtol=1e-6)
+    *few, neighbour = replicate_seven(6, 2, 50, 1)
+    for x, y in zip(few, replicate_seven(0, 20, 80, 3), strict=False):
+        np.testing.assert_array_equal(x, y)
     assert (neighbour != few[2]).any()
 
 

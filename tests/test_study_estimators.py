@@ -3,14 +3,14 @@
 import jax
 import numpy as np
 import pytest
-from jaxhmm.study.estimators import PointEstimates
 
 import jaxhmm as jh
-from jaxhmm.posterior.symmetry import Symmetry
+from jaxhmm.inference.estimators.estimator import Estimate
+from jaxhmm.posterior.symmetry import Orders
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
 from jaxhmm.study.fisher import variance_per_step
-from jaxhmm.study.scores import score_points
+from jaxhmm.study.scores import score
 
 TRANSITION = [[0.9, 0.1], [0.2, 0.8]]
 
@@ -86,7 +86,6 @@ def test_a_parameter_that_hardly_differs_between_states_does_not_decide_their_la
     truth = jh.HMM([[0.9, 0.1], [0.1, 0.9]], jh.Gaussian([0, 5], [1, 1.05]))
     (scenario,) = load_design({"truth": truth, "length": 9}).scenarios
     estimate = jax.device_get(truth.replace(emission=jh.Gaussian([0.1, 4.9], [1.2, 0.9])))
-    models = jax.tree.map(lambda x: x[None], estimate)
-    alike = Symmetry(np.ones((1, 2, 1)), np.ones((1, 2, 2)))
-    scores = score_points(PointEstimates(*[models] * 4, np.ones(1, bool), alike), scenario, 1)
-    assert not scores.switched.any()
+    summaries = jax.tree.map(lambda x: np.stack([x] * 6), estimate)
+    found = Estimate(summaries, estimate, Orders.unrestricted(2), False, True, None, None)
+    assert not score(found, scenario).switched

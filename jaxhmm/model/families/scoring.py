@@ -58,6 +58,11 @@ class StateCoordinates:
         values = [getattr(p.transform, attribute) for p in self.parameters]
         return np.repeat(values, [p.value[0].size for p in self.parameters])
 
+    def overshoot(self, step: Array) -> Array:
+        """[state, 1]: how many times longer than is safe a step is, or 1."""
+        longest = self.for_each_entry("longest_step").astype(step.dtype)
+        return jnp.maximum((jnp.abs(step) / longest).max(1, keepdims=True), 1)
+
     @property
     def current(self) -> Array:
         masks = zip(self.parameters, self.held, self.free, strict=True)
@@ -151,8 +156,7 @@ def climb(
         slope = local.slope + jax.grad(lambda x: prior_at(x).sum())(x)
         spread = inverse(local.root(coordinates, ridge))
         direction = finite_or_zero(times_matrix(times_matrix(slope, spread.mT), spread))
-        longest = coordinates.for_each_entry("longest_step").astype(x.dtype)
-        direction /= jnp.maximum((jnp.abs(direction) / longest).max(1, keepdims=True), 1)
+        direction /= coordinates.overshoot(direction)
 
         def objective(other: Array) -> Array:
             gain = data.total(data.log_densities(coordinates.at(other)[0]) - local.log_densities)

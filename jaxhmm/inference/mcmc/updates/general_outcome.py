@@ -68,6 +68,8 @@ class GeneralOutcome(Update):
             root = local.root(coordinates, self.prior.sd**-2)
             spread = inverse(root)
             white_step = times_matrix(slope, spread.mT)
+            # Far from the mode, a whole step could land where the density is only rounding error.
+            white_step /= coordinates.overshoot(times_matrix(white_step, spread))
             return _Point(x, local.log_densities.T, log_prior(x), root, spread, white_step)
 
         def metropolis(here: _Point, inputs: tuple[Array, Array, Array]) -> tuple[_Point, None]:
