@@ -52,6 +52,14 @@ def test_wild_values_are_counted_and_placed(kind, wild, rows):
     assert "at line 7." in notice(values)
 
 
+@pytest.mark.parametrize("code", [-999, 99])
+@pytest.mark.parametrize("count", [130, 220, 360])
+def test_a_code_may_fill_most_of_a_column(code, count):
+    values = np.random.default_rng(0).normal(size=400).round(2)
+    values[:count] = code
+    assert notice(values).startswith(f"y has {count} wild values: {code}, first")
+
+
 def test_the_notice_gives_the_range_and_the_remedy():
     values = np.tile(np.r_[1:8, 1:8, 99.0], 10)
     assert "10 wild values: 99, first at line 16. The rest lie between 1 and 7" in notice(values)

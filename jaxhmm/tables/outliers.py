@@ -65,6 +65,8 @@ def _first_wild(values: np.ndarray, sign: int) -> float:
     oriented = sign * values
     ordered = np.sort(oriented)
     start = len(ordered) - max(int(_MOST_WILD * len(ordered)), 1)
+    if _is_code(sign * ordered[start]):  # a code may fill any share of the column
+        start = max(int(np.searchsorted(ordered, ordered[start])), 1)
     gaps = np.diff(ordered[start - 1 :])
     widest = np.argsort(gaps)[-_GAPS_TRIED:]
     # From the inside out, so that one wild value does not hide a lesser one.
