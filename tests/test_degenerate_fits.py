@@ -1,9 +1,11 @@
 """Saddle points, and data that say nothing about a parameter, must not pass for estimates."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxhmm as jh
+from jaxhmm.inference.spikes import find_spikes
 from tests.support import keys
 
 KEY = keys(1)[0]
@@ -47,3 +49,31 @@ def test_a_constant_measurement_is_refused():
     y = np.column_stack([ACTIVE, np.full(250, 5.0)])
     with pytest.raises(jh.InputError, match="always 5 in column 1"):
         jh.gibbs(KEY, both, y)
+
+
+THREE = jh.HMM(np.full((3, 3), 1 / 3), jh.Gaussian([0, 0, 0], [1, 1, 1]), np.full(3, 1 / 3))
+
+
+@pytest.mark.parametrize("skewed", [False, True])
+def test_a_floor_beats_a_spurious_split_of_another_state(skewed):
+    rng = np.random.default_rng(0)
+    states = np.cumsum(rng.random(600) < 0.08) % 3
+    y = rng.gamma(12, 5 * states / 12) if skewed else rng.normal(5 * states, states > 0)
+    with pytest.warns(jh.FitWarning, match="collapsed"):
+        fit = jh.em(KEY, THREE, y)
+    np.testing.assert_allclose(np.sort(fit.model.emission.mean), [0, 5, 10], atol=0.4)
+
+
+def test_the_ties_of_rounded_data_do_not_take_a_state():
+    rng = np.random.default_rng(0)
+    states = np.cumsum(rng.random(600) < 0.08) % 3
+    fit = jh.em(KEY, THREE, rng.normal(5 * states, 1).round())
+    np.testing.assert_allclose(fit.model.emission.sd, 1, atol=0.2)
+
+
+def test_each_outcome_has_its_own_spikes():
+    both = jh.Independent([jh.Poisson([1, 2]), BLANK.emission])
+    measured = np.repeat([np.nan, 0.5, 1, 2, 3, 7], [90, 19, 1, 20, 1, 40])
+    counts, found = find_spikes(both, jnp.column_stack([np.zeros(171), measured]))
+    assert counts is None
+    assert found.tolist() == [7, 2]

@@ -146,11 +146,11 @@ def _finalists(objectives: Array, ranks: Array, count: int) -> Array:
 def _ranks(visits: Visit, problem: Problem) -> Array:
     """The objectives, and -inf for a start that may not win.
 
-    A collapsed state's likelihood is unbounded, so it must not beat a regular maximum. But the
+    A chance collapse has an unbounded likelihood, so it must not beat a regular maximum. But the
     best of the rest may be no maximum at all, and only a saddle point with identical states.
     """
     objectives = jnp.where(jnp.isfinite(visits.objective), visits.objective, -jnp.inf)
-    collapsed = jax.vmap(problem.collapsed)(visits.model).any(1)
+    collapsed = jax.vmap(problem.collapsed_by_chance)(visits.model).any(1)
     regular = jnp.where(collapsed, -jnp.inf, objectives)
     is_saddle = emit_alike(member(visits.model, regular.argmax())).any()
     return jnp.where((regular.max() > -jnp.inf) & ~is_saddle, regular, objectives)

@@ -10,8 +10,11 @@ from jax import Array
 from jaxhmm.compiling import compiled
 from jaxhmm.conjugate import mode_counts
 from jaxhmm.constraints import Fixed, held_entries, settle, settle_rows, with_zeros_held
+from jaxhmm.emissions.family import Emission
+from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.errors import InputError
 from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.spikes import find_spikes, holds_spike
 from jaxhmm.model import HMM, in_one_precision
 from jaxhmm.numerics import accurate_sum, safe_log, weighted_log
 from jaxhmm.observations import Data, Observations, checked_data, observe, trellis_of, values_of
@@ -51,6 +54,7 @@ class Problem(NamedTuple):
     prior: MatchedPrior | None
     held: HMM
     floors: Any
+    spikes: list[Array | None]  # for each outcome
 
     def log_prior(self, model: HMM) -> Array | float:
         return 0.0 if self.prior is None else self.prior.log_density(model)
@@ -79,15 +83,28 @@ class Problem(NamedTuple):
 
     def collapsed(self, model: HMM) -> Array:
         """[state]: whether one of its emission parameters sits on its floor."""
-        arrays = map(jax.tree.leaves, (model.emission, self.floors, self.held.emission))
-        on_floor = [(x <= floor) & ~held for x, floor, held in zip(*arrays, strict=True)]
-        return jnp.hstack([x.reshape(model.states, -1) for x in on_floor]).any(1)
+        return _on_floor(model.emission, self.floors, self.held.emission)
+
+    def collapsed_by_chance(self, model: HMM) -> Array:
+        """[state]: whether it has collapsed onto a value that is no spike of the data."""
+        families = map(outcomes_of, (model.emission, self.floors, self.held.emission))
+        by_outcome = [
+            _on_floor(outcome, floors, held) & ~holds_spike(outcome, spikes)
+            for outcome, floors, held, spikes in zip(*families, self.spikes, strict=True)
+        ]
+        return jnp.stack(by_outcome).any(0)
 
     @property
     def is_unbounded(self) -> Array:
         """Whether a state can raise the objective without end by closing in on a few values."""
         floors = jnp.stack([jnp.isfinite(x).any() for x in jax.tree.leaves(self.floors)])
         return floors.any() & (self.prior is None)
+
+
+def _on_floor(emission: Emission, floors: Emission, held: Emission) -> Array:
+    arrays = map(jax.tree.leaves, (emission, floors, held))
+    on_floor = [(x <= floor) & ~is_held for x, floor, is_held in zip(*arrays, strict=True)]
+    return jnp.hstack([x.reshape(emission.states, -1) for x in on_floor]).any(1)
 
 
 def check_problem(model: HMM, y: Data, prior: Prior | None, fixed: Fixed) -> tuple[HMM, Data, HMM]:
@@ -106,7 +123,8 @@ def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, 
         matched, model = match(prior, model, y)
     data, valid = observe(model, y)
     floors = model.emission.floors(values_of(y))
-    return Problem(data, matched, with_zeros_held(held, model), floors), model, valid
+    spikes = find_spikes(model.emission, values_of(y))
+    return Problem(data, matched, with_zeros_held(held, model), floors, spikes), model, valid
 
 
 def _refuse_effects(model: HMM) -> None:
@@ -135,7 +153,7 @@ def maximise_emission(model: HMM, problem: Problem, statistics: Any) -> HMM:
 
 
 def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
-    data, prior, held, _ = problem
+    data, prior, held, *_ = problem
     counts, initial = ChainCounts(*expected[1:4]), model.initial
     if prior is not None:
         counts = counts._replace(transition=counts.transition + mode_counts(prior.transition))
