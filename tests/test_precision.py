@@ -59,6 +59,29 @@ def test_fits_are_the_same_in_any_units(offset, scale):
     np.testing.assert_allclose(point.sd / scale, wanted.sd.mean(0), atol=0.03)
 
 
+def test_a_multilevel_fit_is_the_same_at_any_scale_of_float32():
+    def standard_draws(scale):
+        y = jh.Sequences(list((scale * STANDARD).reshape(8, -1)))
+        fit = jh.multilevel_gibbs(KEY, gaussian(0, scale), y, draws=300, warmup=100)
+        return np.hstack(jax.tree.leaves(fit.draws.emission)) / scale
+
+    wanted = standard_draws(1)
+    for scale in (1e-14, 1e-8, 1e8, 3e10):
+        found = standard_draws(scale)
+        np.testing.assert_allclose(found.mean(0), wanted.mean(0), atol=0.05)
+        np.testing.assert_allclose(found.std(0), wanted.std(0), rtol=0.3)
+
+
+def test_a_gradient_fit_is_the_same_in_any_units_of_a_covariate():
+    model = gaussian(0, 1).replace(effects=np.zeros((2, 2, 2)))
+    x = np.random.default_rng(1).normal(size=(400, 2))
+    wanted, found = (
+        jh.optimise(model, jh.Sequences([STANDARD], covariates=[x * units])).model.effects * units
+        for units in (np.ones(2), np.array([1e-6, 1e6]))
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
 def test_under_a_transformation_what_float32_cannot_hold_is_refused():
     far, plain, y = gaussian(1e8, 1), gaussian(0, 1), 1e8 + STANDARD
     for call in (

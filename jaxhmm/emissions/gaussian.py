@@ -59,8 +59,12 @@ class Gaussian(Emission):
         return Gaussian(self.mean + shift, jnp.sqrt(_squares_about(shift, statistics) / weight))
 
     def weighted_log_density(self, statistics: Moments, other: Self) -> Array:
-        squares = _squares_about(other.mean - self.mean, statistics)
-        return -statistics[0] * jnp.log(other.sd / self.sd) - squares / other.sd**2 / 2
+        # In units of this sd, because second derivatives form high powers of the other one.
+        weight, first, second = statistics
+        standard = (weight, first / self.sd, second / self.sd**2)
+        squares = _squares_about((other.mean - self.mean) / self.sd, standard)
+        ratio = other.sd / self.sd
+        return -weight * jnp.log(ratio) - squares / ratio**2 / 2
 
     def default_prior(self, y: Array) -> "NormalInverseGamma":
         """Worth about two observations on each sd, and next to nothing on each mean.

@@ -71,6 +71,21 @@ def objective_of(model: HMM, problem: Problem, boost: Array | None = None) -> Ar
     return tuned.log_likelihood(trellis) + problem.log_prior(model)
 
 
+def _covariate_sds(problem: Problem) -> Array:
+    """Effects are climbed per sd, or a small covariate's gradient would pass for flat."""
+    covariates = problem.data.covariates
+    if covariates is None:
+        return jnp.ones(())
+    sds = (covariates - covariates[0]).std(0)  # exactly 0 for a constant
+    return jnp.where(sds > 0, sds, 1)
+
+
+def _effects_times(model: HMM, factors: Array) -> HMM:
+    if model.effects is None:
+        return model
+    return model.replace(effects=model.effects * factors.astype(model.effects.dtype))
+
+
 @compiled("optimiser", "max_iterations")
 def _optimise(
     model: HMM,
@@ -84,13 +99,15 @@ def _optimise(
 ) -> PointFit:
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
-    coordinates, steps = Coordinates.holding(model, problem.held), len(problem.data.values)
+    units, steps = _covariate_sds(problem), len(problem.data.values)
+    start = _effects_times(model, units)
+    coordinates = Coordinates.holding(start, problem.held)
     rule = optax.with_extra_args_support(optimiser.rule)
     precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
     flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
 
     def model_at(vector: Array) -> HMM:
-        return problem.floored(coordinates.to_model(vector))
+        return problem.floored(_effects_times(coordinates.to_model(vector), 1 / units))
 
     def loss(vector: Array, boost: Array | None = None) -> Array:
         value = -objective_of(model_at(vector), problem, boost) / steps
@@ -110,7 +127,7 @@ def _optimise(
         vector = optax.apply_updates(vector, change)
         return iteration + 1, vector, state, best, history, sound & ~converged
 
-    first = coordinates.to_vector(model)
+    first = coordinates.to_vector(start)
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
     *_, best, history, _ = lax.while_loop(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
