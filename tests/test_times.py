@@ -16,6 +16,8 @@ DAYS = pd.date_range("2021-12-10", periods=70)
 MONTHS = pd.date_range("2018-03-01", periods=40, freq="MS")
 QUARTERS = pd.period_range("2011Q2", periods=22, freq="Q")
 MINUTES = pd.date_range("2022-05-04 08:20", periods=150, freq="min")
+HOURS = pd.date_range("2024-01-30", periods=100, freq="h")
+WEEKS = pd.date_range("2019-01-07", periods=120, freq="7D")
 SPRING = pd.date_range("2022-03-26", periods=60, freq="h", tz="Europe/Paris")
 AUTUMN = pd.date_range("2022-11-05", periods=60, freq="h", tz="America/Chicago")
 SUMMER = pd.date_range("2022-03-20", periods=20, tz="Europe/Paris")
@@ -52,7 +54,9 @@ CONSECUTIVE = {
     **{form: DAYS.strftime(form) for form in DATE_FORMATS},
     **{form: MONTHS.strftime(form) for form in MONTH_FORMATS},
     **{form: QUARTERS.strftime(form) for form in ("Q%q %Y", "%YQ%q", "%Y-q%q", "%qQ%y", "Q%q-%y")},
-    **{form: named(form) for form in ("week-{}", "ses-{:02}", "T{}", "Day_{}", "w - {}", "{} wk")},
+    **{form: named(form) for form in ("T{}", "Day_{}", "w - {}", "{} wk")},
+    **{form: HOURS.strftime(form) for form in ("%Y-%m-%d %H", "%Y-%m-%dT%H", "%m/%d/%Y %I %p")},
+    **{form: MINUTES.strftime(form) for form in ("%Y%m%d %H%M", "%Y-%m-%d_%H%M%S")},
     **{form: MINUTES.strftime(form) for form in ("%H:%M", "%I:%M:%S %p", "%Y%m%d%H%M")},
     "upper case": DAYS.strftime("%A %d %B %Y").str.upper(),
     "ordinals": ["Sept 29th, 2020", "Sept 30th, 2020", "October 1st, 2020"],
@@ -113,6 +117,16 @@ CODES = [
     ([830, 900, 930, 1000], "%H%M"),
     (SPRING.tz_convert(None).strftime("%Y%m%d%H"), "%Y%m%d%H"),
     (named("week -{}"), "week -%n"),
+    (named("t-{}", range(12, 0, -1)), "t%n"),
+    (WEEKS.strftime("%G%V").str[2:], "%y%V"),
+    (WEEKS.strftime("%Y-W%W"), "%Y-W%W"),
+    (DAYS.strftime("%Y.%j").astype(float), "%Y.%j"),
+    (pd.date_range("2020", periods=1200).strftime("%Y.%j"), "%Y.%j"),
+    (DAYS.strftime("%Y.%m%d").astype(float), "%Y.%m%d"),
+    (HOURS.strftime("%Y%j%H"), "%Y%j%H"),
+    (HOURS.strftime("%j%H").astype(int), "%j%H"),
+    ([100 * m + s for m in range(80) for s in (0, 20, 40)], "%M%S"),
+    ([m + s / 100 for m in range(80) for s in (0, 20, 40)], "%M.%S"),
 ]
 
 
@@ -129,6 +143,25 @@ def test_a_doubtful_column_needs_its_format(times, form):
 def test_the_users_format_may_have_any_codes(form):
     times = SPRING if "%z" in form else SPRING.tz_convert(None)
     assert from_times(times.strftime(form), time_format=form).lengths == [60]
+
+
+@pytest.mark.parametrize("form", ["%Y-%W", "%Y-%U"])
+def test_weeks_may_be_counted_from_a_years_first_monday_or_sunday(form):
+    weeks = pd.date_range("2015-01-01", periods=500, freq="7D")
+    assert from_times(weeks.strftime(form), time_format=form).lengths == [500]
+
+
+@pytest.mark.parametrize("form", ["week-{}", "ses-{:02}"])
+def test_a_hyphen_is_part_of_the_name_unless_every_sequence_falls(form):
+    times = table(named(form, [3, 2, 1, 1, 2, 3])).assign(id=[1, 1, 1, 2, 2, 2])
+    data = read(times, Columns.parse("y:poisson", time="t", sequence="id"))
+    assert data.values[:, 0].tolist() == [2, 1, 0, 3, 4, 5]
+    falling = named(form, [3, 2, 1])
+    assert as_new(data, table(falling).assign(id=1)).steps.tolist() == [2, 1, 0]
+
+
+def test_study_days_may_skip_zero():
+    assert from_times(named("D{}", [-2, -1, 1, 2])).steps.tolist() == [0, 1, 3, 4]
 
 
 def test_the_users_format_may_have_a_zones_name():

@@ -21,6 +21,9 @@ _TIME_OF_DAY = (
     r"(?P<zone>(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?(?![-/.\w])"
     r"|utc|(?!oct|sat|sept)[a-z]{0,3}[tz]\b)?"
 )
+_HOUR_WITHOUT_COLON = (
+    r"^(\d{8}|\d+[-/.]\w+[-/.]\d+)(?:[ t]|_(?=\d{4}))([01]\d|2[0-4])([0-5]\d)?([0-5]\d)?h?$"
+)
 _ZONED_CLOCK = r"T?%[HI]:%M(:%S)?(\.%f)? ?(%p)? ?%[zZ]"
 # Hours ahead of UTC. They matter only where one column has several zones.
 _ZONES: dict[str, float] = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "wet": 0, "west": 1, "cet": 1}
@@ -44,6 +47,11 @@ def parsed(texts: pd.Series, form: str) -> pd.Series:
     if form.lower() == "%a":  # strptime ignores a weekday
         days = texts.where(texts.str.fullmatch(WEEKDAY)).str[:3].map(_DAYS_OF_WEEK)
         return pd.to_timedelta(days.astype(float), unit="D")
+    if re.fullmatch(r"%M\W?%S", form):  # strptime stops at 59 minutes
+        fields = texts.str.extract(rf"^(\d{{1,3}}){re.escape(form[2:-2])}([0-5]\d)$").astype(float)
+        return pd.to_timedelta(60 * fields[0] + fields[1], unit="s")
+    if not re.search("%[HIMS]", form):
+        texts = with_colons(texts)
     if form == ISO and texts.str.fullmatch(r"[-\d]{10}[ t][\d:.]+").all():  # quickly, if no zone
         return pd.to_datetime(texts.str.upper(), format=ISO, errors="coerce")
     if re.search(_ZONED_CLOCK, form):  # strptime knows few zones' names, and drops the local time
@@ -65,6 +73,16 @@ def parsed(texts: pd.Series, form: str) -> pd.Series:
     return (local - pd.to_timedelta(ahead, unit="h")).dt.tz_localize("UTC")
 
 
+def with_colons(texts: pd.Series) -> pd.Series:
+    """With clock times such as 9 am, or 09 and 0930 after a date, written in full."""
+    if ":" in texts.iloc[0]:
+        return texts
+    texts = texts.str.replace(r"(?<![\d:.])(\d\d?)(?= ?[ap]\.?m\b)", r"\1:00", regex=True)
+    return texts.str.replace(
+        _HOUR_WITHOUT_COLON, lambda x: "{} {}:{}:{}".format(*x.groups("00")), regex=True
+    )
+
+
 def date_part(texts: pd.Series) -> pd.Series:
     """Without the time of day, the zone, the weekday, and endings such as that of 1st."""
     rest = texts.str.replace(rf"(?:t|\bat )?{_TIME_OF_DAY}", "", regex=True)
@@ -79,9 +97,8 @@ def _dates(texts: pd.Series, form: str) -> pd.Series:
         texts = date_part(texts)
     texts = texts.str.replace(f"{MONTH}|{WEEKDAY}", lambda name: name[0][:3], regex=True)
     codes = form.replace("%B", "%b").replace("%A", "%a").replace("%q", "%m")
-    if re.search("%[VUW]", codes) and not re.search("%[uwa]", codes):  # a week is its Monday
-        codes += " %u"
-        texts = texts + " 1"
+    if (week := re.search("%[VUW]", codes)) and not re.search("%[uwa]", codes):
+        return _weeks(texts, codes, week[0])
     codes = codes.replace("%Y", "%G") if "%V" in codes else codes
     try:
         dates = pd.to_datetime(texts.str.upper(), format=codes, errors="coerce", utc=True)
@@ -93,6 +110,21 @@ def _dates(texts: pd.Series, form: str) -> pd.Series:
         return pd.to_datetime(months.astype(str), format="%Y%m", errors="coerce")
     is_clock = form != ISO and not re.search("%[YyGmbBdj]", form)
     return dates - dates.dt.normalize() if is_clock else dates
+
+
+def _weeks(texts: pd.Series, form: str, code: str) -> pd.Series:
+    """Each week's first day. strptime reads a week only beside a weekday and a full year."""
+    fields = _dates(texts, form.replace("%G", "%Y").replace(code, "%M"))  # the week as minutes
+    if fields.dtype.kind != "M":
+        raise InputError(f"--time-format {form} cannot be used: a week needs its year")
+    week_1 = {"%V": "%G-W%V-%u", "%W": "%Y-W%W-%w", "%U": "%Y-W%U-%w"}[code]
+    first_days = fields.dt.strftime("%Y-W01-0" if code == "%U" else "%Y-W01-1")
+    days = pd.to_datetime(first_days, format=week_1, errors="coerce")
+    days += pd.to_timedelta(7 * (fields.dt.minute - 1), unit="D")
+    # Not every year has a week 53, and an ISO week belongs to the year of its Thursday.
+    if code == "%V":
+        return days.where((days + pd.Timedelta(days=3)).dt.year == fields.dt.year)
+    return days.where(days.dt.year <= fields.dt.year)
 
 
 def _time_of_day(parts: pd.DataFrame) -> pd.Series:

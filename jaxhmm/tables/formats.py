@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxhmm.tables.dates import CLOCK, ISO, MONTH, NUMBER, date_part, parsed
+from jaxhmm.tables.dates import CLOCK, ISO, MONTH, NUMBER, date_part, parsed, with_colons
 from jaxhmm.tables.grids import on_a_scale
 from jaxhmm.tables.numbers import BLANK, as_numbers, distinct_texts, is_number
 from jaxhmm.tables.table import Cells
@@ -13,11 +13,11 @@ from jaxhmm.tables.table import Cells
 # Orders of a date's fields, by strptime's letters. A rare format counts only if it leaves fewer
 # gaps than the usual ones, or every counter would pass for a clock.
 _USUAL_ORDERS = "Ymd dmY mdY dmy mdy dbY bdY Ybd dby bdy Ym mY bY Yb by yb b Yj Yq qY YV VY YVu"
-_RARE_ORDERS = "ymd bd db my ym md dm qy yq"
+_RARE_ORDERS = "ymd bd db my ym md dm qy yq YW YU"
 _USUAL_CODES = "%Y%m%d %Y%m %G%V %Y.%m %Y%m%d%H%M %Y%m%d%H%M%S"
 _RARE_CODES = (
     "%Y%q %Y.%q %Y.%V %Y%j %Y%m%d%H %y%m%d %y%m %y%j %y%m%d%H %y%m%d%H%M %d%m%Y %m%d%Y %d%m%y "
-    "%m%d%y %m%Y %m%d %H%M %H%M%S %H.%M"
+    "%m%d%y %m%Y %m%d %H%M %H%M%S %H.%M %M%S %M.%S %y%V %Y.%j %Y.%m%d %Y%j%H %j%H"
 )
 _DIGITS = {"Y": 4, "G": 4, "j": 3, "q": 1}  # and 2 for the other codes
 _NEARLY_ALL = 0.9  # a code with a slip, or with the hour 24, is still no counter
@@ -80,11 +80,13 @@ def _read(texts: pd.Series, form: str) -> pd.Series:
     """As `parsed`, with the zeros put back that a code loses when it is kept as a number."""
     if re.fullmatch(r"(%[^n])+", form) and texts.str.fullmatch(r"\d+(\.0+)?").all():
         texts = texts.str.replace(r"\.0+$", "", regex=True).str.zfill(_width(form))
-    elif re.fullmatch(r"%.\.%.", form):
+    elif re.fullmatch(r"%.\.(%.)+", form):
         texts = texts.str.replace(",", ".")
-        if form == "%H.%M" or (form != "%Y.%q" and texts.str.contains(r"\.0\d").any()):
-            texts = texts.str.replace(r"^(\d+)$", r"\1.0", regex=True)
-            texts = texts.str.replace(r"(\.\d)$", r"\g<1>0", regex=True)
+        width = _width(form.partition(".")[2])
+        is_padded = width > 1 and texts.str.contains(r"\.0\d|\.\d{3}").any()
+        if is_padded or form in ("%H.%M", "%M.%S"):
+            parts = texts.str.partition(".")
+            texts = parts[0] + "." + parts[2].str.ljust(width, "0")
         elif texts.str.fullmatch(r"\d+\.1[12]?").all() and form == "%Y.%m":
             texts = texts.str.replace(r"\.1$", ".10", regex=True)
     return parsed(texts, form)
@@ -97,7 +99,7 @@ def _width(code: str) -> int:
 def _extent(times: pd.Series) -> float:
     """The steps from the first time to the last, on the coarsest grid that holds them all."""
     values, _ = on_a_scale(times.dropna().drop_duplicates())
-    ticks = np.rint(100 * (values - values.min())).clip(max=2**62).astype(np.int64)
+    ticks = np.rint(10_000 * (values - values.min())).clip(max=2**62).astype(np.int64)
     return float(ticks.max() / max(np.gcd.reduce(ticks), 1))
 
 
@@ -133,6 +135,7 @@ def _of_numbers(texts: pd.Series, numbers: pd.Series) -> dict[str, pd.Series]:
 
 def _of_texts(texts: pd.Series) -> dict[str, pd.Series]:
     """The readings that fit every text or, if there are none, those that fail somewhere."""
+    texts = with_colons(texts)
     date = date_part(texts.iloc[:1]).iloc[0]
     if not date or re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}(t\d+z?)?", date):
         form = ISO if date else CLOCK if ":" in texts.iloc[0] else "%a"
@@ -156,7 +159,8 @@ def _date_formats(date: str, orders: str) -> list[str]:
         return []
     forms = []
     for order in orders.split():
-        if len(order) != len(fields) or ("V" in order) != any(x[0] == "w" for x in words):
+        has_week = bool(re.search("[VWU]", order))
+        if len(order) != len(fields) or has_week != any(x[0] == "w" for x in words):
             continue
         if "q" not in order and any(x[0] == "q" for x in words):
             continue
@@ -180,8 +184,10 @@ def _of_names(texts: pd.Series) -> dict[str, pd.Series]:
     if sign == "-" and before and (unsigned := parsed(texts, hyphenated)).notna().all():
         return (found if before.endswith(" ") else {}) | _with_codes(hyphenated, unsigned)
     # Among week2 and week3, week-1 is negative only if the column passes through zero.
-    if not (found[signed] == 0).any():
-        found[signed] = found[signed].mask(texts.str.contains(r"[a-z]-\d"))
+    numbers = found[signed]
+    skips_zero = (numbers == -1) & (numbers.shift(-1) == 1)  # as study days do
+    if not ((numbers == 0) | skips_zero).any():
+        found[signed] = numbers.mask(texts.str.contains(r"[a-z]-\d"))
     return _with_codes(signed, found[signed])
 
 

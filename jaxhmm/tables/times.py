@@ -103,6 +103,13 @@ def _timeline(
     differences = values[after] - values[before]
     if (same := differences == 0).any():
         raise _repeated(cells, times, before[same], after[same])
+    is_stated = form in (columns.time_format, columns.fitted_format)
+    if "-%n" in form and not is_stated and len(later) and (after < before).all():
+        cells.refuse(
+            np.ones(1, bool),
+            "and the numbers only fall, so the hyphen may be a minus sign. Give --time-format "
+            f'"{form.replace("-%n", "%n")}" if it is, or "{form}" to reverse the order',
+        )
     if columns.rows_as_steps or not len(later):
         return Timeline(rows, strides, times, fitted, (form,))
 
