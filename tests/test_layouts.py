@@ -74,6 +74,15 @@ def from_header(header, wide, **options):
         ("pre mid post", "pre:post", [0, 1, 2]),
         ("base w1 w2", "base:w2", [0, 1, 2]),
         ("d1_t1 d1_t2 d2_t1 d2_t2", "d1_t1:d2_t2", [0, 1, 2, 3]),
+        ("d1_t1 d1_t2 d2_t1", "d1_t1:d2_t1", [0, 1, 2]),
+        ("d1_am d1_pm d2_am d2_pm", "d1_am:d2_pm", [0, 1, 2, 3]),
+        ("mon_am mon_pm tue_am tue_pm", "mon_am:tue_pm", [0, 1, 2, 3]),
+        ("pre w1 w2 post", "pre:post", [0, 1, 2, 3]),
+        ("2001[YR2001] 2000[YR2000]", "2000[YR2000]:2001[YR2001]", [1, 0]),
+        ("a_mon b_mon a_tue b_tue a_thu", "a_mon:a_thu", [0, 2, NAN, 4]),
+        ("Apr Feb Jan Mar", "Jan:Apr", [2, 1, 3, 0]),
+        ("Sun Mon Tue", "Sun:Tue", [0, 1, 2]),
+        ("a_nov b_nov a_dec b_dec a_feb", "a_nov:a_feb", [0, 2, NAN, 4]),
     ],
 )
 def test_wide_steps_follow_their_names(header, wide, places):
@@ -87,6 +96,13 @@ def test_wide_steps_follow_their_names(header, wide, places):
         ("t1 t01 t2", "t1:t2", "both column t1 and column t01"),
         ("base w1 w10 w2", "base:w2", "not one series"),
         ("a1 b1 a2 b2", "a1:b2", "not one series"),
+        ("a_mon b_mon a_tue b_tue", "a_mon:b_tue", "not one series"),
+        ("a_pre b_pre a_mid b_mid a_post", "a_pre:a_post", "not one series"),
+        ("moodBefore sleepBefore moodAfter", "moodBefore:moodAfter", "not one series"),
+        ("mid post pre", "mid:pre", "not one series"),
+        ("base Apr Feb Jan Mar", "base:Mar", "not one series"),
+        ("Fri Mon Sat Sun Thu Tue Wed", "Fri:Wed", "Wed comes before Fri"),
+        ("d1_t1 d1_t2 d2_t1 d2_t2", "d1_t1:d2_t1", 'd1_t2 may be a step.*"d%n_t1"'),
     ],
 )
 def test_wide_steps_in_doubt_are_refused(header, wide, message):
@@ -95,10 +111,20 @@ def test_wide_steps_in_doubt_are_refused(header, wide, message):
 
 
 @pytest.mark.parametrize(
-    ("header", "wide"), [("t1 t2 t4", "t1:t4"), ("23:00 00:00 01:00", "23:00:01:00")]
+    ("header", "wide"),
+    [
+        ("t1 t2 t4", "t1:t4"),
+        ("23:00 00:00 01:00", "23:00:01:00"),
+        ("d1_t1 d1_t2 d2_t1 d2_t2", "d1_t1:d2_t1"),
+        ("1999/00 2000/01 2001/02", "1999/00:2001/02"),
+    ],
 )
 def test_wide_columns_can_be_taken_as_consecutive(header, wide):
     assert from_header(header, wide, rows_as_steps=True).tolist() == [0, 1, 2]
+
+
+def test_a_format_picks_one_series_of_a_wide_table():
+    assert from_header("w1_q1 w1_q2 w2_q1", "w1_q1:w2_q1", time_format="w%n_q1").tolist() == [0, 2]
 
 
 def test_both_tables_are_read_with_the_encoding(monkeypatch):
