@@ -84,3 +84,14 @@ def sum_by_step(total: Callable[..., Any], *arrays: Any, block: int = 16) -> Any
 def _in_blocks(x: Array, block: int, padding: str) -> Array:
     x = jnp.pad(x, [(0, -len(x) % block)] + [(0, 0)] * (x.ndim - 1), padding)
     return x.reshape(-1, block, *x.shape[1:])
+
+
+def poisoned(valid: Array, result: Any) -> Any:
+    """NaN or -1 in place of a result for invalid input. Its derivatives turn NaN too."""
+
+    def poison(x: Array) -> Array:
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
+        return x & valid if x.dtype == bool else jnp.where(valid, x, -1)
+
+    return jax.tree.map(poison, result)

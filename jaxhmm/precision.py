@@ -10,6 +10,7 @@ import numpy as np
 from jaxhmm import rounding
 from jaxhmm.compiling import is_concrete, is_outermost
 from jaxhmm.errors import InputError
+from jaxhmm.numerics import poisoned
 from jaxhmm.observations import Data, values_of
 from jaxhmm.parameters import Constraint, parameters_of, with_values
 
@@ -31,7 +32,8 @@ def precisely(
         covariates: [row, covariate] arrays that `y` does not hold.
 
     Returns:
-        The function's result, with NumPy arrays if it ran in float64.
+        The function's result, with NumPy arrays if it ran in float64. It is NaN if the model and
+        the data are both traced, and float32 cannot hold the model.
 
     Raises:
         InputError: If more precision is needed inside a JAX transformation, which fixes it.
@@ -42,7 +44,12 @@ def precisely(
     if is_coarse and is_outermost(model, y, arguments):
         return in_float64(function, model, y, *arguments, fitting=fitting)
     _refuse(errors[0], dtype)
-    return function(model, y, *arguments)
+    result = function(model, y, *arguments)
+    emission = getattr(model, "emission", model)
+    if dtype != np.float32 or y is None or is_concrete(emission) or is_concrete(values_of(y)):
+        return result
+    error: Any = rounding.over_steps(emission.rounding(dtype), len(values_of(y)))
+    return result if is_concrete(error) else poisoned(error <= rounding.TOLERABLE, result)
 
 
 def in_float64(

@@ -13,13 +13,15 @@ SCALES = {np.dtype(np.float32): (1e-15, 1e12), np.dtype(np.float64): (1e-100, 1e
 _SAMPLED = 4096
 
 
-def of_values(size: Any, sd: Any, dtype: Any) -> float:
-    """The largest error among values of this `size` and `sd`; inf if an sd is out of range."""
+def of_values(size: Any, sd: Any, dtype: Any, xp: Any = np) -> Any:
+    """The largest error among values of this `size` and `sd`; inf if an sd is out of range.
+
+    `xp` is NumPy, or `jax.numpy` for traced values.
+    """
     smallest, largest = SCALES[np.dtype(dtype)]
-    size, sd = np.abs(np.asarray(size, float)), np.asarray(sd, float)
-    if (sd < smallest).any() or (sd > largest).any():
-        return np.inf
-    return float(np.finfo(dtype).epsneg * np.max(size / sd, initial=0))
+    size, sd = xp.abs(xp.asarray(size, float)), xp.asarray(sd, float)
+    errors = np.finfo(dtype).epsneg * size / xp.maximum(sd, smallest)
+    return xp.where((sd < smallest) | (sd > largest), np.inf, errors).max(initial=0)
 
 
 def of_column(values: np.ndarray, states: int, dtype: Any) -> float:

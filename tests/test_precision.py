@@ -98,6 +98,19 @@ def test_under_a_transformation_what_float32_cannot_hold_is_refused():
         jh.em(KEY, plain, 1e200 * STANDARD)
 
 
+def test_a_traced_model_that_float32_cannot_hold_gives_nan():
+    far, y = gaussian(1e8, 1), 1e8 + STANDARD
+    assert np.isnan(jax.jit(jh.log_likelihood)(far, y))
+    assert np.isnan(jax.jit(jax.grad(jh.log_likelihood))(far, y).emission.mean).all()
+    assert (jax.jit(jh.viterbi)(far, y) == -1).all()
+    with jax.enable_x64(True):
+        assert np.isfinite(jax.jit(jh.log_likelihood)(far, y))
+
+    models = jax.tree.map(lambda *x: np.stack(x), gaussian(0, 1), far)
+    totals = jax.vmap(jh.log_likelihood)(models, np.stack([STANDARD, y]))
+    assert np.isnan(totals).tolist() == [False, True]
+
+
 def test_one_wild_value_or_a_near_tie_is_no_reason_to_refuse():
     y = np.where(np.arange(400) % 2, 0.1 + 0.2, 0.3)
     y[0] = 1e9

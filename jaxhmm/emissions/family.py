@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm import rounding
+from jaxhmm.compiling import is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.parameters import Constraint, Parameterised, fitted_to, parameters_of, with_values
 
@@ -171,19 +172,21 @@ class Emission(Parameterised):
             )
         return given
 
-    def rounding(self, dtype: Any) -> float:
-        """How far `dtype` moves these concrete parameters, in sds of an observation."""
+    def rounding(self, dtype: Any) -> Any:
+        """How far `dtype` moves these parameters, in sds of an observation. They may be traced."""
+        xp: Any = np if is_concrete(self) else jnp
         errors = [0.0]
         for p in parameters_of(self):
-            value = np.asarray(p.value, float)
+            value = xp.asarray(p.value, float)
             if p.constraint is Constraint.REAL:
-                errors.append(rounding.of_values(value, 1 if p.unit is None else p.unit, dtype))
+                unit = 1 if p.unit is None else p.unit
+                errors.append(rounding.of_values(value, unit, dtype, xp))
             elif p.constraint is Constraint.POSITIVE:
-                errors.append(rounding.of_values(value, value, dtype))
+                errors.append(rounding.of_values(value, value, dtype, xp))
             elif p.constraint is Constraint.NONNEGATIVE:  # the mean of a count
-                error = rounding.of_values(value, np.sqrt(np.maximum(value, 1)), dtype)
-                errors.append(error if value.max() < _LARGEST_COUNT else np.inf)
-        return max(errors)
+                error = rounding.of_values(value, xp.sqrt(xp.maximum(value, 1)), dtype, xp)
+                errors.append(xp.where(value.max() < _LARGEST_COUNT, error, np.inf))
+        return xp.asarray(errors).max()
 
     def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
         """The same for data, whatever the parameters are."""

@@ -13,10 +13,10 @@ from jaxhmm.constraints import Fixed, held_entries, settle, settle_rows, with_ze
 from jaxhmm.emissions.family import Emission
 from jaxhmm.emissions.registry import outcomes_of
 from jaxhmm.errors import InputError
-from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.exact import explain_failure
 from jaxhmm.inference.spikes import find_spikes, holds_spike
 from jaxhmm.model import HMM, in_one_precision
-from jaxhmm.numerics import accurate_sum, safe_log, weighted_log
+from jaxhmm.numerics import accurate_sum, poisoned, safe_log, weighted_log
 from jaxhmm.observations import Data, Observations, checked_data, observe, trellis_of, values_of
 from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
 from jaxhmm.precision import precisely

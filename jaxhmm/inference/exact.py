@@ -20,6 +20,7 @@ from jaxhmm.compiling import compiled, is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.generators import typed_key
 from jaxhmm.model import HMM, as_hmm, in_one_precision
+from jaxhmm.numerics import poisoned
 from jaxhmm.observations import (
     Data,
     checked_data,
@@ -42,17 +43,6 @@ def prepared(model: HMM, y: Data) -> tuple[Trellis, Array]:
     model = in_one_precision(model)
     data, valid = observe(model, y)
     return trellis_of(model, data), valid
-
-
-def poisoned(valid: Array, result: Any) -> Any:
-    """NaN or -1 in place of a result for invalid input. Its derivatives turn NaN too."""
-
-    def poison(x: Array) -> Array:
-        if jnp.issubdtype(x.dtype, jnp.floating):
-            return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
-        return x & valid if x.dtype == bool else jnp.where(valid, x, -1)
-
-    return jax.tree.map(poison, result)
 
 
 @compiled("recursion")

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jaxhmm.compiling import compiled
 from jaxhmm.emissions.family import Emission
 from jaxhmm.errors import InputError
-from jaxhmm.inference.exact import last_filters, poisoned
+from jaxhmm.inference.exact import last_filters
 from jaxhmm.model import HMM, as_hmm, in_one_precision
-from jaxhmm.numerics import log_sum_exp, safe_log
+from jaxhmm.numerics import log_sum_exp, poisoned, safe_log
 from jaxhmm.observations import Data, chain_of, check_observations
 from jaxhmm.parameters import Constraint, checked, parameters_of, whole_number
 from jaxhmm.precision import precisely

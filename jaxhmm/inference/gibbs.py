@@ -15,9 +15,10 @@ from jaxhmm.compiling import compiled, is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.generators import subkeys, typed_key
 from jaxhmm.inference.estimable import check_variation, warn_without_moves
-from jaxhmm.inference.exact import check_possible, explain_failure, poisoned
+from jaxhmm.inference.exact import check_possible, explain_failure
 from jaxhmm.inference.tile_data import TileData
 from jaxhmm.model import HMM, in_one_precision
+from jaxhmm.numerics import poisoned
 from jaxhmm.observations import Data, checked_data, observe_like
 from jaxhmm.parameters import whole_number
 from jaxhmm.posterior.draws import Posterior

@@ -14,10 +14,11 @@ from jaxhmm.compiling import compiled
 from jaxhmm.constraints import Coordinates, Fixed
 from jaxhmm.errors import FitWarning, InputError
 from jaxhmm.inference.em_steps import check_problem, pose
-from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.exact import explain_failure
 from jaxhmm.inference.gradient import objective_of
 from jaxhmm.matrices import cholesky, inverse
 from jaxhmm.model import HMM
+from jaxhmm.numerics import poisoned
 from jaxhmm.observations import Data
 from jaxhmm.parameters import Constraint, Parameter, parameters_of, with_values
 from jaxhmm.precision import in_float64

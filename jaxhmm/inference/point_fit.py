@@ -12,9 +12,10 @@ from jax import Array
 from jaxhmm.errors import FitWarning
 from jaxhmm.inference.em_steps import Problem
 from jaxhmm.inference.estimable import warn_without_moves
-from jaxhmm.inference.exact import check_possible, poisoned
+from jaxhmm.inference.exact import check_possible
 from jaxhmm.inference.redundancy import redundant_states
 from jaxhmm.model import HMM
+from jaxhmm.numerics import poisoned
 from jaxhmm.observations import Data
 from jaxhmm.parameters import parameters_of
 from jaxhmm.precision import in_float64

@@ -12,11 +12,11 @@ from jax import Array, lax
 from jaxhmm.batching import batch_size, broadcast, each, member
 from jaxhmm.compiling import compiled
 from jaxhmm.generators import subkeys
-from jaxhmm.inference.exact import poisoned
 from jaxhmm.inference.gibbs import Schedule
 from jaxhmm.inference.tile_data import TileData
 from jaxhmm.model import HMM
 from jaxhmm.multilevel.updates import Problem, State, draw_parameters
+from jaxhmm.numerics import poisoned
 from jaxhmm.observations import Observations, observe_like
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import choose
