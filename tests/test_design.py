@@ -28,8 +28,8 @@ def test_the_thesis_design():
     assert (design.replicates, len(design.scenarios)) == (500, 25)
     for scenario in design.scenarios:
         assert (scenario.schedule.draws, scenario.schedule.sweeps) == (3000, 4000)
-        assert scenario.start.emission.probs.shape == (3, scenario.levels["symbols"])
-        assert scenario.start.initial is None
+        assert scenario.specification.model.emission.probs.shape == (3, scenario.levels["symbols"])
+        assert scenario.specification.model.initial is None
     assert len(set(make_batchings(design.scenarios))) == 5  # so the lengths share a program
 
 
@@ -52,13 +52,13 @@ def test_any_setting_can_be_a_factor_and_only_the_truth_decides_the_data(load):
     factors = '[factors]\nprior.transition = [0.5, 2]\ninitial = ["fixed", "estimated"]\n'
     design = load(THESIS.replace("[factors]\n", factors))
     same_data = design.select({"symbols": [4], "length": [2000]})
-    assert [float(s.prior.transition) for s in same_data] == [0.5, 0.5, 2, 2]
-    assert [s.prior.initial is None for s in same_data] == [True, False] * 2
-    np.testing.assert_allclose(same_data[0].start.initial, [0.4, 0.3, 0.3])
+    assert [float(s.specification.prior.transition) for s in same_data] == [0.5, 0.5, 2, 2]
+    assert [s.specification.prior.initial is None for s in same_data] == [True, False] * 2
+    np.testing.assert_allclose(same_data[0].specification.model.initial, [0.4, 0.3, 0.3])
     thesis = load_design("thesis").scenarios
-    assert all(s.key(1) == thesis[6].key(1) for s in same_data)
-    assert thesis[6].key(1) != thesis[6].key(2)
-    assert thesis[6].key(1) != thesis[7].key(1)
+    assert all((s.key(1) == thesis[6].key(1)).all() for s in same_data)
+    assert (thesis[6].key(1) != thesis[6].key(2)).all()
+    assert (thesis[6].key(1) != thesis[7].key(1)).all()
 
 
 @pytest.mark.parametrize(
@@ -113,9 +113,9 @@ def test_a_design_in_python_is_the_design_of_its_file(load):
         "factors": {"missing": np.array([0, 0.1])},
     }
     for ours, theirs in zip(load_design(given).scenarios, load(text).scenarios, strict=True):
-        assert ours.key(0) == theirs.key(0)
+        assert (ours.key(0) == theirs.key(0)).all()
         assert fingerprint(ours, 0) == fingerprint(theirs, 0)
-        assert_trees_close((ours.truth, ours.prior), (theirs.truth, theirs.prior))
+        assert_trees_close(*((x.truth, x.specification) for x in (ours, theirs)))
     assert [x["parameter"] for x in ours.parameters][-2:] == [
         f"emission.outcomes[1].rate[{i}]" for i in (0, 1)
     ]

@@ -4,7 +4,10 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm._jax.batching import as_batch
+from jaxhmm.data.sequences import Padded
 from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
+from jaxhmm.inference.mcmc.pooled_paths import Pooled
+from jaxhmm.model.specification import Specification
 from jaxhmm.recursions.strategy import Strategy
 from tests.support import EMISSION, TRANSITION, assert_trees_close, keys, thesis_model
 
@@ -69,16 +72,14 @@ def test_zeros_of_the_start_and_of_the_prior_stay_and_no_others_appear():
 def test_chains_cut_in_time_find_the_truth_and_ignore_the_buffer_past_the_length(strategy):
     y = np.array(data(1, 6000))
     y[:, 5000:] = 0
-    posterior = run_chains(
-        keys(4),
-        as_batch(MODEL),
-        y,
-        as_batch(jh.Prior()),
-        np.int32([5000]),
+    posterior, acceptance, _ = run_chains(
+        jax.random.key_data(keys(4)),
+        as_batch(Specification.of(MODEL, jh.Prior())),
+        Padded.end_to_end(y, np.int32([[5000]])),
         schedule=Schedule(400, 50, 1),
-        strategy=strategy,
+        arrangement=Pooled(strategy),
     )
     for drawn, truth in zip(jax.tree.leaves(posterior.draws), (TRANSITION, EMISSION), strict=True):
         assert np.abs((drawn.mean((0, 1)) - truth) / drawn.std((0, 1))).max() < 4
         assert drawn.std((0, 1)).max() < 0.02
-    assert 0.9 < posterior.acceptance.mean() < 1
+    assert 0.9 < acceptance.mean() < 1

@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,10 +59,10 @@ def test_a_study_of_format_1_keeps_the_meaning_that_its_design_had(study, tmp_pa
         manifest.design_for(folder, FORMAT_1 / "design.toml").scenarios[-1]
         for folder in (study, tmp_path / "new")
     )
-    assert (then.group_prior.weight, then.group_prior.other_degrees) == (1, 1)
-    assert now.group_prior.weight is None
+    old, new = (x.specification.terms["transition"][0].prior for x in (then, now))
+    assert (old.weight, old.other_degrees, new.weight) == (1, 1, None)
     assert (then.between[-1].max(), now.between[-1].max()) == pytest.approx((0.2, 0))
-    assert (jax.random.key_data(then.key(0)) == jax.random.key_data(now.key(0))).all()
+    assert (then.key(0) == now.key(0)).all()
 
     (tmp_path / "new").mkdir()
     manifest.begin(

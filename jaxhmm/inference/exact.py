@@ -18,6 +18,7 @@ from jax import Array
 
 from jaxhmm._jax.compiling import compiled, is_concrete
 from jaxhmm._jax.generators import typed_key
+from jaxhmm._jax.numerics import nan_unless
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM, as_hmm, in_one_precision
@@ -44,21 +45,10 @@ def prepared(model: HMM, y: Data) -> tuple[Trellis, Array]:
     return trellis_of(model, data), valid
 
 
-def poisoned(valid: Array, result: Any) -> Any:
-    """NaN or -1 in place of a result for invalid input. Its derivatives turn NaN too."""
-
-    def poison(x: Array) -> Array:
-        if jnp.issubdtype(x.dtype, jnp.floating):
-            return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
-        return x & valid if x.dtype == bool else jnp.where(valid, x, -1)
-
-    return jax.tree.map(poison, result)
-
-
 @compiled("recursion")
 def _solve(model: HMM, y: Data, *extra: Any, recursion: Callable[..., Array]) -> Array:
     trellis, valid = prepared(model, y)
-    return jnp.asarray(poisoned(valid, recursion(trellis, model.chain.tied, y, *extra)))
+    return jnp.asarray(nan_unless(valid, recursion(trellis, model.chain.tied, y, *extra)))
 
 
 def _solved(recursion: Callable[..., Array], model: HMM, y: Data, *extra: Any) -> Array:

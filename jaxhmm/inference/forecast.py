@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.numerics import log_sum_exp, safe_log
+from jaxhmm._jax.numerics import log_sum_exp, nan_unless, safe_log
 from jaxhmm.data.sequences import as_numbers
 from jaxhmm.errors import InputError
-from jaxhmm.inference.exact import last_filters, poisoned
+from jaxhmm.inference.exact import last_filters
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.hmm import HMM, as_hmm, in_one_precision
 from jaxhmm.model.observations import Data, chain_of, check_observations
@@ -66,7 +66,7 @@ def _mean(emission: Emission, _: None, states: Array) -> Any:
 def _log_density(emission: Emission, values: Any, states: Array) -> Array:
     values = jnp.asarray(values)
     mixed = log_sum_exp(safe_log(states)[..., None, :] + emission.log_density(values))
-    return poisoned(emission.accepts(values).all(), mixed)
+    return nan_unless(emission.accepts(values).all(), mixed)
 
 
 def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = None) -> Forecast:

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.batching import broadcast, folding, member
-from jaxhmm._jax.compiling import compiled, is_concrete
+from jaxhmm._jax.compiling import compiled, is_concrete, is_outermost
 from jaxhmm._jax.generators import key_words
+from jaxhmm._jax.numerics import nan_unless
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.inference.estimable import check_variation, warn_without_moves
-from jaxhmm.inference.exact import check_possible, explain_failure, poisoned
+from jaxhmm.inference.exact import check_possible, explain_failure
 from jaxhmm.inference.mcmc.loop import Span, run_sweeps
 from jaxhmm.inference.mcmc.pooled_paths import Arrangement, Pooled
 from jaxhmm.inference.mcmc.sampler import pose
@@ -22,7 +23,7 @@ from jaxhmm.inference.mcmc.schedule import Schedule
 from jaxhmm.inference.mcmc.subject_paths import BySubject
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, checked_data
-from jaxhmm.model.parameters import exactly
+from jaxhmm.model.parameters import exactly, parameters_of
 from jaxhmm.model.precision import precisely
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.predictors.subject_offsets import varying
@@ -66,13 +67,17 @@ def gibbs(
     schedule = Schedule.checked(draws, warmup, thin)
     y, prior = checked_data(model, y), Prior() if prior is None else prior
     check_prior(prior, model)
-    if is_concrete(model, y, prior):
-        arrays = jax.device_get(jax.tree.leaves((model, prior)))
-        if any(np.any(x == 0) for x in arrays):
+    if is_outermost(model, y, prior) and _has_zeros(model, prior):
+        with jax.enable_x64(True):
             check_possible(restricted(prior, model, y), y)
     drawn, acceptance, symmetry = _chain(key, Specification.of(model, prior), y, schedule, Pooled())
     explain_failure(model, y, acceptance)
     return Posterior(drawn.draws, acceptance, symmetry)
+
+
+def _has_zeros(model: HMM, prior: Prior) -> bool:
+    arrays = [p.value for p in parameters_of(model) if p.transform.has_zeros]
+    return any(np.any(np.asarray(x) == 0) for x in [*arrays, *jax.tree.leaves(prior)])
 
 
 def multilevel_gibbs(
@@ -166,5 +171,5 @@ def run_chains(
     states = member(states, (slice(None), 0))
     run = run_sweeps(keys, states, samplers, y, span, arrangement=arrangement, room=schedule.draws)
     acceptance = run.moves / (schedule.draws * schedule.thin)
-    drawn, acceptance = jax.vmap(poisoned)(run.sweep == schedule.sweeps, (run.kept, acceptance))
+    drawn, acceptance = jax.vmap(nan_unless)(run.sweep == schedule.sweeps, (run.kept, acceptance))
     return drawn, acceptance, broadcast(samplers.symmetry, len(acceptance))

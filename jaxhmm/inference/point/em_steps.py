@@ -8,9 +8,9 @@ from jax import Array
 
 from jaxhmm._jax.batching import select
 from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.numerics import accurate_sum, safe_log, weighted_log
+from jaxhmm._jax.numerics import accurate_sum, nan_unless, safe_log, weighted_log
 from jaxhmm.errors import InputError
-from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.exact import explain_failure
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.inference.point.transition_step import maximise_transition
 from jaxhmm.model.conjugate import mode_counts
@@ -82,7 +82,7 @@ def maximise_emission(model: HMM, problem: Problem, statistics: Any, weights: Ar
         else:
             data = problem.data.weighted(emission, weights)[i]
             best = own_prior.mode(family, data, held) if own_prior else climb(family, data, held)
-            best = select(problem.spikes(model)[i], family, best)
+            best = select(problem.peaked(model)[i], family, best)
         proposed.append(best)
     settled = settle(emission, problem.held.emission, proposed)
     return problem.floored(model.replace(emission=settled))
@@ -126,7 +126,7 @@ def _e_step(model: HMM, y: Data) -> Expectations:
     model = in_one_precision(model)
     data, valid = observe(model, y)
     expected = expect(model, data)
-    return poisoned(valid & (expected.log_likelihood > -jnp.inf), expected)
+    return nan_unless(valid & (expected.log_likelihood > -jnp.inf), expected)
 
 
 def m_step(
@@ -141,7 +141,7 @@ def m_step(
 def _m_step(model: HMM, y: Data, expected: Expectations, prior: Prior | None, held: HMM) -> HMM:
     problem, model, _ = pose(model, y, prior, held)
     _check_fits(model, problem.data, expected)
-    return poisoned(expected.log_likelihood > -jnp.inf, maximise(model, problem, expected))
+    return nan_unless(expected.log_likelihood > -jnp.inf, maximise(model, problem, expected))
 
 
 def expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Array:
@@ -162,4 +162,4 @@ def _expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Arr
     coded = data.is_coded(model.emission)
     evidence = safe_log(data.table(model.emission)) if coded else data.log_evidence(model.emission)
     total += accurate_sum(expected.weights * jnp.where(expected.weights == 0, 0, evidence)).sum()
-    return poisoned(valid, total)
+    return nan_unless(valid, total)

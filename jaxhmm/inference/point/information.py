@@ -12,8 +12,9 @@ from jax.scipy.special import ndtri
 
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.matrices import cholesky, inverse
+from jaxhmm._jax.numerics import nan_unless
 from jaxhmm.errors import FitWarning, InputError
-from jaxhmm.inference.exact import explain_failure, poisoned
+from jaxhmm.inference.exact import explain_failure
 from jaxhmm.inference.point.gradient import objective_of
 from jaxhmm.inference.point.problem import check_problem, pose
 from jaxhmm.model.coordinates import Coordinates, Fixed
@@ -105,7 +106,7 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
     stacked = jnp.vstack([row.reshape(-1, len(vector)) for row in rows])
     covariance = jnp.matmul(stacked, stacked.T, precision="highest")
     models = [with_values(model, values) for values in (errors, lower, upper)]
-    return Uncertainty._make([*poisoned(at_maximum, [*models, covariance]), at_maximum])
+    return Uncertainty._make([*nan_unless(at_maximum, [*models, covariance]), at_maximum])
 
 
 def _blanked(parameter: Parameter, loading: Array, held: Array, uninformed: Array) -> Array:

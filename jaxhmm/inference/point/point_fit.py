@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.numerics import nan_unless
 from jaxhmm.errors import FitWarning
 from jaxhmm.inference.estimable import warn_without_moves
-from jaxhmm.inference.exact import check_possible, poisoned
+from jaxhmm.inference.exact import check_possible
 from jaxhmm.inference.point.problem import Problem
 from jaxhmm.inference.point.redundancy import redundant_states
 from jaxhmm.model.hmm import HMM
@@ -75,7 +76,7 @@ class PointFit(eqx.Module):
             "start_objectives": ends.objective,
         }
         return cls(
-            **poisoned(valid, arrays),
+            **nan_unless(valid, arrays),
             iterations=(~jnp.isnan(history[1:])).sum(),
             unvisited=end.occupancy < _UNVISITED,
             slight=problem.is_unbounded

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxhmm.inference.point.spikes import find_spikes, holds_spike
 from jaxhmm.model.coordinates import Fixed, held_entries, settle, with_zeros_held
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.scale import pooled_fit
@@ -16,7 +17,7 @@ from jaxhmm.model.observations import Data, Observations, checked_data, observe,
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.prior import MatchedPrior, Prior, check_prior, match
 
-_SPIKE = math.log(1e6)  # a density this far above that of all the data has collapsed
+_PEAK = math.log(1e6)  # a density this far above that of all the data has collapsed
 
 
 class Problem(NamedTuple):
@@ -28,6 +29,7 @@ class Problem(NamedTuple):
         held: The model with a mask in place of each array.
         floors: The emissions with each entry's lowest value.
         pooled: For each outcome, one state fitted to all its data; None if it is conjugate.
+        spikes: For each outcome, what `find_spikes` gives.
     """
 
     data: Observations
@@ -35,6 +37,7 @@ class Problem(NamedTuple):
     held: HMM
     floors: Any
     pooled: list[Any]
+    spikes: list[Array | None]
 
     def log_prior(self, model: HMM) -> Array | float:
         return 0.0 if self.prior is None else self.prior.log_density(model)
@@ -62,7 +65,7 @@ class Problem(NamedTuple):
         proposed = list(map(jnp.broadcast_to, arrays, shapes))
         return model.replace(emission=settle(model.emission, self.held.emission, proposed))
 
-    def spikes(self, model: HMM) -> list[Array]:
+    def peaked(self, model: HMM) -> list[Array]:
         """For each outcome, [state]: whether a family without floors has closed in on a value."""
         weights = jnp.ones((len(self.data.values), 1), model.transition.dtype)
 
@@ -75,14 +78,26 @@ class Problem(NamedTuple):
             if pooled is None:
                 found.append(jnp.zeros(model.states, bool))
             else:
-                found.append(peak(family, data) > peak(pooled, data) + _SPIKE)
+                found.append(peak(family, data) > peak(pooled, data) + _PEAK)
+        return found
+
+    def _collapsed_by_outcome(self, model: HMM) -> list[Array]:
+        found = []
+        families = map(outcomes_of, (model.emission, self.floors, self.held.emission))
+        for peaked, *outcome in zip(self.peaked(model), *families, strict=True):
+            arrays = zip(*map(jax.tree.leaves, outcome), strict=True)
+            on_floor = [(x <= floor) & ~held for x, floor, held in arrays]
+            found.append(by_state([*on_floor, peaked]).any(1))
         return found
 
     def collapsed(self, model: HMM) -> Array:
         """[state]: whether its density has been stopped on its way to infinity."""
-        arrays = map(jax.tree.leaves, (model.emission, self.floors, self.held.emission))
-        on_floor = [(x <= floor) & ~held for x, floor, held in zip(*arrays, strict=True)]
-        return by_state([*on_floor, *self.spikes(model)]).any(1)
+        return jnp.stack(self._collapsed_by_outcome(model)).any(0)
+
+    def collapsed_by_chance(self, model: HMM) -> Array:
+        """[state]: whether it has collapsed onto a value that is no spike of the data."""
+        rightly = list(map(holds_spike, outcomes_of(model.emission), self.spikes))
+        return (jnp.stack(self._collapsed_by_outcome(model)) & ~jnp.stack(rightly)).any(0)
 
     @property
     def is_unbounded(self) -> Array:
@@ -108,9 +123,13 @@ def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, 
         matched, model = match(prior, model, y)
     data, valid = observe(model, y)
     emission, values = model.emission, jnp.asarray(values_of(y))
-    pooled = [
-        None if family.is_conjugate else pooled_fit(family, own)
-        for family, own in zip(outcomes_of(emission), emission.columns(values), strict=True)
-    ]
-    held = with_zeros_held(held, model)
-    return Problem(data, matched, held, emission.floors(values), pooled), model, valid
+    outcomes = list(zip(outcomes_of(emission), emission.columns(values), strict=True))
+    problem = Problem(
+        data=data,
+        prior=matched,
+        held=with_zeros_held(held, model),
+        floors=emission.floors(values),
+        pooled=[None if family.is_conjugate else pooled_fit(family, x) for family, x in outcomes],
+        spikes=[find_spikes(family, x) for family, x in outcomes],
+    )
+    return problem, model, valid

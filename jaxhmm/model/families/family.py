@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax import rounding
+from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.link_normal import LinkNormal
@@ -195,18 +196,19 @@ class Emission(Parameterised):
             raise InputError(f"the emission prior of {name} must be a {usual.__name__}{unless}")
         return prior
 
-    def rounding(self, dtype: Any) -> float:
-        """How far `dtype` moves these concrete parameters, in sds of an observation."""
+    def rounding(self, dtype: Any) -> Any:
+        """How far `dtype` moves these parameters, in sds of an observation. They may be traced."""
+        xp: Any = np if is_concrete(self) else jnp
         parameters, errors = parameters_of(self), [0.0]
-        scales = [np.max(p.value) for p in parameters if not p.transform.has_unit]
+        scales = [xp.asarray(p.value, float).max() for p in parameters if not p.transform.has_unit]
         for p in parameters:
-            value = np.asarray(p.value, float)
-            unit = np.asarray(max([1, *scales]) if p.unit is None else p.unit, float)
+            value = xp.asarray(p.value, float)
+            unit = xp.asarray([1, *scales]).max() if p.unit is None else xp.asarray(p.unit, float)
             sd = p.transform.observation_sd(value, unit)
             if p.transform.has_zeros:  # a count or a share, which is known no better than to 1
-                sd = np.maximum(sd, 1) if value.max() < _LARGEST_COUNT else 0
-            errors.append(rounding.of_values(value, sd, dtype))
-        return max(errors)
+                sd = xp.where(value < _LARGEST_COUNT, xp.maximum(sd, 1), 0)
+            errors.append(rounding.of_values(value, sd, dtype, xp))
+        return xp.asarray(errors).max()
 
     def data_rounding(self, y: np.ndarray, dtype: Any) -> float:
         """The same for data, whatever the parameters are."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import equinox as eqx
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
@@ -20,7 +22,7 @@ def _as_outcomes(given: Any) -> tuple[Emission, ...]:
     outcomes = tuple(given) if isinstance(given, list | tuple) else ()
     if not outcomes or not all(isinstance(x, Emission) for x in outcomes):
         raise InputError("Independent takes a list of families, such as [Poisson(rate), ...]")
-    return tuple(part for x in outcomes for part in getattr(x, "outcomes", [x]))
+    return outcomes
 
 
 class Independent(Emission):
@@ -31,16 +33,19 @@ class Independent(Emission):
     def _widths(self) -> list[int]:
         return [math.prod(outcome.event_shape) for outcome in self.outcomes]
 
-    def columns(self, rows: Any) -> list[Any]:
+    def _parts(self, rows: Any) -> list[Any]:
         ends = np.cumsum(self._widths())
         return [
             rows[:, end - width : end].reshape(len(rows), *outcome.event_shape)
             for outcome, width, end in zip(self.outcomes, self._widths(), ends, strict=True)
         ]
 
+    def columns(self, rows: Any) -> list[Any]:
+        return list(chain(*self._each(lambda x, part: x.columns(part), rows)))
+
     def _each(self, function: Callable[..., Any], *rows: Any) -> tuple[Any, ...]:
         """`function(outcome, its columns of each array)` for each outcome."""
-        return tuple(map(function, self.outcomes, *map(self.columns, rows)))
+        return tuple(map(function, self.outcomes, *map(self._parts, rows)))
 
     def log_density(self, y: Array) -> Array:
         return self.present_log_density(y, jnp.ones(y.shape, bool))
@@ -55,7 +60,7 @@ class Independent(Emission):
 
     def sample_like(self, key: Array, states: Array, y: Array) -> Array:
         parts = zip(
-            self.outcomes, jax.random.split(key, len(self.outcomes)), self.columns(y), strict=True
+            self.outcomes, jax.random.split(key, len(self.outcomes)), self._parts(y), strict=True
         )
         return _columns([outcome.sample_like(k, states, part) for outcome, k, part in parts])
 
@@ -81,7 +86,7 @@ class Independent(Emission):
                 f"the emission prior must be a tuple with a prior (or None) for each of the "
                 f"{len(self.outcomes)} outcomes"
             )
-        parts = zip(self.outcomes, given, self.columns(y), strict=True)
+        parts = zip(self.outcomes, given, self._parts(y), strict=True)
         return IndependentPriors(tuple(outcome.as_prior(*rest) for outcome, *rest in parts))
 
     @property
@@ -108,11 +113,12 @@ class Independent(Emission):
     def observation_sds(self) -> list[Any]:
         return [sd for outcome in self.outcomes for sd in outcome.observation_sds()]
 
-    def rounding(self, dtype: Any) -> float:
-        return max(outcome.rounding(dtype) for outcome in self.outcomes)
+    def rounding(self, dtype: Any) -> Any:
+        errors = [outcome.rounding(dtype) for outcome in self.outcomes]
+        return max(errors) if is_concrete(errors) else jnp.asarray(errors).max()
 
     def weighted(self, y: Array, present: Array, weights: Array) -> list[Weighted]:
-        return list(self._each(lambda x, *data: x.weighted(*data, weights)[0], y, present))
+        return list(chain(*self._each(lambda x, *data: x.weighted(*data, weights), y, present)))
 
     def floors(self, y: Array) -> "Independent":
         return Independent(self._each(lambda x, part: x.floors(part), y))

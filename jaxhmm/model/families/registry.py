@@ -68,9 +68,15 @@ def family_named(name: str) -> type[Emission]:
 
 
 def outcomes_of(emission: Emission) -> list[Emission]:
-    return list(emission.outcomes) if isinstance(emission, Independent) else [emission]
+    """The families of its single outcomes, however they are nested."""
+    if not isinstance(emission, Independent):
+        return [emission]
+    return [outcome for part in emission.outcomes for outcome in outcomes_of(part)]
 
 
 def by_outcome(emission: Emission, whole: Any) -> list[Any]:
     """Each outcome's part of the statistics or the matched prior of `emission`."""
-    return list(getattr(whole, "priors", whole)) if isinstance(emission, Independent) else [whole]
+    if not isinstance(emission, Independent):
+        return [whole]
+    parts = map(by_outcome, emission.outcomes, getattr(whole, "priors", whole))
+    return [own for part in parts for own in part]
