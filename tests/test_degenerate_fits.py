@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxhmm.inference.spikes import find_spikes
+from jaxhmm.inference.point.spikes import find_spikes
 
 import jaxhmm as jh
 from tests.support import keys
@@ -72,8 +72,7 @@ def test_the_ties_of_rounded_data_do_not_take_a_state():
 
 
 def test_each_outcome_has_its_own_spikes():
-    both = jh.Independent([jh.Poisson([1, 2]), BLANK.emission])
-    measured = np.repeat([np.nan, 0.5, 1, 2, 3, 7], [90, 19, 1, 20, 1, 40])
-    counts, found = find_spikes(both, jnp.column_stack([np.zeros(171), measured]))
-    assert counts is None
+    measured = jnp.asarray(np.repeat([np.nan, 0.5, 1, 2, 3, 7], [90, 19, 1, 20, 1, 40]))
+    assert find_spikes(jh.Poisson([1, 2]), jnp.zeros(171)) is None
+    found = find_spikes(BLANK.emission, measured)
     assert found.tolist() == [7, 2]

@@ -145,13 +145,14 @@ def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
             name = equation.primitive.name
             if name in ("cond", "while"):
                 yield name, depth
+            if name == "cond":
                 continue
             for inner in equation.params.values():
                 if hasattr(inner, "eqns"):
-                    yield from control_flow(inner, depth + (name == "scan"))
+                    yield from control_flow(inner, depth + (name in ("scan", "while")))
 
     jaxpr = jax.make_jaxpr(run)(keys(7))
-    assert list(control_flow(jaxpr, 0)) == [("cond", 1)]  # in the loop over blocks of sweeps
+    assert list(control_flow(jaxpr, 0)) == [("while", 0), ("cond", 1)]  # over blocks of sweeps
 
 
 @pytest.mark.slow

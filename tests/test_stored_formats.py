@@ -68,7 +68,7 @@ def test_a_study_of_format_1_keeps_the_meaning_that_its_design_had(study, tmp_pa
     manifest.begin(
         tmp_path / "new", manifest.design_for(tmp_path / "new", FORMAT_1 / "design.toml")
     )
-    with pytest.raises(jh.InputError, match="other defaults for subjects"):
+    with pytest.raises(jh.InputError, match="defaults of another version"):
         jh.merge_studies([study, tmp_path / "new"], tmp_path / "both")
 
 

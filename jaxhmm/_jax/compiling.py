@@ -46,12 +46,17 @@ def compiling_quickly(wanted: bool = True) -> Iterator[None]:
 @functools.cache
 def _cpu_options(is_quick: bool) -> dict[str, Any]:
     """Those that this version of XLA knows."""
-    trial, known = jax.jit(lambda: None).lower(), {}
-    for name, value in (_CPU_OPTIONS | (_QUICK_OPTIONS if is_quick else {})).items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            trial.compile({name: value})
-            known[name] = value
-    return known
+    trial = jax.jit(lambda: None).lower()
+
+    def are_known(options: dict[str, Any]) -> bool:
+        try:
+            trial.compile(options)
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    wanted = _CPU_OPTIONS | (_QUICK_OPTIONS if is_quick else {})
+    return wanted if are_known(wanted) else {k: x for k, x in wanted.items() if are_known({k: x})}
 
 
 def is_concrete(*trees: Any) -> bool:

@@ -1,7 +1,6 @@
 """What a fit to a table holds, and how its draws are worked through."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,11 +95,10 @@ def affordable(draws: HMM, steps: int) -> HMM:
     return spaced(draws, int(np.clip(count, _MOST_AT_ONCE, 512)) // _MOST_AT_ONCE * _MOST_AT_ONCE)
 
 
-def compiling_for(data: Dataset, model: HMM) -> AbstractContextManager[None]:
-    """Nearly all of a small fit is compiling, so its code is not optimised."""
+def is_small(data: Dataset, model: HMM) -> bool:
+    """Whether optimising a fit's code would take longer than running it as it is."""
     values = capacity_for(len(data.values)) * data.values.shape[1]
-    is_small = values * model.chain.tied.total**2 <= _SMALL_WORK
-    return compiling_quickly(is_small and not data.columns.by_subject)
+    return values * model.chain.tied.total**2 <= _SMALL_WORK and not data.columns.by_subject
 
 
 def in_batches(
@@ -111,9 +109,9 @@ def in_batches(
     values = len(y.values) * max(models.chain.tied.total**2, data.values.shape[1])
     most = max(_VALUES_AT_ONCE // values, 1)
     width = 1 if total == 1 else min(1 << (most.bit_length() - 1), _MOST_AT_ONCE)
-    is_scalable = stays_scalable(models)
+    is_scalable, is_quick = stays_scalable(models), is_small(data, models)
     for first in range(0, total, width):
         index = np.minimum(first + np.arange(width), total - 1)
-        with jax.enable_x64(True), surely_scalable(is_scalable), compiling_for(data, models):
+        with jax.enable_x64(True), surely_scalable(is_scalable), compiling_quickly(is_quick):
             result = jax.device_get(function(index, member(models, index), y, *shared))
         yield member(result, slice(total - first))

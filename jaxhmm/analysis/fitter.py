@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch, member
+from jaxhmm._jax.compiling import compiling_quickly, on_cpu
 from jaxhmm._jax.generators import words_from
 from jaxhmm.analysis import estimates, notices
-from jaxhmm.analysis.fitted import CONVERGENCE, Settings, compiling_for
+from jaxhmm.analysis.fitted import CONVERGENCE, Settings, is_small
 from jaxhmm.analysis.result import Fit
 from jaxhmm.data.sequences import Padded, capacity_for
 from jaxhmm.data.tables.covariates import BLOCKS, terms_of
@@ -30,6 +31,7 @@ from jaxhmm.model.specification import Specification
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.matching import stated_order
 from jaxhmm.posterior.relabelling import reordered
+from jaxhmm.recursions.strategy import Strategy
 
 MOST_KEPT_VALUES = 2**28  # chains x draws x parameters
 MOST_STEPS_BY_STATES = 2**28
@@ -101,6 +103,8 @@ class Fitter:
         if settings.method != "gibbs":
             return Maximiser(settings.method, search)
         arrangement: Arrangement = Pooled()
+        if on_cpu() and is_small(self.data, self.blank):  # such code gains nothing by spare lanes
+            arrangement = Pooled(Strategy(settings.chains))
         if self.specification.by_subject:
             arrangement = BySubject.of(
                 np.array(list(map(capacity_for, self.data.lengths.tolist())))
@@ -124,7 +128,7 @@ class Fitter:
         chains = self.settings.chains if self.settings.method == "gibbs" else 1
         start_keys, chain_keys = words_from(self.settings.seed, chains, 2).swapaxes(0, 1)
         batch = as_batch(Batch(jax.device_get(specification), y, start_keys, chain_keys))
-        with compiling_for(self.data, self.blank):
+        with compiling_quickly(is_small(self.data, self.blank)):
             estimate = estimator.alone(batch, progress)
         if estimate is None:
             raise InputError("the data are impossible under the zeros of the prior")

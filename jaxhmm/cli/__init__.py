@@ -55,6 +55,8 @@ def _keep_compiled_programs() -> None:
 def main() -> None:
     print_safely()
     _keep_compiled_programs()
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # so that it compiles sooner
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its matrices are small
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     try:
         app()

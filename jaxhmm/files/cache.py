@@ -19,7 +19,7 @@ _ZSTANDARD_HEADER = b"\x28\xb5\x2f\xfd"
 
 def use_cache(folder: Path) -> None:
     """Have JAX keep its programs in `folder`, unless the user has chosen a folder of their own."""
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if _FOLDER in os.environ:
         return
     try:

@@ -158,11 +158,23 @@ def _ranks(visits: Visit, problem: Problem) -> Array:
     A chance collapse has an unbounded likelihood, so it must not beat a regular maximum. But the
     best of the rest may be no maximum at all, and only a saddle point with identical states.
     """
-    objectives = jnp.where(jnp.isfinite(visits.objective), visits.objective, -jnp.inf)
-    collapsed = jax.vmap(problem.collapsed_by_chance)(visits.model).any(1)
-    regular = jnp.where(collapsed, -jnp.inf, objectives)
+    objectives, regular = _finite(visits.objective), _regular(visits, problem)
+    if not problem.can_collapse:
+        return objectives
     is_saddle = emit_alike(member(visits.model, regular.argmax()), problem.data).any()
     return jnp.where((regular.max() > -jnp.inf) & ~is_saddle, regular, objectives)
+
+
+def _regular(visits: Visit, problem: Problem) -> Array:
+    """The objectives, and -inf where a state has collapsed by chance."""
+    if not problem.can_collapse:
+        return _finite(visits.objective)
+    collapsed = jax.vmap(problem.collapsed_by_chance)(visits.model).any(1)
+    return jnp.where(collapsed, -jnp.inf, _finite(visits.objective))
+
+
+def _finite(objectives: Array) -> Array:
+    return jnp.where(jnp.isfinite(objectives), objectives, -jnp.inf)
 
 
 def _rounding(objective: Array) -> Array:
@@ -199,7 +211,7 @@ def _climb(
         iteration, climbs, _ = carry
         # After its trial, a start is given up if even its present gains would never catch up.
         reach = climbs.here.objective + jnp.abs(climbs.gain) * (span[1] - iteration)
-        hopeless = (span[0] > 0) & (reach < _ranks(climbs.here, problem).max() - SAME_OPTIMUM)
+        hopeless = (span[0] > 0) & (reach < _regular(climbs.here, problem).max() - SAME_OPTIMUM)
         return (iteration <= span[1]) & (climbs.running & ~hopeless).any()
 
     return lax.while_loop(worthwhile, turn, (span[0], climbs, history))[1:]

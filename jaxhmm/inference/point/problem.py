@@ -100,6 +100,11 @@ class Problem(NamedTuple):
         return (jnp.stack(self._collapsed_by_outcome(model)) & ~jnp.stack(rightly)).any(0)
 
     @property
+    def can_collapse(self) -> bool:
+        """Whether any of its families has a density without a bound."""
+        return any(x.has_floors or not x.is_conjugate for x in outcomes_of(self.floors))
+
+    @property
     def is_unbounded(self) -> Array:
         """Whether a state can raise the objective without end by closing in on a few values."""
         has_floors = jnp.stack([jnp.isfinite(x).any() for x in jax.tree.leaves(self.floors)]).any()

@@ -11,8 +11,8 @@ _PROMINENCE = 5  # times the ties of the two neighbouring values, which rounding
 
 def find_spikes(family: Emission, values: Array) -> Array | None:
     """One outcome's commonest spikes, padded with NaN. None if its family has no floors."""
-    has_floors = type(family).floors is not Emission.floors
-    return _spikes(values, family.states) if has_floors and not family.event_shape else None
+    is_possible = family.has_floors and not family.event_shape
+    return _spikes(values, family.states) if is_possible else None
 
 
 def _spikes(values: Array, most: int) -> Array:

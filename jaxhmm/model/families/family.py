@@ -136,6 +136,10 @@ class Emission(Parameterised):
     def is_conjugate(self) -> bool:
         return all(map(self.defines, ("statistics", "maximise", "default_prior")))
 
+    @property
+    def has_floors(self) -> bool:
+        return type(self).floors is not Emission.floors
+
     @classmethod
     def blank(cls, states: int, categories: int) -> Self:
         """Valid parameters that say nothing, from which a fit takes the shapes."""

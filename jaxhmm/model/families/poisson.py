@@ -23,6 +23,7 @@ _STIRLING_FROM = 16
 _SMALL_PEAKS = [n * math.log(n or 1) - n - math.lgamma(n + 1) for n in range(_STIRLING_FROM)]
 
 
+@jax.jit
 def log_peak(count: Array) -> Array:
     """log Poisson(count; rate=count)."""
     n = jnp.maximum(count, _STIRLING_FROM)
@@ -33,6 +34,7 @@ def log_peak(count: Array) -> Array:
     return peak
 
 
+@jax.jit
 def log_below_peak(count: Array, rate: Array) -> Array:
     """log Poisson(count; rate) - log_peak(count).
 
