@@ -23,7 +23,9 @@ from jaxhmm.model.predictors.subject_models import simulate_by_subject
 from jaxhmm.model.simulation import simulate_steps
 from jaxhmm.posterior.summaries import TAILS
 
-_MOST_REPLICATES, _FEWEST_REPLICATES, _STEPS_IN_ALL = 400, 48, 10_000_000
+_MOST_REPLICATES = 400
+_FEWEST_REPLICATES = 48
+_STEPS_IN_ALL = 10_000_000
 _FAR = 3.5  # sds; with dozens of checks, a few always fall outside a 95% interval
 
 Key = tuple[str, str, int | str]  # outcome, check, category
@@ -70,7 +72,8 @@ def _statistics(
 @compiled()
 def _replicates(index: Array, models: HMM, like: Sequences, words: Array) -> Array:
     """[model, step, column]."""
-    steps, values = len(like.values), jnp.nan_to_num(like.values)
+    steps = len(like.values)
+    values = jnp.nan_to_num(like.values)
 
     def one(key: Array, model: HMM) -> Array:
         if model.transition.ndim == 3:
@@ -89,7 +92,8 @@ def _columns(data: Dataset) -> list[tuple[Outcome, str]]:
 def predictive_checks(fit: Fitted) -> Checks:
     """The replicates have the data's lengths and missing values."""
     data = fit.data
-    sequence, medians = data.sequence_of_step, np.nanmedian(data.values, 0)
+    sequence = data.sequence_of_step
+    medians = np.nanmedian(data.values, 0)
 
     def statistics(values: np.ndarray) -> dict[Key, float]:
         columns = np.where(np.isnan(data.values), np.nan, values).T.copy()
@@ -106,7 +110,8 @@ def predictive_checks(fit: Fitted) -> Checks:
     simulated = [list(statistics(y[:steps]).values()) for batch in batches for y in batch]
 
     real = statistics(data.values)
-    observed, x = np.array(list(real.values()), float), np.array(simulated, float)
+    observed = np.array(list(real.values()), float)
+    x = np.array(simulated, float)
     lower, upper = np.quantile(x, TAILS, 0)
     rarer = np.minimum((x >= observed).sum(0), (x <= observed).sum(0))
     table = pd.DataFrame(list(real), columns=["outcome", "check", "category"]).assign(

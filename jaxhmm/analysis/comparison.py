@@ -85,6 +85,7 @@ def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
         table["aic"] = 2 * table["parameters"] - 2 * table["log_likelihood"]
         table["bic"] = np.log(observed) * table["parameters"] - 2 * table["log_likelihood"]
     losses = scores[scores.sum(1).argmax()] - scores
-    table["held_out"], table["held_out_loss"] = scores.sum(1), losses.sum(1)
+    table["held_out"] = scores.sum(1)
+    table["held_out_loss"] = losses.sum(1)
     table["held_out_loss_se"] = losses.std(1, ddof=1) * np.sqrt(scores.shape[1])
     return Comparison(table, {fit.states: fit for fit in fits})

@@ -33,7 +33,8 @@ def state_columns(probabilities: np.ndarray, path: np.ndarray) -> dict[str, np.n
 
 def scores(fit: Fitted, data: Dataset) -> pd.DataFrame:
     """Each sequence's likelihood, averaged over the posterior."""
-    models, starts = affordable(fit.draws_for(data), len(data.values)), data.starts
+    models = affordable(fit.draws_for(data), len(data.values))
+    starts = data.starts
     parts = one_step_ahead(models, data)
     by_draw = np.concatenate([np.add.reduceat(part.log_score, starts, 1) for part in parts])
     observed = np.add.reduceat(~np.isnan(data.values).all(1), starts, dtype=int)

@@ -149,7 +149,8 @@ def _copies(copies: Any, states: int) -> Any:
 
 def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
     check_enough(data)
-    fits, scores = [], []
+    fits = []
+    scores = []
     for fitter in fitters:
         fits.append(fitter.fit())
         scores.append(held_out_scores(data, seed, fitter.refit))

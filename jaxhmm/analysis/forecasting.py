@@ -29,10 +29,8 @@ _GRID = 1001
 @compiled("count")
 def _samples(key: Array, family: Emission, count: int) -> Array:
     """[draw, state x sample]."""
-    states, keys = (
-        np.repeat(np.arange(family.states), count),
-        jax.random.split(key, len(jax.tree.leaves(family)[0])),
-    )
+    states = np.repeat(np.arange(family.states), count)
+    keys = jax.random.split(key, len(jax.tree.leaves(family)[0]))
     return jax.vmap(lambda key, one: one.sample(key, states))(keys, family)
 
 
@@ -79,7 +77,8 @@ def _columns(
 
 def forecasts(fit: Fitted, data: Dataset, steps: int) -> pd.DataFrame:
     """Covariates that vary in time keep each sequence's last values."""
-    rows, covariates = whole_number("steps", steps, 1) * len(data.lengths), data.covariates_by_step
+    rows = whole_number("steps", steps, 1) * len(data.lengths)
+    covariates = data.covariates_by_step
     if rows > MOST_FORECAST_ROWS:
         raise InputError(f"{rows:,} forecasts are above the limit of {MOST_FORECAST_ROWS:,}")
     models = affordable(fit.draws_for(data), len(data.values))

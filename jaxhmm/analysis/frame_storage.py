@@ -41,7 +41,8 @@ def _typed(cells: "pd.Series[Any]", dtype: str) -> "pd.Series[Any]":
 def packed(frame: pd.DataFrame) -> tuple[list[np.ndarray], list[dict[str, Any]]]:
     """An array and a description for each of the index's levels, and for each column."""
     levels = [frame.index.get_level_values(i).to_series() for i in range(frame.index.nlevels)]
-    arrays, described = [], []
+    arrays = []
+    described = []
     for i, column in enumerate([*levels, *(frame.iloc[:, i] for i in range(frame.shape[1]))]):
         about: dict[str, Any] = {
             "name": column.name,
@@ -50,7 +51,8 @@ def packed(frame: pd.DataFrame) -> tuple[list[np.ndarray], list[dict[str, Any]]]
         }
         values = column.to_numpy()
         if isinstance(column.dtype, pd.CategoricalDtype):
-            values, about["ordered"] = column.cat.codes.to_numpy(), bool(column.cat.ordered)
+            values = column.cat.codes.to_numpy()
+            about["ordered"] = bool(column.cat.ordered)
             about["values"] = list(map(_scalar, column.cat.categories))
         elif not isinstance(column.dtype, np.dtype) or values.dtype.kind not in "biufmM":
             values, distinct = pd.factorize(_hashable(column))

@@ -47,7 +47,8 @@ def check_enough(data: Dataset) -> None:
 
 def held_out_scores(data: Dataset, seed: int, refit: Callable[[np.ndarray], Drawn]) -> np.ndarray:
     """The log score of each unit's one-step forecasts. `refit` takes a mask of hidden steps."""
-    seen, scores = ~np.isnan(data.values).all(1), []
+    seen = ~np.isnan(data.values).all(1)
+    scores = []
     for hidden, units in _folds(data, seed):
         scored = seen & (units >= 0)
         if not scored.any():

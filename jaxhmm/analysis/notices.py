@@ -32,10 +32,12 @@ def _subjects(names: Any) -> str:
 
 
 def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Settings) -> list[str]:
-    rhat, ess = table["rhat"].fillna(1), table["ess"].fillna(np.inf)
+    rhat = table["rhat"].fillna(1)
+    ess = table["ess"].fillna(np.inf)
     if not ((rhat > MAX_RHAT) | (ess < MIN_ESS)).any():
         return []
-    worst, slowest = int(np.argmax(rhat)), int(np.argmin(ess))
+    worst = int(np.argmax(rhat))
+    slowest = int(np.argmin(ess))
     factor = int(np.clip(2 * MIN_ESS / ess.min(), 4, 20))
     longer = f"--thin {factor * (settings.thin or 1)}"
     if settings.chains > 1 and rhat.max() > 1.2:
@@ -72,7 +74,8 @@ def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Setting
 
 
 def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
-    found, names = [], np.array(data.names, object)
+    found = []
+    names = np.array(data.names, object)
     means = jax.tree.map(lambda x: x.mean(1), drawn.subjects)  # [chain, subject]
     swapped = (orders_like(means, drawn.model) != np.arange(drawn.draws.states)).any((0, 2))
     if swapped.any():

@@ -139,10 +139,8 @@ class Fit(Fitted):
         fitted data's lengths."""
         if length is None and sequences > 1:
             raise InputError("--sequences needs --length")
-        length, columns = (
-            self.data.lengths.tolist() if length is None else length,
-            self.data.columns,
-        )
+        length = self.data.lengths.tolist() if length is None else length
+        columns = self.data.columns
         roots = [np.linalg.cholesky(x.covariance.mean((0, 1))) for x in self.drawn.groups or []]
         labelled = LabelledModel(self.model, self.data.outcomes, roots or None)
         return labelled.simulate(length, sequences, seed, columns.keys, columns.time)

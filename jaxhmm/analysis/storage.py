@@ -65,7 +65,9 @@ def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
 def as_datatree(fit: Fitted) -> "xarray.DataTree":
     import xarray  # slow to import
 
-    data, states, (draws, groups, subjects) = fit.data, np.arange(1, fit.states + 1), fit.drawn
+    data = fit.data
+    states = np.arange(1, fit.states + 1)
+    draws, groups, subjects = fit.drawn
     variables = _variables(draws, data)
     moves, emits = ([name for _, name, _ in terms_of(data.columns.covariates, x)] for x in BLOCKS)
     labels: dict[str, Any] = {
@@ -95,7 +97,8 @@ def as_datatree(fit: Fitted) -> "xarray.DataTree":
     of_groups = {}
     for name, group in zip(variables, groups or [], strict=False):
         row = "state" if len(variables[name]) > 1 else "all_states"
-        first, term = ("chain", "draw", row), f"{BLOCKS[name != 'transition']}_term"
+        first = ("chain", "draw", row)
+        term = f"{BLOCKS[name != 'transition']}_term"
         if group.covariance.size:
             of_groups[f"{name}_coefficients"] = ((*first, term, f"{name}_link"), group.coefficients)
             of_groups[f"{name}_covariance"] = (
@@ -139,7 +142,9 @@ def as_bytes(fit: Fitted) -> bytes:
     """The content of a fit's netCDF file."""
     import xarray
 
-    data, tree, described = fit.data, as_datatree(fit), {}
+    data = fit.data
+    tree = as_datatree(fit)
+    described = {}
     own: dict[str, Any] = {"lengths": ("sequence", data.lengths), "steps": ("rows_row", data.steps)}
     if data.covariates is not None:
         own["covariates"] = (("unit", "term"), data.covariates)
@@ -161,7 +166,8 @@ def as_bytes(fit: Fitted) -> bytes:
         "frames": described,
     }
     own["record"] = ("byte", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
-    tree["jaxhmm"], tree.attrs["jaxhmm_fit_format"] = xarray.Dataset(own), FORMAT_VERSION
+    tree["jaxhmm"] = xarray.Dataset(own)
+    tree.attrs["jaxhmm_fit_format"] = FORMAT_VERSION
     checked = {"fletcher32": True, "zlib": True, "complevel": 1}
     encoding = {node.path: dict.fromkeys(node.data_vars, checked) for node in tree.subtree}
     # Built in memory, because HDF5 does not recover from a full disk.
@@ -229,7 +235,8 @@ def _restored(tree: Any) -> Fitted:
         for group in ("jaxhmm", "posterior", "observed_data")
     )
     record = json.loads(own["record"].tobytes())
-    columns, settings = Columns.from_json(record["columns"]), Settings(**record["settings"])
+    columns = Columns.from_json(record["columns"])
+    settings = Settings(**record["settings"])
     frames = _frames(own, record)
     values = np.column_stack([observed[name] for name in _column_names(columns)])
     layout = (own["lengths"], record["names"], frames["rows"], own["steps"])
@@ -243,7 +250,8 @@ def _restored(tree: Any) -> Fitted:
     names = list(_variables(blank, data))
     drawn = Drawn(with_values(blank, [posterior[name] for name in names]))
     if columns.by_subject:
-        groups, rows = [], posterior["transition"].shape[:3]
+        groups = []
+        rows = posterior["transition"].shape[:3]
         for name in names[: len(varying(blank))]:
             terms = 1 + len(terms_of(columns.covariates, BLOCKS[name != "transition"]))
             parts = (("coefficients", (terms, 0)), ("covariance", (0, 0)))

@@ -176,7 +176,8 @@ def _show(result: Any, as_json: bool) -> None:
     from jaxhmm.report import fit_summary
     from jaxhmm.report.pages import plain_text
 
-    trouble, chosen = fit_summary.trouble(result.notices), getattr(result, "chosen", result)
+    trouble = fit_summary.trouble(result.notices)
+    chosen = getattr(result, "chosen", result)
     if as_json:
         if trouble:
             print(plain_text(trouble), file=sys.stderr)

@@ -68,7 +68,8 @@ class SeveralValues(NoRepeats):
     """After the file, `--states 2 3` means `--states 2 --states 3`, and so for `--outcome`."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
-        spelt_out, option = list(arguments[:1]), ""
+        spelt_out = list(arguments[:1])
+        option = ""
         for argument in arguments[1:]:
             if argument.startswith("-"):
                 option = argument

@@ -24,7 +24,8 @@ class ProgressBar:
             disable=not console.is_terminal,
             speed_estimate_period=600,
         )
-        self.task, self.tenths = self.display.add_task("", total=None), 0
+        self.task = self.display.add_task("", total=None)
+        self.tenths = 0
 
     def update(self, done: int, total: int) -> None:
         self.display.update(self.task, completed=done, total=total)

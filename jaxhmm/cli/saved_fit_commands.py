@@ -87,7 +87,8 @@ def _on_data(method: str, text: str) -> Callable[..., None]:
     ) -> None:
         _apply(method, locals(), *[steps] * (method == "forecast"))
 
-    command.__name__, command.__doc__ = method, text
+    command.__name__ = method
+    command.__doc__ = text
     return command
 
 

@@ -46,7 +46,8 @@ def run(
     threads: Annotated[int | None, options.count("Default: every core.")] = None,
 ) -> None:
     """Simulate and fit every replicate, and write the tables and a report."""
-    started, levels = time.monotonic(), _levels(only)
+    started = time.monotonic()
+    levels = _levels(only)
     from jaxhmm.study.runner import run_study
 
     bar = ProgressBar()

@@ -161,7 +161,8 @@ def _joint(trellis: Trellis, copies: Copies, y: Data, path: Array) -> Array:
 def path_log_probability(model: HMM | MarkovChain, y: Data, path: Any) -> Array:
     """log P(path, y). Subtract `log_likelihood` for the path's posterior probability."""
     model = as_hmm(model)
-    y, path = checked_data(model, y), checked_path(path, model.states)
+    y = checked_data(model, y)
+    path = checked_path(path, model.states)
     if len(path) != len(values_of(y)):
         raise InputError(f"path has {len(path)} steps, but y has {len(values_of(y))}")
     return _solved(_joint, model, y, path)

@@ -74,7 +74,8 @@ def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = No
 
     A model with effects needs their `covariates`: [step, covariate], or that for each sequence.
     """
-    model, steps = as_hmm(model), whole_number("steps", steps, 1)
+    model = as_hmm(model)
+    steps = whole_number("steps", steps, 1)
     last = last_filters(model, y)
     if model.effects is not None:
         shape = (steps, model.effects.shape[-1])

@@ -82,7 +82,8 @@ class Coordinates(eqx.Module):
 
     def __init__(self, model: HMM, fixed: Fixed = ()) -> None:
         check_single(model.transition)
-        self.template, self.held = model, held_entries(model, fixed)
+        self.template = model
+        self.held = held_entries(model, fixed)
         xp: Any = np if is_concrete(model, self.held) else jnp
         parameters = parameters_of(model)
         free = [
@@ -124,14 +125,16 @@ class Coordinates(eqx.Module):
 
     def _each(self, arrays: list[Array]) -> Iterator[tuple[Parameter, Array, Array, Array, Array]]:
         """Each parameter, with its held and free masks, its unit, and its own of `arrays`."""
-        held, free = jax.tree.leaves(self.held), jax.tree.leaves(self.free)
+        held = jax.tree.leaves(self.held)
+        free = jax.tree.leaves(self.free)
         return zip(parameters_of(self.template), held, free, self.units, arrays, strict=True)
 
     def unflatten(self, vector: Array) -> list[Array]:
         """One array for each parameter, with 0 where it has no coordinate."""
         if jnp.shape(vector) != (self.size,):
             raise InputError(f"the vector has shape {jnp.shape(vector)}, but needs ({self.size},)")
-        masks, vector = jax.tree.leaves(self.free), jnp.asarray(vector)
+        masks = jax.tree.leaves(self.free)
+        vector = jnp.asarray(vector)
         ends = np.cumsum([mask.size for mask in masks])
         every = jnp.zeros(ends[-1], vector.dtype).at[self.places].set(vector)
         parts = zip(jnp.split(every, ends[:-1]), masks, strict=True)
@@ -145,7 +148,8 @@ class Coordinates(eqx.Module):
         )
 
     def _constrain(self, vector: Array) -> tuple[list[Array], Array]:
-        values, log_jacobian = [], jnp.zeros(())
+        values = []
+        log_jacobian = jnp.zeros(())
         for p, held, free, unit, x in self._each(self.unflatten(vector)):
             value, own = p.transform.from_coordinates(x * unit, p.value, held, free)
             values.append(value)

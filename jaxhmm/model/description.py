@@ -15,7 +15,8 @@ LABEL_KEYS = ("name", "categories")  # of an outcome's table. They are for its c
 
 def built(kind: type[Any], values: Mapping[str, Any], where: str = "") -> Any:
     """A family, a prior or a model from a file's table. An error names the place."""
-    fields, prefix = dataclasses.fields(kind), where and f"{where}."
+    fields = dataclasses.fields(kind)
+    prefix = where and f"{where}."
     names = [field.name for field in fields]
     for key in values.keys() - set(names):
         raise InputError(

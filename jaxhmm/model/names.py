@@ -54,7 +54,8 @@ class Entry:
         """With the names and categories of the user's `outcomes`, and those of the covariates."""
         state, *rest = self.index
         if self.outcome is not None:
-            outcome, parameter = outcomes[self.outcome], self.array.rpartition(".")[2]
+            outcome = outcomes[self.outcome]
+            parameter = self.array.rpartition(".")[2]
             category = outcome.categories[rest[0]] if rest else ""
             return Label("emission", state + 1, "", outcome.name, parameter, category)
         if self.array == "effects":

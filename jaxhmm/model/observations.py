@@ -184,7 +184,8 @@ def observe(model: HMM, y: Data) -> tuple[Observations, Array]:
 
 def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
     """The data, and whether they are valid. Only the model's shapes matter, not its values."""
-    emission, values = model.emission, jnp.asarray(values_of(y))
+    emission = model.emission
+    values = jnp.asarray(values_of(y))
     if jnp.issubdtype(values.dtype, jnp.floating):
         values = values.astype(model.transition.dtype)
     usable = emission.accepts(values)

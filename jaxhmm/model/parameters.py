@@ -81,7 +81,8 @@ def parameters_of(module: Any) -> list[Parameter]:
     """One entry for each leaf, named as Python reaches it, such as `emission.probs`."""
     found = []
     for path, value in jax.tree.leaves_with_path(module):
-        owner, name = module, jax.tree_util.keystr(path).lstrip(".")
+        owner = module
+        name = jax.tree_util.keystr(path).lstrip(".")
         for key in path[:-1]:
             owner = owner[key.idx] if isinstance(owner, tuple) else getattr(owner, key.name)
         fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()

@@ -71,7 +71,8 @@ def check_precision(model: Any, y: Data) -> None:
 
 def _errors(model: Any, y: Data, covariates: Any, dtype: Any, fitting: bool) -> list[float]:
     """What rounding does to all that is concrete, in sds. The first of them can refuse a call."""
-    emission, values = getattr(model, "emission", model), values_of(y)
+    emission = getattr(model, "emission", model)
+    values = values_of(y)
     steps = 1 if y is None else len(values)
     of_model = emission.rounding(dtype) if is_concrete(emission) else None
     of_data = None

@@ -118,7 +118,8 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
     emission = model.emission.as_prior(prior.emission, values_of(y)).matched(model.emission)
     emission = jax.tree.map(lambda x: x.astype(dtype), emission)
     transition = matched_concentration("the transition prior", prior.transition, model.transition)
-    first, initial = prior.with_initial(model).initial, None
+    first = prior.with_initial(model).initial
+    initial = None
     if prior.initial is not None and first is not None:
         initial = matched_concentration("the initial prior", prior.initial, first)
     effects = None

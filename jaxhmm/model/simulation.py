@@ -61,7 +61,8 @@ def _simulated(
 def walk(key: Array, first: Array, moves: Array, restart: Array) -> Array:
     """A path that draws from `first` wherever `restart` is true. `moves` may go by step."""
     firsts = jnp.broadcast_to(first, (*moves.shape[:-2], 1, len(first)))
-    ends, varies = cumulative(jnp.concatenate([moves, firsts], -2)), moves.ndim == 3
+    ends = cumulative(jnp.concatenate([moves, firsts], -2))
+    varies = moves.ndim == 3
 
     def step(state: Array, inputs: Any) -> tuple[Array, Array]:
         uniform, restart, own_ends = inputs

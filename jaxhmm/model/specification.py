@@ -107,7 +107,8 @@ class Specification(eqx.Module):
 
     def parts(self) -> list[Part]:
         """In the order in which a sweep updates them."""
-        parts, first = [Part("transition", range(1))], 1
+        parts = [Part("transition", range(1))]
+        first = 1
         for i, family in enumerate(outcomes_of(self.model.emission)):
             stop = first + len(jax.tree.leaves(family))
             parts.append(Part("emission", range(first, stop), i))

@@ -63,7 +63,8 @@ def summaries_of(drawn: Drawn, relabel: bool) -> Callable[[int, Orders], Summari
     Draws on an accelerator are summarised there, except those that need relabelling.
     """
     every_order = Orders.unrestricted(drawn.draws.states)
-    numbers, aligned = np.empty(0), np.zeros(len(drawn.draws.transition), bool)
+    numbers = np.empty(0)
+    aligned = np.zeros(len(drawn.draws.transition), bool)
     is_on_device = isinstance(drawn.draws.transition, Array)
     if is_on_device and drawn.groups is None and every_order.count <= MOST_LISTED_ORDERS:
         numbers, aligned = jax.device_get(_on_device(drawn.draws, every_order.listed()))

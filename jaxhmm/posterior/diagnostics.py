@@ -36,7 +36,8 @@ def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
     leading = posterior.draws.transition.shape[:-3]
     fits = leading[:-1] if chains else leading
     leaves, structure = jax.tree.flatten(posterior.grouped(chains))
-    rhats, sizes = [], []
+    rhats = []
+    sizes = []
     for leaf in leaves:
         series = np.moveaxis(leaf.reshape(*leaf.shape[:3], -1), -1, 1)
         rhat, ess = np.stack([rhat_and_ess(fit) for fit in series], 1)
@@ -61,7 +62,8 @@ def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
     bulk, tails = (x.reshape(parameters, 2 * chains, half) for x in (bulk, tails))
     varies = (ordered[:, 0] < ordered[:, -1]) & ~xp.isnan(flat).any(1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        rhat, ess = xp.fmax(_rhat(bulk), _rhat(tails)), _ess(bulk)
+        rhat = xp.fmax(_rhat(bulk), _rhat(tails))
+        ess = _ess(bulk)
     return xp.where(varies, rhat, np.nan), xp.where(varies, ess, np.nan)
 
 
@@ -114,13 +116,15 @@ def _argsort(x: np.ndarray) -> np.ndarray:
 
 def _rhat(x: Any) -> Any:
     count = x.shape[-1]
-    within, between = x.var(-1, ddof=1).mean(-1), x.mean(-1).var(-1, ddof=1)
+    within = x.var(-1, ddof=1).mean(-1)
+    between = x.mean(-1).var(-1, ddof=1)
     return ((count - 1) / count + between / within) ** 0.5
 
 
 def _ess(x: Any) -> Any:
     """By Geyer's initial monotone sequence, from [parameter, chain, draw]."""
-    xp, (parameters, chains, count) = x.__array_namespace__(), x.shape
+    xp = x.__array_namespace__()
+    parameters, chains, count = x.shape
     transforms, running_minimum = (
         (fft, np.minimum.accumulate) if xp is np else (jnp.fft, lax.cummin)
     )
@@ -135,7 +139,8 @@ def _ess(x: Any) -> Any:
 
     last = max((count - 3) // 2, 0)
     pairs = correlation[:, 0 : 2 * last + 1 : 2] + correlation[:, 1 : 2 * last + 2 : 2]
-    row, pair = xp.arange(parameters), xp.arange(last + 1)
+    row = xp.arange(parameters)
+    pair = xp.arange(last + 1)
     end = ((pairs <= 0) | (pair == last)).argmax(1)
     counted = xp.where(pair < end[:, None], running_minimum(pairs, 1), 0)
     following = correlation[row, 2 * end]

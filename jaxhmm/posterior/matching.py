@@ -35,7 +35,8 @@ def stated_order(model: HMM, allowed: Orders) -> np.ndarray:
     for family in outcomes_of(model.emission):
         mean = np.asarray(family.expectation())
         keys.append(mean if mean.ndim == 1 else np.round(mean @ np.arange(mean.shape[1]), 9))
-    rank, places = np.argsort(np.lexsort(keys[::-1])), np.arange(model.states)
+    rank = np.argsort(np.lexsort(keys[::-1]))
+    places = np.arange(model.states)
     # The nearest allowed order, since a prior or copies may tie a state to its place.
     nothing = np.zeros((model.states, model.states))
     ranks, target = (np.column_stack([nothing, x]) for x in (rank, places))

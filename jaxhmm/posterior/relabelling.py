@@ -101,8 +101,10 @@ def reorder_features(x: np.ndarray, orders: np.ndarray) -> np.ndarray:
 
 def _pooled(by_entry: Any) -> Any:
     """[state, feature] values, averaged over the entries that a change of order can swap."""
-    xp, states = by_entry.__array_namespace__(), len(by_entry)
-    diagonal, moves = np.eye(*by_entry.shape) == 1, np.arange(by_entry.shape[1]) < states
+    xp = by_entry.__array_namespace__()
+    states = len(by_entry)
+    diagonal = np.eye(*by_entry.shape) == 1
+    moves = np.arange(by_entry.shape[1]) < states
     leaving = (by_entry * (moves & ~diagonal)).sum() / max(states * (states - 1), 1)
     return xp.where(
         diagonal, by_entry.diagonal().mean(), xp.where(moves, leaving, by_entry.mean(0))
@@ -114,7 +116,8 @@ def _weights(variance: Any) -> Any:
 
     Pooling those would let one wide state hide the difference between two narrow ones.
     """
-    xp, pooled = variance.__array_namespace__(), _pooled(variance)
+    xp = variance.__array_namespace__()
+    pooled = _pooled(variance)
     is_move = np.arange(variance.shape[1]) < len(variance)
     variance = xp.where(is_move, pooled, xp.maximum(variance, 1e-8 * pooled))
     smallest = float(np.finfo(variance.dtype).tiny) ** 0.92  # leaves room to multiply the weight
@@ -123,7 +126,9 @@ def _weights(variance: Any) -> Any:
 
 def is_aligned(x: Array, orders: Array) -> Array:
     """On the device: whether [draw, state, feature] draws are a fixed point of `align` already."""
-    states, centre, weights = orders.shape[1], x.mean(0), _weights(x.var(0))
+    states = orders.shape[1]
+    centre = x.mean(0)
+    weights = _weights(x.var(0))
 
     def distance(order: Array) -> Array:
         moved = jnp.concatenate([x[:, order][..., order], x[:, order, states:]], -1)
@@ -149,17 +154,16 @@ def align(draws: HMM, allowed: Orders) -> np.ndarray:
         return np.asarray(np.einsum("nkf,nkf->kf", differences, differences) / len(differences))
 
     # Consecutive draws mostly share their labels, so they show each feature's noise.
-    centre, variance = (
-        x[count - 1],
-        mean_square(np.diff(x[:count][-200:] if count > 1 else x, axis=0)),
-    )
+    centre = x[count - 1]
+    variance = mean_square(np.diff(x[:count][-200:] if count > 1 else x, axis=0))
     orders = np.full((len(x), states), -1)
     # With these, a weighted distance is a product, up to what no order changes.
     with_squares = np.concatenate([x, x[..., states:] ** 2], -1)
     for _ in range(_MOST_ROUNDS):
         weights = _weights(variance)
         target = np.hstack([centre * weights, -weights[:, states:] / 2])
-        previous, orders = orders, best_orders(with_squares, target, allowed)
+        previous = orders
+        orders = best_orders(with_squares, target, allowed)
         if np.array_equal(previous, orders):
             break
         unmoved = (orders == np.arange(states)).all()
@@ -194,7 +198,8 @@ def best_orders(x: np.ndarray, target: np.ndarray, allowed: Orders) -> np.ndarra
 
     gain = x[..., states:] @ target[:, states:].T
     gain += np.einsum("nii,kk->nik", x[..., :states], target[:, :states])
-    best, best_score = np.tile(np.arange(states), (len(x), 1)), np.einsum("nkf,kf->n", x, target)
+    best = np.tile(np.arange(states), (len(x), 1))
+    best_score = np.einsum("nkf,kf->n", x, target)
     for block_order in allowed.block_orders:
         orders = np.tile(block_order, (len(x), 1))
         for members in map(list, allowed.classes):

@@ -50,7 +50,8 @@ class Orders:
 
     @classmethod
     def allowed_by(cls, symmetry: Symmetry) -> "Orders":
-        marks, pairs = np.asarray(symmetry.states), np.asarray(symmetry.pairs)
+        marks = np.asarray(symmetry.states)
+        pairs = np.asarray(symmetry.pairs)
         classes = _exchangeable(marks, pairs)
         found = itertools.islice(_class_maps(marks, pairs, classes, []), MOST_BLOCK_ORDERS)
         states = np.argsort(np.concatenate(classes))

@@ -16,7 +16,8 @@ def choose(arithmetic: Arithmetic, terms: Sequence[Array], uniform: Array | None
     if uniform is None:
         best = terms[0]
         for i, term in enumerate(terms[1:], 1):
-            index, best = jnp.where(term > best, i, index), jnp.maximum(term, best)
+            index = jnp.where(term > best, i, index)
+            best = jnp.maximum(term, best)
         return index
     *bounds, total = itertools.accumulate(arithmetic.weights(terms))
     target = uniform * total

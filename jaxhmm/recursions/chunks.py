@@ -47,7 +47,9 @@ class Joints:
     """The chain of a tile's transfer matrices, [chunk, state before, last state, member]."""
 
     def __init__(self, lanes: Lanes) -> None:
-        self.lanes, self.layout, self.arithmetic = lanes, lanes.layout, lanes.arithmetic
+        self.lanes = lanes
+        self.layout = lanes.layout
+        self.arithmetic = lanes.arithmetic
         matrices, log_scale = (unrolled.transfer if unrolled.suits(lanes) else _transfer)(lanes)
         self.matrices, extra = _rescaled(self.arithmetic, self.layout.by_chunk(matrices))
         self.log_scale = accurate_sum(self.layout.by_chunk(log_scale) + extra)
@@ -109,7 +111,8 @@ class Joints:
 
         The first chunk needs no state before it, so its uniform draws the very last state.
         """
-        arithmetic, before = self.arithmetic, self._filters_before()
+        arithmetic = self.arithmetic
+        before = self._filters_before()
         uniforms = None if uniforms is None else self.layout.by_chunk(uniforms)[:, None]
         terms = [
             arithmetic.times(before[:, i, None], self.matrices[:, i])

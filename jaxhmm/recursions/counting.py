@@ -22,12 +22,15 @@ class PathCounter:
     """
 
     def __init__(self, layout: Layout, steps: Steps, states: int, alphabet: int) -> None:
-        self.layout, self.steps, self.alphabet = layout, steps, alphabet
+        self.layout = layout
+        self.steps = steps
+        self.alphabet = alphabet
         self.packing = Packing(states)
         step = jnp.arange(layout.chunk_steps)[:, None]
         self.real = steps.is_real(step)
         restart = steps.opens & (step == 0) if steps.restart is None else steps.restart
-        self.begins, self.continues = self.real & restart, self.real & ~restart
+        self.begins = self.real & restart
+        self.continues = self.real & ~restart
         self.masks: Any = None
         if self.packing.fields > 1 and alphabet <= _MOST_CODES_BY_POPCOUNT:
             meets = None
@@ -73,7 +76,8 @@ class PathCounter:
         return as_one_function(lambda: lax.fori_loop(0, used, add_word, self._zeros()))
 
     def _scatter(self, words: PackedPath) -> Counts:
-        zeros, lane = self._zeros(), jnp.arange(self.layout.lanes)
+        zeros = self._zeros()
+        lane = jnp.arange(self.layout.lanes)
         before, path = map(self.packing.unpack, words)
 
         def tally(counts: Array, mask: Array, *cell: Array) -> Array:

@@ -62,7 +62,9 @@ def pairs(lanes: Lanes) -> Array:
 
 
 def gradient(lanes: Lanes) -> Gradient:
-    layout, codes, alphabet = lanes.layout, lanes.steps.codes, len(lanes.evidence)
+    layout = lanes.layout
+    codes = lanes.steps.codes
+    alphabet = len(lanes.evidence)
     per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
     total, filters, future = _forward_and_future(lanes)
     sums, kept = run_backward(lanes, filters, future, per_step)
@@ -92,12 +94,15 @@ def _sum_by_code(codes: Array, weights: Array | None, alphabet: int) -> Array:
 
 def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
     """A packed path, drawn or (without keys) the best; and which members are possible."""
-    layout, stream, uniforms = lanes.layout, None, None
+    layout = lanes.layout
+    stream = None
+    uniforms = None
     if keys is not None:
         keys = jnp.repeat(broadcast(keys, layout.strategy.width), layout.strategy.chunks)
         chunk = jnp.arange(layout.lanes) % layout.strategy.chunks
         first, second = threefry(keys, chunk, jnp.arange(3)[:, None])
-        stream, uniforms = jnp.vstack([first[:2], second[:2]]), to_uniform(first[2])
+        stream = jnp.vstack([first[:2], second[:2]])
+        uniforms = to_uniform(first[2])
     if joints := _joints(lanes):
         before, end = joints.states(uniforms)
         path, _ = trace_path(lanes, lanes.certain(before), end, stream)

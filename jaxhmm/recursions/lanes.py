@@ -37,7 +37,8 @@ def look_up(table: Array, index: Array) -> Array:
     if len(table) > MOST_SELECTS:
         index = jnp.expand_dims(index, range(table.ndim - 1))
         return jnp.take_along_axis(table, index, 0, mode="clip")[0]
-    rows, bit = list(table), 1
+    rows = list(table)
+    bit = 1
     while len(rows) > 1:
         pairs = zip(rows[::2], rows[1::2], strict=False)
         unpaired = rows[len(rows) // 2 * 2 :]
@@ -71,7 +72,8 @@ class Lanes(eqx.Module):
         if steps.codes is not None:
             top = evidence.max(1)
             top = jnp.where(top == 0, 1, top)
-            log_scale, evidence = jnp.log(top), arithmetic.from_probability(evidence / top[:, None])
+            log_scale = jnp.log(top)
+            evidence = arithmetic.from_probability(evidence / top[:, None])
         initial, transition = map(arithmetic.from_probability, (initial, transition))
         return cls(initial, transition, evidence, log_scale, steps, arithmetic, layout)
 
@@ -139,7 +141,8 @@ class Lanes(eqx.Module):
 
     def predict(self, before: Array, step: Array) -> Array:
         """From the filter before a step, [state, ..., lane], to the prediction for that step."""
-        times, total = self.arithmetic.times, self.arithmetic.total
+        times = self.arithmetic.times
+        total = self.arithmetic.total
         extra = range(1, before.ndim - 1)
         rows = zip(before, self.transition_at(step), strict=True)
         moved = total([times(weight, jnp.expand_dims(row, extra)) for weight, row in rows])

@@ -46,7 +46,8 @@ class Layout:
 
     def spread_steps(self, x: Array) -> Array:
         """[member, step, ...] to [step, ..., lane], padded with copies of the last step."""
-        chunks, rest = self.strategy.chunks, x.shape[2:]
+        chunks = self.strategy.chunks
+        rest = x.shape[2:]
         padding = [(0, 0), (0, chunks * self.chunk_steps - self.steps)] + [(0, 0)] * len(rest)
         x = jnp.pad(x, padding, "edge")
         if chunks > 1:

@@ -21,7 +21,8 @@ class PathSampler:
     """Holds a tile's data in lanes, so that a sweep moves only parameters and counts."""
 
     def __init__(self, layout: Layout, steps: Steps, states: int, alphabet: int) -> None:
-        self.layout, self.steps = layout, steps
+        self.layout = layout
+        self.steps = steps
         self.count = PathCounter(layout, steps, states, alphabet)
 
     def __call__(

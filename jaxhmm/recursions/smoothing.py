@@ -37,8 +37,11 @@ def run_backward(
     summed by code instead. No derivative is a count divided by a probability, so all of them
     hold at exact zeros too.
     """
-    arithmetic, states = lanes.arithmetic, lanes.states
-    times, total, plain = arithmetic.times, arithmetic.total, arithmetic.to_probability
+    arithmetic = lanes.arithmetic
+    states = lanes.states
+    times = arithmetic.times
+    total = arithmetic.total
+    plain = arithmetic.to_probability
 
     columns = lanes.columns()
     never = arithmetic.from_probability(jnp.zeros((), future.dtype))
@@ -50,8 +53,10 @@ def run_backward(
 
     def one_step(lanes: Lanes, filters: Array, first: Array, step: Array, carry: Any) -> Any:
         future, sums, kept = carry
-        before, (evidence, _) = at(filters, step), lanes.evidence_at(step)
-        real, restart = lanes.steps.is_real(step), lanes.restart_at(step)
+        before = at(filters, step)
+        evidence, _ = lanes.evidence_at(step)
+        real = lanes.steps.is_real(step)
+        restart = lanes.restart_at(step)
         # The forward pass's own factor keeps that product at 1, with no division.
         share = jnp.where(real, times(future, arithmetic.rescaling(list(before))[0]), never)
         derivative = times(lanes.predict(before, step), share)

@@ -33,7 +33,8 @@ class _Step:
     """One step's evidence and transition matrix, entry by entry."""
 
     def __init__(self, lanes: Lanes, step: Array, data: Array, restart: Array | None) -> None:
-        self.arithmetic, states = lanes.arithmetic, range(lanes.states)
+        self.arithmetic = lanes.arithmetic
+        states = range(lanes.states)
         self.real = lanes.steps.is_real(step)
         restart = lanes.steps.opens & (step == 0) if restart is None else restart
         self.columns = [
@@ -53,7 +54,8 @@ class _Step:
 
     def advance(self, filters: list[Vector]) -> tuple[list[Vector], Array]:
         """`Lanes.advance`, for filters that share one scale."""
-        times, total = self.arithmetic.times, self.arithmetic.total
+        times = self.arithmetic.times
+        total = self.arithmetic.total
         factor, log_factor = self.arithmetic.rescaling([x for row in filters for x in row])
         scaled = [times(x, factor) for x in self.evidence]
         after = [list(map(times, map(total, self.terms(row)), scaled)) for row in filters]
@@ -63,7 +65,8 @@ class _Step:
 
 def _scan(lanes: Lanes, body: Callable[[Any, list[_Step]], Any], carry: Any, unroll: int) -> Any:
     """`lax.scan` over groups of `unroll` steps."""
-    layout, steps = lanes.layout, lanes.steps
+    layout = lanes.layout
+    steps = lanes.steps
     chunks = layout.strategy.chunks
     shared = [lanes.initial, lanes.transition, lanes.log_scale]
     shared.append(None if steps.codes is None else lanes.evidence)

@@ -23,7 +23,9 @@ def trouble(notices: Sequence[str]) -> list[Section]:
 
 def _with_interval(row: Any) -> str:
     """With enough decimals to show two digits of the interval's width."""
-    estimate, lower, upper = row["estimate"], row["lower"], row["upper"]
+    estimate = row["estimate"]
+    lower = row["lower"]
+    upper = row["upper"]
     if not math.isfinite(estimate) or (row["block"] == "stay" and estimate > 1e9):
         return "endless"
     width = upper - lower if 0 < upper - lower < math.inf else abs(estimate) / 100 or 1
@@ -54,7 +56,9 @@ def _grid(
 
 
 def _method(fit: FitView) -> list[str]:
-    settings, first, table = fit.settings, fit.data.outcomes[0], fit.estimates
+    settings = fit.settings
+    first = fit.data.outcomes[0]
+    table = fit.estimates
     start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
     if fit.draws.copies:
         start += f" Stays are negative binomial, with {listed(fit.draws.copies)} copies."
@@ -95,7 +99,8 @@ def opening(fit: FitView) -> list[Section]:
 
 
 def results(fit: FitView) -> dict[str, list[Section]]:
-    table, emissions = fit.estimates, []
+    table = fit.estimates
+    emissions = []
     moves = table[table["block"] == "transition"]
     transitions = _grid(moves, "from", list(moves["state"]), [f"to {x}" for x in moves["to"]])
     for outcome in fit.data.outcomes:

@@ -14,7 +14,8 @@ from jaxhmm.files.toml import level_text
 from jaxhmm.report.figures import colours, legend, literal, panels
 
 BLOCKS = ("transition", "emission")
-MOST_PANELS, MOST_PARAMETERS = 15, 36
+MOST_PANELS = 15
+MOST_PARAMETERS = 36
 
 _MOST_LINES = 12
 _LETTERS_ACROSS = 30  # of a panel
@@ -36,7 +37,8 @@ class Roles(NamedTuple):
         along = max(
             varied, key=lambda x: (x == "length", summary[x].dtype.kind in "if", varied.index(x))
         )
-        lines, facets = [name for name in varied if name != along], []
+        lines = [name for name in varied if name != along]
+        facets = []
         while len(lines) > 1 and len(summary[lines].drop_duplicates()) > _MOST_LINES:
             facets.append(lines.pop(0))
         return cls(along, lines, facets)
@@ -78,7 +80,8 @@ def by_scenario(
     names = [name for name, _ in groups(summary, roles.lines)]
     size = (max(9.6 / len(shown), 3), 3 if len(facets) == 1 else 2.4)
     figure, axes = panels(len(facets) * len(shown), len(shown), size, sharey="col")
-    handles, cells = {}, [(facet, column) for facet in facets for column in shown]
+    handles = {}
+    cells = [(facet, column) for facet in facets for column in shown]
     for panel, ((facet, rows), (block, measure, title)) in zip(axes, cells, strict=True):
         rows = rows[rows["block"] == block]
         levels = rows[roles.along] if roles.along else pd.Series([""], rows.index)
@@ -106,7 +109,8 @@ def by_scenario(
 
 def _one_scale(column: Sequence[Any], values: pd.Series) -> None:
     """The panels of one measure share their axis, so that the facets can be compared."""
-    first, measure = column[0], str(values.name)
+    first = column[0]
+    measure = str(values.name)
     if "coverage" in measure:
         for panel in column:
             panel.axhline(0.95, color="0.5", linewidth=0.8, linestyle="--", zorder=0)
@@ -133,7 +137,9 @@ def by_parameter(parameters: pd.DataFrame, roles: Roles, measure: str, title: st
         for name, line in groups(rows[rows["parameter"].isin(places)], along):
             i = names.index(name)
             y = line["parameter"].map(places) + 0.7 * ((i + 0.5) / len(names) - 0.5)
-            x, reach, colour = line[measure], 1.96 * line[f"{measure}_mcse"], colours(len(names))[i]
+            x = line[measure]
+            reach = 1.96 * line[f"{measure}_mcse"]
+            colour = colours(len(names))[i]
             panel.hlines(y, x - reach, x + reach, color=colour, linewidth=0.8)
             (handles[literal(name)],) = panel.plot(x, y, "o", color=colour, markersize=2.5)
         panel.axvline(0, color="0.5", linewidth=0.8, zorder=0)
@@ -160,11 +166,16 @@ def by_parameter(parameters: pd.DataFrame, roles: Roles, measure: str, title: st
 
 def zips(intervals: dict[str, np.ndarray], columns: int, title: str) -> Figure:
     """Each scenario's (lower, upper) ends, less the truth and over the sd, from best to worst."""
-    columns, reach, cells = min(columns, len(intervals)), 5.5, np.linspace(-5.5, 5.5, 120)
-    rows, covering, missing = -(-len(intervals) // columns), "#9ecae1", colours(6)[5]
+    columns = min(columns, len(intervals))
+    reach = 5.5
+    cells = np.linspace(-5.5, 5.5, 120)
+    rows = -(-len(intervals) // columns)
+    covering = "#9ecae1"
+    missing = colours(6)[5]
     figure, (panel,) = panels(1, 1, (min(2.2 * columns + 0.4, 9.6), 0.4 + 1.35 * rows))
     for i, (name, ends) in enumerate(intervals.items()):
-        left, bottom = i % columns * 2.2 * reach, -(i // columns) * 1.4
+        left = i % columns * 2.2 * reach
+        bottom = -(i // columns) * 1.4
         lower, upper = ends.T[..., None]
         shade = np.where((lower <= 0) & (upper >= 0), to_rgb(covering), to_rgb(missing))
         inside = (cells >= lower - 0.1) & (cells <= upper + 0.1)

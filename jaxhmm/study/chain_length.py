@@ -13,7 +13,8 @@ def schedule_of(settings: Settings) -> Schedule:
             "give sweeps, for chains of a fixed length, or draws, for chains that go on until they "
             "have converged; but not both"
         )
-    sweeps, thin = settings.sweeps or FIRST_STAGE, settings.thin
+    sweeps = settings.sweeps or FIRST_STAGE
+    thin = settings.thin
     usual_warmup = sweeps // 4 if settings.draws is None else settings.draws * thin // 3
     warmup = usual_warmup if settings.warmup is None else settings.warmup
     if settings.sweeps is None:

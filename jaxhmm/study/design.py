@@ -191,7 +191,8 @@ def parse_design(
     effects = _effects(header, factors)
     scenarios = []
     for index, combination in enumerate(itertools.product(*factors.values())):
-        levels, flat = dict(zip(factors, combination, strict=True)), dict(base)
+        levels = dict(zip(factors, combination, strict=True))
+        flat = dict(base)
         for factor, level in levels.items():
             if clash := overrides.keys() & effects[factor][level].keys():
                 raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")

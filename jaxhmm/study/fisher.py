@@ -15,7 +15,8 @@ from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.simulation import simulate_steps
 
 _AT_ONCE = 128
-_FEWEST_SEQUENCES, _SEQUENCES_A_PARAMETER = 4096, 20
+_FEWEST_SEQUENCES = 4096
+_SEQUENCES_A_PARAMETER = 20
 _NOTHING = 1e-11  # beside the largest eigenvalue; what rounding leaves of an exact zero
 
 
@@ -58,10 +59,12 @@ def variance_per_step(model: HMM, seed: int) -> np.ndarray:
         count = max(_FEWEST_SEQUENCES, _SEQUENCES_A_PARAMETER * coordinates.size)
         keys = jax.random.split(jax.random.key(seed, impl="threefry2x32"), -(-count // _AT_ONCE))
         parts = [jax.device_get(_slopes(key, coordinates, steps=steps)) for key in keys]
-    scores, jacobian = np.concatenate([part[0] for part in parts]), parts[0][1]
+    scores = np.concatenate([part[0] for part in parts])
+    jacobian = parts[0][1]
     # Inverting an estimated covariance inflates it by a known factor.
     values, axes = np.linalg.eigh(scores.T @ scores / (len(scores) - coordinates.size - 1) / steps)
-    known, loadings = values > _NOTHING * values.max(initial=0), jacobian @ axes
+    known = values > _NOTHING * values.max(initial=0)
+    loadings = jacobian @ axes
     variance = (loadings[:, known] ** 2 / values[known]).sum(1)
     adrift = np.abs(loadings[:, ~known]).sum(1) > 1e-4 * np.abs(loadings).sum(1)
     return np.where(adrift, np.inf, variance)

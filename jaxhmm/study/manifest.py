@@ -123,7 +123,8 @@ def _difference(manifest: dict[str, Any], design: Design) -> str | None:
         then, now = (as_meant(scenario.settings, scenario.exact_truth, x) for x in versions)
         if then != now:
             return "it was begun with the defaults of another version"
-        old, new = stored["settings"], _identity(scenario)["settings"]
+        old = stored["settings"]
+        new = _identity(scenario)["settings"]
         for key in sorted(old.keys() | new.keys()):
             if old.get(key) != new.get(key):
                 where = f" in {describe(scenario.levels)}" if scenario.levels else ""

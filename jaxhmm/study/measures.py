@@ -45,7 +45,8 @@ class _Moments:
         value = total / count
         error = np.sqrt(np.maximum(squares - count * value**2, 0) / (count - 1) / count)
         error[count < 2] = np.nan
-        value, error = value * self.unit, error * self.unit
+        value = value * self.unit
+        error = error * self.unit
         roots = ["rmse" in name for name in MEASURES]
         value[roots] = np.sqrt(value[roots])
         error[roots] /= 2 * value[roots]
@@ -62,7 +63,8 @@ class _Moments:
 def _terms(scores: Scores, truth: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """[replicate, measure, parameter]: what each replicate that did not fail adds to each mean."""
     estimate, lower, upper = (x[~scores.failed].astype(float) for x in scores[:3])
-    error, width = estimate - truth, upper - lower
+    error = estimate - truth
+    width = upper - lower
     relative = error / np.where(truth == 0, np.nan, truth)
     covered, centred = ((lower <= x) & (x <= upper) for x in (truth, truth + bias))
     return np.stack(
@@ -77,7 +79,9 @@ def measure(
     """The rows of `summary.csv` and of `parameters.csv` for one scenario, in two passes."""
     parameters = scenario.parameters
     truth = np.array([parameter["truth"] for parameter in parameters])
-    counts, errors, replicates = dict.fromkeys(FLAGS, 0), np.zeros(len(truth)), 0
+    counts = dict.fromkeys(FLAGS, 0)
+    errors = np.zeros(len(truth))
+    replicates = 0
     rhat = ess = np.full(len(truth), np.nan)
     for scores in batches():
         errors += (scores.estimate[~scores.failed] - truth).sum(0)
@@ -94,7 +98,8 @@ def measure(
         for name in ("transition", "emission")
     }
     mixes_units = np.array([len(set(scenario.units[x])) > 1 for x in blocks.values()])
-    by_parameter, by_block = _Moments(), _Moments()
+    by_parameter = _Moments()
+    by_block = _Moments()
     for scores in batches():
         terms = _terms(scores, truth, bias)
         by_parameter.add(terms)

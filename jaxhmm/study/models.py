@@ -28,7 +28,8 @@ def written_out(settings: Settings) -> Settings:
     """With matrices in place of patterns, and every emission as a list of tables."""
 
     def of(name: str, given: Any) -> Any:
-        transition, emission = given.transition, given.emission
+        transition = given.transition
+        emission = given.emission
         if isinstance(transition, dict):
             transition = patterns.transition(f"{name}.transition", transition, settings.states)
         if isinstance(emission, dict) and emission.keys() & patterns.EMISSION_KEYS:
@@ -149,7 +150,8 @@ def _prior_of(settings: Settings, start: HMM) -> Prior | None:
     is_point = settings.method != "gibbs"
     if settings.prior is None and is_point:
         return None
-    given, families = settings.prior or Concentrations(), outcomes_of(start.emission)
+    given = settings.prior or Concentrations()
+    families = outcomes_of(start.emission)
 
     def of_outcome(where: str, family: Emission, values: Any) -> Any:
         if not isinstance(values, dict):

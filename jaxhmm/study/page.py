@@ -14,7 +14,9 @@ from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import FLAGS
 from jaxhmm.study.store import Store
 
-_MOST_ZIPS, _ZIP_LINES, _ZIP_REPLICATES = 84, 200, 2000
+_MOST_ZIPS = 84
+_ZIP_LINES = 200
+_ZIP_REPLICATES = 2000
 _RATES = {
     "switched": "Other labels than the truth's",
     "switched_midway": "Labels changed midway",
@@ -69,14 +71,16 @@ def _table(summary: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
 
 def _zip_ends(store: Store, scenario: Scenario) -> dict[str, np.ndarray]:
     """For each block, evenly spaced intervals among those ranked by their standardised error."""
-    parts, table = [], pd.DataFrame(scenario.parameters)
+    parts = []
+    table = pd.DataFrame(scenario.parameters)
     for scores in store.read(scenario):
         parts.append(
             np.stack([scores.lower, scores.upper, scores.estimate, scores.sd], -1)[~scores.failed]
         )
         if sum(map(len, parts)) * len(table) >= 40 * _ZIP_REPLICATES:
             break
-    found, values = {}, np.concatenate(parts).astype(float)
+    found = {}
+    values = np.concatenate(parts).astype(float)
     with np.errstate(divide="ignore", invalid="ignore"):
         scaled = (values[..., :3] - table["truth"].to_numpy()[:, None]) / values[..., 3:]
     for block in BLOCKS:
@@ -120,7 +124,8 @@ def report(store: Store, summary: pd.DataFrame, parameters: pd.DataFrame) -> str
         for block, rows in (parameters.groupby("block", sort=False) if len(parameters) else [])
         for measure, title in (("bias", "Bias"), ("relative_bias", "Relative bias"))
     ]
-    rates, run = summary.copy(), summary["replicates"] + summary["failed"]
+    rates = summary.copy()
+    run = summary["replicates"] + summary["failed"]
     for name in _RATES:
         rates[name] = summary[name] / run
         rates[f"{name}_mcse"] = np.sqrt(rates[name] * (1 - rates[name]) / run)

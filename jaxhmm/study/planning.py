@@ -93,7 +93,8 @@ def plan(
 
     progress("Working out the Fisher information")
     at_one_step = _at_one_step(design, name, block, average)
-    limiting, expected = str(at_one_step.idxmax()), float((at_one_step.max() / target) ** 2)
+    limiting = str(at_one_step.idxmax())
+    expected = float((at_one_step.max() / target) ** 2)
     wanted = f"{'an RMSE' if width is None else 'a mean interval width'} of {target:g}"
     if expected > LONGEST:
         need = (

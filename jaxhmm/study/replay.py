@@ -57,10 +57,8 @@ def replay(
     folder: str | Path, replicate: int, only: Mapping[str, Iterable[Level] | Level] | None = None
 ) -> Replay:
     """`only` must pick one scenario of the study in `folder`. Replicates are numbered from 0."""
-    store, number = (
-        Store.existing(Path(folder)),
-        whole_number("replicate", replicate, 0, MOST_REPLICATES - 1),
-    )
+    store = Store.existing(Path(folder))
+    number = whole_number("replicate", replicate, 0, MOST_REPLICATES - 1)
     scenario, *others = store.design.select(only or {})
     if others:
         factor = next(name for name, x in scenario.levels.items() if x != others[-1].levels[name])
@@ -70,7 +68,8 @@ def replay(
 
 
 def _replayed(store: Store, scenario: Scenario, number: int) -> Replay:
-    piece, batching = Piece(scenario, range(number, number + 1)), store.batchings[scenario.index]
+    piece = Piece(scenario, range(number, number + 1))
+    batching = store.batchings[scenario.index]
     batch, _ = batch_of([piece], batching, store.design.seed)
     estimate = estimator_of(scenario, batching).alone(batch)
     scores = score(estimate, scenario)
@@ -89,7 +88,8 @@ def _replayed(store: Store, scenario: Scenario, number: int) -> Replay:
     paths, _ = simulated(piece, batching, store.design.seed)
     states, y = member(jax.device_get((paths, batch.y)), 0)
     if scenario.is_plain:  # without its padding
-        states, y = states[: scenario.settings.length], y.values[: scenario.settings.length]
+        states = states[: scenario.settings.length]
+        y = y.values[: scenario.settings.length]
     table = pd.DataFrame(scenario.parameters)[["parameter", "truth"]]
     table = table.assign(**{name: getattr(scores, name) for name in BY_PARAMETER})
     flags = {name: bool(getattr(scores, name)) for name in FLAGS}

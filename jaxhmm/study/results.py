@@ -26,7 +26,8 @@ class StudyResult(NamedTuple):
 
 
 def measured(store: Store) -> StudyResult:
-    summary, parameters = [], []
+    summary = []
+    parameters = []
     for scenario in store.design.scenarios:
         if store.stored(scenario):
             blocks, entries = measure(scenario, functools.partial(store.read, scenario))

@@ -43,7 +43,8 @@ def run_study(
     is "I/N". `progress` is called with the work done and the work in all.
     """
     loaded = design_for(Path(out), design, replicates=replicates, chains=chains, seed=seed)
-    selected, share = loaded.select(only or {}), Share.parse(shard)
+    selected = loaded.select(only or {})
+    share = Share.parse(shard)
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
     with Store.claimed(Path(out), loaded, share) as store:
         fill(store, selected, loaded.replicates, share, threads, progress)
@@ -63,7 +64,8 @@ def fill(
 ) -> None:
     """Compute and store the share's missing replicates, of the first `count`."""
     backlog = Backlog(store, scenarios, count, share)
-    done, total = 0, sum(_work(piece) for batch in backlog.batches for piece in batch)
+    done = 0
+    total = sum(_work(piece) for batch in backlog.batches for piece in batch)
     progress(done, total)
     compute = functools.partial(_compute, store)
     with threadpool_limits(1):

@@ -149,7 +149,8 @@ class Scenario:
     @functools.cached_property
     def free(self) -> np.ndarray:
         """False for structural zeros, and for a probability that has its row to itself."""
-        start, prior = self.specification.model, self.specification.prior
+        start = self.specification.model
+        prior = self.specification.prior
         if prior is not None and any(np.any(x == 0) for x in jax.tree.leaves(prior)):
             with self.precision():
                 start = restricted(prior, start, np.ones((1, *start.emission.event_shape), "f"))

@@ -27,7 +27,8 @@ class Shard(NamedTuple):
         cls, folder: Path, replicates: range, scores: Scores, about: dict[str, object]
     ) -> None:
         # Built in memory, because HDF5 does not recover from a full disk.
-        content, axes = io.BytesIO(), ("replicate", "parameter")
+        content = io.BytesIO()
+        axes = ("replicate", "parameter")
         with h5netcdf.File(content, "w") as file:
             file.dimensions = dict(zip(axes, scores.estimate.shape, strict=True))
             file.attrs.update(about)
@@ -56,7 +57,8 @@ class Shard(NamedTuple):
 
 def uncovered(wanted: range, held: list[range]) -> list[range]:
     """The parts of `wanted` that lie outside the sorted ranges."""
-    parts, first = [], wanted.start
+    parts = []
+    first = wanted.start
     for other in [*held, range(wanted.stop, wanted.stop)]:
         parts.append(range(first, min(other.start, wanted.stop)))
         first = max(first, other.stop)

@@ -57,7 +57,9 @@ class Store:
     """Runs with different shares of one division may write at the same time."""
 
     def __init__(self, folder: Path, design: Design, batchings: list[Batching]) -> None:
-        self.folder, self.design, self.batchings = folder, design, batchings
+        self.folder = folder
+        self.design = design
+        self.batchings = batchings
 
     @classmethod
     def existing(cls, folder: Path) -> "Store":
@@ -119,7 +121,8 @@ class Store:
 
     def owed(self, scenario: Scenario, count: int, share: Share) -> list[range]:
         """The share's pieces of the first `count` replicates that are not stored."""
-        size, pieces = self.batchings[scenario.index].replicates, []
+        size = self.batchings[scenario.index].replicates
+        pieces = []
         for gap in uncovered(range(count), self.stored(scenario)):
             for cell in range(gap.start // size, -(-gap.stop // size)):
                 if (cell + scenario.index) % share.parts == share.part:
@@ -143,7 +146,8 @@ class Store:
                 # Without locks, another run may have set it aside just now.
                 with contextlib.suppress(FileNotFoundError):
                     _set_aside_if_damaged(shard, self.fingerprint(scenario))
-        before, now = manifest.stored_environment(self.folder), manifest.environment()
+        before = manifest.stored_environment(self.folder)
+        now = manifest.environment()
         if changed := [
             f"{name} {before[name]}" for name in before if before[name] != now.get(name)
         ]:
@@ -166,7 +170,8 @@ class Store:
 
     def read(self, scenario: Scenario) -> Iterator[Scores]:
         """In the order of the replicates. One that two shards hold, after copying, counts once."""
-        done, fingerprint = 0, self.fingerprint(scenario)
+        done = 0
+        fingerprint = self.fingerprint(scenario)
         for shard in self.shards(scenario):
             if shard.replicates.stop > done:
                 repeated = max(done - shard.replicates.start, 0)

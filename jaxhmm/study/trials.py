@@ -40,7 +40,8 @@ class Trials:
         expected: float,
         progress: Callable[[str], None],
     ) -> None:
-        self.expected, lengths = expected, _ladder(expected)
+        self.expected = expected
+        lengths = _ladder(expected)
         self.design = load_design(
             design
             | {
@@ -49,12 +50,18 @@ class Trials:
                 "factors": {"length": lengths, "sweeps": list(_SWEEPS)},
             }
         )
-        self.folder, self.measure, self.block, self.average = folder, measure, block, average
-        self.lengths, self.progress, self.sweeps = lengths, progress, list(_SWEEPS)
+        self.folder = folder
+        self.measure = measure
+        self.block = block
+        self.average = average
+        self.lengths = lengths
+        self.progress = progress
+        self.sweeps = list(_SWEEPS)
         self.rows: dict[int, dict[str, Any]] = {}
 
     def _run(self, length: int) -> float:
-        chosen, count = {"length": length, "sweeps": self.sweeps[0]}, self.design.replicates
+        chosen = {"length": length, "sweeps": self.sweeps[0]}
+        count = self.design.replicates
 
         def show(done: int, total: int) -> None:
             self.progress(
@@ -84,7 +91,9 @@ class Trials:
 
     def search(self, target: float) -> int | None:
         """Until a length meets the target and the rung below it does not."""
-        fails, meets, guess = -1, len(self.lengths), self.expected
+        fails = -1
+        meets = len(self.lengths)
+        guess = self.expected
         while meets - fails > 1:
             rung = int(np.clip(np.searchsorted(self.lengths, guess), fails + 1, meets - 1))
             value = self._run(self.lengths[rung])

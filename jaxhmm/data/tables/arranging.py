@@ -79,10 +79,12 @@ def _key(cells: Cells) -> tuple[np.ndarray, list[Label]]:
 
 def from_long(table: Table, columns: Columns, values: np.ndarray) -> Dataset:
     names: list[Label] = [1]
-    sequence, remarks = np.zeros(len(values), int), list(table.remarks)
+    sequence = np.zeros(len(values), int)
+    remarks = list(table.remarks)
     if columns.keys:
         sequence, names = sequence_of_row(table, columns.keys)
-    rows, strides = np.argsort(sequence, kind="stable"), np.ones(len(values), int)
+    rows = np.argsort(sequence, kind="stable")
+    strides = np.ones(len(values), int)
     if columns.time:
         cells = table.cells(columns.time)
         if _counts_steps(table, cells, sequence, columns):
@@ -93,7 +95,8 @@ def from_long(table: Table, columns: Columns, values: np.ndarray) -> Dataset:
             remarks.append(f"Each row is the next step, however far apart in {columns.time}.")
         if (rows != line.rows).any():
             remarks.append(f"The rows were put in the order of {columns.time}.")
-        rows, strides = line.rows, line.strides
+        rows = line.rows
+        strides = line.strides
         if (longest := strides.max()) > 1:
             before = table.place(rows[strides.argmax()])
             check_size(strides.sum(), f"gaps in {columns.time}, as before {before}, make")
@@ -125,7 +128,8 @@ def from_wide(
     table: Table, columns: Columns, span: Span, values: np.ndarray
 ) -> tuple[Dataset, np.ndarray]:
     """Also the table's row for each of the dataset's."""
-    order, names = np.arange(len(values)), list[Label](range(1, len(values) + 1))
+    order = np.arange(len(values))
+    names = list[Label](range(1, len(values) + 1))
     for key in columns.keys:
         if find_column(key, table.header) in span.places:
             raise InputError(f"{key} names the sequences, but lies inside --wide")
@@ -141,7 +145,8 @@ def from_wide(
     steps = np.empty(values.shape, int)
     steps[order] = (np.cumsum(lengths) - lengths)[:, None] + span.steps
 
-    (row, column), frame = np.nonzero(within), _typed(table)
+    row, column = np.nonzero(within)
+    frame = _typed(table)
     cells = pd.Series(frame.iloc[:, span.places].to_numpy()[within]).infer_objects().to_numpy()
     others = frame.iloc[row, np.setdiff1d(np.arange(frame.shape[1]), span.places)]
     added = {"step": np.array(table.header)[span.places][column], columns.outcomes[0].name: cells}

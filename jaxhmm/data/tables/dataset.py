@@ -59,7 +59,8 @@ class Dataset:
 
     def blank_model(self, states: int, initial: str, copies: Any) -> HMM:
         even: Any = np.full((states, states), 1 / states)
-        parts, x = [outcome.blank(states) for outcome in self.outcomes], self.covariates_by_step
+        parts = [outcome.blank(states) for outcome in self.outcomes]
+        x = self.covariates_by_step
         emission = parts[0] if len(parts) == 1 else Independent(parts)
         effects: Any = None if x is None else np.zeros((states, states, x.shape[1]))
         return HMM(even, emission, even[0] if initial == "estimated" else None, copies, effects)
@@ -80,13 +81,16 @@ class Dataset:
         line = self.timeline()
         if line is None or len(line.formats) > 1:
             return "step", None
-        name, times = str(self.columns.time), line.times
+        name = str(self.columns.time)
+        times = line.times
         if times.dtype.kind == "m":
             seconds = times.dt.total_seconds()
             unit, size = ("hours", 3600) if seconds.max() > 3600 else ("seconds", 1)
-            name, times = f"{name} ({unit})", seconds / size
+            name = f"{name} ({unit})"
+            times = seconds / size
         elif isinstance(times.dtype, pd.DatetimeTZDtype):
-            name, times = f"{name} (UTC)", times.dt.tz_convert(None)
+            name = f"{name} (UTC)"
+            times = times.dt.tz_convert(None)
         elif line.formats == ("",) and times.dtype.kind != "M":  # ordered categories
             return "step", None
         by_step = times.set_axis(self.steps).reindex(range(len(self.values)))
@@ -136,7 +140,8 @@ class Dataset:
         design = self.covariates
         if not self.columns.by_subject:  # no move leads into a first step
             design = np.delete(design, self.starts, axis=0)
-        lines, column = [], 0
+        lines = []
+        column = 0
         for x in self.columns.covariates:
             scale = x.scale or 1
             values = design[:, column] * scale + x.centre

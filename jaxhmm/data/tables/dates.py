@@ -7,7 +7,10 @@ import pandas as pd
 
 from jaxhmm.errors import InputError
 
-NUMBER, CLOCK, ISO = "number", "clock", "ISO8601"  # the formats that have no strptime codes
+# The formats that have no strptime codes.
+NUMBER = "number"
+CLOCK = "clock"
+ISO = "ISO8601"
 
 MONTH = (
     r"(?<![a-z])(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"

@@ -153,7 +153,8 @@ def _of_texts(texts: pd.Series) -> dict[str, pd.Series]:
 def _date_formats(date: str, orders: str) -> list[str]:
     """The formats that have the separators of this date, and read it."""
     pieces = re.split(rf"({MONTH}|\d+)", date)
-    separators, fields = pieces[::2], pieces[1::2]
+    separators = pieces[::2]
+    fields = pieces[1::2]
     words = set(re.findall("[a-z]+", " ".join(separators)))
     if words - {"q", "quarter", "w", "wk", "week", "m", "of"} or "%" in date:
         return []
@@ -179,7 +180,8 @@ def _of_names(texts: pd.Series) -> dict[str, pd.Series]:
     if not name:
         return {"": pd.Series(np.nan, texts.index)}
     before, sign, after = name.groups()
-    signed, hyphenated = f"{before}%n{after}", f"{before}-%n{after}"
+    signed = f"{before}%n{after}"
+    hyphenated = f"{before}-%n{after}"
     found = {signed: parsed(texts, signed)}
     if sign == "-" and before and (unsigned := parsed(texts, hyphenated)).notna().all():
         return (found if before.endswith(" ") else {}) | _with_codes(hyphenated, unsigned)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-_HOUR, _DAY = 3600, 86400
+_HOUR = 3600
+_DAY = 86400
 _UNITS = {
     "month": {"year": 12, "month": 1},
     "second": {"week": 7 * _DAY, "day": _DAY, "hour": _HOUR, "minute": 60, "second": 1},

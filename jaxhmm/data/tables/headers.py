@@ -56,7 +56,8 @@ def header_index(rows: list[list[str]], wanted: Sequence[str]) -> int:
             (i for i in [*best, *filled] if _extent(rows[i]) >= usual and i <= filled[0] + 20),
             best[0],
         )
-    first, row = best[0], rows[best[0]]
+    first = best[0]
+    row = rows[best[0]]
     if len(best) > 1 and _extent(row) < len(row) and _extent(row) < _extent(rows[best[1]]):
         return best[1]  # a title that is just a column's name
     # A wrong name may be a label in the table, which then has rows like it directly above.

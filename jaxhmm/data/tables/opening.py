@@ -137,14 +137,17 @@ def _parsed(text: str, separator: str, skipped: int) -> Iterator[Row]:
     for _ in range(skipped):
         stream.readline()
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
-    line, start = skipped + 1, stream.tell()
+    line = skipped + 1
+    start = stream.tell()
     try:
         for row in reader:
-            spanned, end = skipped + reader.line_num - line, stream.tell()
+            spanned = skipped + reader.line_num - line
+            end = stream.tell()
             if spanned:
                 _check_quoting(text[start:end], separator, len(row))
             yield line, [] if row == [""] and text[start:end].isspace() else row
-            line, start = line + spanned + 1, end
+            line = line + spanned + 1
+            start = end
     except csv.Error:
         raise InputError(f"line {line} opens a quotation mark that it does not close") from None
 

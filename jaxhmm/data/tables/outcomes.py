@@ -55,7 +55,8 @@ class Outcome:
             raise InputError(f"a {self.family} outcome joins its columns, as in a+b:{self.family}")
         outcome = dataclasses.replace(self, categories=tuple(self.columns) if several else ())
         values = np.column_stack([as_numbers(cells, missing, decimal) for cells in columns])
-        blank, present = outcome.blank(1), ~np.isnan(values)
+        blank = outcome.blank(1)
+        present = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
             wrong = present & ~blank.accepts(values)
         for i, cells in enumerate(columns):

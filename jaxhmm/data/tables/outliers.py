@@ -30,7 +30,8 @@ def wild_value_notice(cells: Cells, values: np.ndarray) -> str | None:
         is_wild = _wild(present)
     if not is_wild.any():
         return None
-    wild, rest = present[is_wild], present[~is_wild]
+    wild = present[is_wild]
+    rest = present[~is_wild]
     first = int(np.flatnonzero(np.isfinite(values))[is_wild.argmax()])
     distinct, first_seen = np.unique(wild, return_index=True)
     shown = listed([_shown(x) for x in distinct[np.argsort(first_seen)]], 4)
@@ -71,7 +72,8 @@ def _first_wild(values: np.ndarray, sign: int) -> float:
     widest = np.argsort(gaps)[-_GAPS_TRIED:]
     # From the inside out, so that one wild value does not hide a lesser one.
     for cut in start + np.sort(widest[gaps[widest] > 0]):
-        rest, beyond = ordered[:cut], ordered[cut:]
+        rest = ordered[:cut]
+        beyond = ordered[cut:]
         if rest[0] == rest[-1] or not _is_far(rest, beyond, sign):
             continue
         if not _is_state(rest, beyond, np.flatnonzero(oriented >= beyond[0]), sign):
@@ -85,8 +87,10 @@ def _is_code(value: float) -> bool:
 
 def _is_far(rest: np.ndarray, beyond: np.ndarray, sign: int) -> bool:
     """Whether the gap between two sorted groups is too wide for the tail of the lower one."""
-    nearest, edge = beyond[0], rest[-1]
-    gap, repeats = nearest - edge, int(np.sum(beyond == nearest))
+    nearest = beyond[0]
+    edge = rest[-1]
+    gap = nearest - edge
+    repeats = int(np.sum(beyond == nearest))
     steps = np.diff(rest)
     resolution = steps[steps > 0].min()
     distinct_count = np.count_nonzero(steps) + 1

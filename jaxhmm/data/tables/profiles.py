@@ -150,7 +150,8 @@ def _each_in_one_run(texts: list[str]) -> bool:
 
 def profiles(table: Table, wanted: Sequence[str]) -> list[Profile]:
     """Of the table's columns from left to right, after any index that holds text."""
-    frame, header = table.frame, table.header
+    frame = table.frame
+    header = table.header
     used = [matches(name, header) for name in wanted]
     in_use = {i for found in used for i in found}
     columns = []

@@ -97,7 +97,9 @@ def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
     span = find_span(table, columns, columns.wide) if columns.wide else None
     columns = span.columns if span else columns
     check_size(len(table.frame) * (len(span.places) if span else 1), "the table has")
-    outcomes, parts, doubts = [], [], list[str]()
+    outcomes = []
+    parts = []
+    doubts = list[str]()
     for outcome in columns.outcomes:
         cells = [
             table.cells_across(span.places, x) if span else table.cells(x) for x in outcome.columns
@@ -111,7 +113,8 @@ def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
     if span:
         data, row_of = from_wide(table, columns, span, parts[0].reshape(len(table.frame), -1))
     else:
-        data, row_of = from_long(table, columns, np.hstack(parts)), np.arange(len(table.frame))
+        data = from_long(table, columns, np.hstack(parts))
+        row_of = np.arange(len(table.frame))
     return dataclasses.replace(data, doubts=tuple(doubts)), row_of
 
 
@@ -148,7 +151,8 @@ def _values(
 def _own_values(data: Dataset, covariate: Covariate, cells: Cells, row_of: np.ndarray) -> _Found:
     """From the data's own table: by subject, or by step."""
     order = np.argsort(data.steps)
-    steps, rows = data.steps[order], row_of[order]
+    steps = data.steps[order]
+    rows = row_of[order]
     if not data.columns.by_subject:
         # A step in a gap takes the row that ends the gap. No move leads into a first step.
         by_step = rows[np.searchsorted(steps, np.arange(len(data.values)))]

@@ -34,7 +34,8 @@ def as_rectangle(
         find_column(name, header)
     remarks = [f"The header is at {unit} {header_line}."] * (header_line > 1)
 
-    body, empty = [], []
+    body = []
+    empty = []
     for line, row in rows:
         is_quoted_blank = separator is not None and row == [""] and len(header) == 1
         if is_quoted_blank or "".join(row).strip():

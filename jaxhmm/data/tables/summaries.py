@@ -226,7 +226,8 @@ class _Evidence:
             values = values[np.isfinite(values)]
             if len(values) < 2 or np.ptp(values) == 0:
                 continue  # such as the subject's number, which the summary repeats
-            shown, tolerance = column.numbers[row], column.rounding(row)
+            shown = column.numbers[row]
+            tolerance = column.rounding(row)
             agrees = abs(statistic(values) - shown) <= tolerance
             share_alike = np.mean(abs(values - shown) <= tolerance)
             reach = max(np.ptp(values), abs(shown - np.median(values)))

@@ -35,7 +35,8 @@ def tidied(text: str) -> str:
 
 def matches(name: str, header: Sequence[str]) -> list[int]:
     """The columns of that name or, if there are none, of that name in another letter case."""
-    wanted, cells = tidied(name), list(map(tidied, header))
+    wanted = tidied(name)
+    cells = list(map(tidied, header))
     exact = [i for i, cell in enumerate(cells) if cell == wanted]
     return exact or [i for i, cell in enumerate(cells) if cell.casefold() == wanted.casefold()]
 
@@ -77,7 +78,8 @@ class Table:
             return f"{self.place(row)}, column {self.header[columns[column]]}"
 
         block = self.frame.iloc[:, list(columns)]
-        values, first = pd.Series(block.to_numpy().ravel()), block.dtypes.iloc[0]
+        values = pd.Series(block.to_numpy().ravel())
+        first = block.dtypes.iloc[0]
         if isinstance(first, pd.CategoricalDtype) and all(x == first for x in block.dtypes):
             values = values.astype(first)
         return Cells(name, values, place, self.separator)

@@ -59,7 +59,8 @@ def in_time_order(cells: Cells, sequence: np.ndarray, columns: Columns) -> Timel
         columns: The user's options and, for new data, the fitted format and step.
     """
     found = readings(cells, columns.time_format, columns.fitted_format, columns.decimal)
-    lines, errors = [], []
+    lines = []
+    errors = []
     for form, times in found.items():
         try:
             lines.append(_timeline(cells, times, form, sequence, columns))
@@ -97,9 +98,11 @@ def _timeline(
     values, unit = on_a_scale(times, sequence, months=not fitted or fitted.unit == "month")
     if _is_cyclic(form):
         _check_no_wrap(cells, values, sequence)
-    rows, strides = np.lexsort((values, sequence)), np.ones(len(values), int)
+    rows = np.lexsort((values, sequence))
+    strides = np.ones(len(values), int)
     later = np.flatnonzero(np.diff(sequence[rows]) == 0) + 1
-    after, before = rows[later], rows[later - 1]
+    after = rows[later]
+    before = rows[later - 1]
     differences = values[after] - values[before]
     if (same := differences == 0).any():
         raise _repeated(cells, times, before[same], after[same])

@@ -109,7 +109,8 @@ def read_typed(path: Path, kind: Kind, skip_empty_rows: bool) -> Table:
     rows = np.arange(1, len(frame) + 1)
     if skip_empty_rows:
         is_filled = ~(frame.isna() | frame.isin([""])).all(axis=1).to_numpy()
-        frame, rows = frame[is_filled], rows[is_filled]
+        frame = frame[is_filled]
+        rows = rows[is_filled]
     if frame.empty:
         raise InputError("the table is empty")
     return with_labels(Table(frame, rows), labels)

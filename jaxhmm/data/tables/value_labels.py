@@ -27,7 +27,8 @@ def with_labels(table: Table, labels: ValueLabels) -> Table:
     A scale with labels only at its ends keeps its numbers. So does a column in which two codes
     share a label, since they would merge.
     """
-    frame, codes = table.frame.copy(deep=False), {}
+    frame = table.frame.copy(deep=False)
+    codes = {}
     in_use: dict[frozenset[Any], set[Any]] = {}
     labelled = [(i, labels[name]) for i, name in enumerate(table.header) if labels.get(name)]
     # Columns with one set of labels, as in a wide table, must all be treated alike.

@@ -87,7 +87,8 @@ def _has_inner_count(names: list[str], times: dict[int, str], first: int, last: 
 def _calendar_numbers(names: list[str]) -> list[int]:
     """Each name's month or weekday, counted on from the first name's. Empty if one has none."""
     for pattern, cycle in _CYCLES.items():
-        found, order = [re.findall(pattern, name) for name in names], cycle.split()
+        found = [re.findall(pattern, name) for name in names]
+        order = cycle.split()
         if all(len(words) == 1 for words in found):
             places = [order.index(word[:3]) for (word,) in found]
             return [1 + places[0] + (place - places[0]) % len(order) for place in places]

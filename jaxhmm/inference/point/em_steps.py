@@ -60,7 +60,8 @@ def _refuse_effects(model: HMM) -> None:
 
 def expect(model: HMM, data: Observations) -> Expectations:
     _refuse_effects(model)
-    trellis, copies = trellis_of(model, data), model.chain.tied
+    trellis = trellis_of(model, data)
+    copies = model.chain.tied
     slope = tuned.gradient(trellis)
     counts = ChainCounts.tied(
         copies, trellis.initial * slope.initial, trellis.transition * slope.transition
@@ -71,7 +72,8 @@ def expect(model: HMM, data: Observations) -> Expectations:
 
 def maximise_emission(model: HMM, problem: Problem, statistics: Any, weights: Array) -> HMM:
     """From the families' statistics and, for a family that has none, the [time, state] weights."""
-    emission, prior = model.emission, problem.prior
+    emission = model.emission
+    prior = problem.prior
     proposed = []
     for i, family in enumerate(outcomes_of(emission)):
         held = outcomes_of(problem.held.emission)[i]
@@ -89,8 +91,11 @@ def maximise_emission(model: HMM, problem: Problem, statistics: Any, weights: Ar
 
 
 def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
-    data, prior, held = problem.data, problem.prior, problem.held
-    counts, initial = ChainCounts(*expected[1:4]), model.initial
+    data = problem.data
+    prior = problem.prior
+    held = problem.held
+    counts = ChainCounts(*expected[1:4])
+    initial = model.initial
     if prior is not None:
         counts = counts._replace(transition=counts.transition + mode_counts(prior.transition))
     if initial is not None and held.initial is not None:

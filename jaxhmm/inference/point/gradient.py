@@ -101,7 +101,8 @@ def _optimise(
 
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
-    units, steps = _covariate_sds(problem), len(problem.data.values)
+    units = _covariate_sds(problem)
+    steps = len(problem.data.values)
     start = _effects_times(model, units)
     coordinates = Coordinates.holding(start, problem.held)
     rule = optax.with_extra_args_support(optimiser.rule)
@@ -148,7 +149,8 @@ def log_posterior(
     The density is of an unconstrained vector, Jacobian included, as BlackJAX takes it. NumPyro's
     `potential_fn` is its negative.
     """
-    y, prior = checked_data(model, y), Prior() if prior is None else prior
+    y = checked_data(model, y)
+    prior = Prior() if prior is None else prior
     check_prior(prior, model)
     check_precision(model, y)
     if prior.emission is None:

@@ -22,7 +22,8 @@ from jaxhmm.model.precision import in_float64
 from jaxhmm.model.prior import Prior, restricted
 
 SAME_OPTIMUM = 0.01  # starts whose objectives differ by less have reached the same value
-_UNVISITED, _FEW = 1e-3, 10  # expected steps
+_UNVISITED = 1e-3  # expected steps
+_FEW = 10  # expected steps
 
 
 class Visit(NamedTuple):

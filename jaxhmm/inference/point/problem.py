@@ -118,11 +118,13 @@ def check_problem(model: HMM, y: Data, prior: Prior | None, fixed: Fixed) -> tup
 
 def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, HMM, Array]:
     """The problem, the start within the prior's zeros, and whether the input is valid."""
-    model, matched = in_one_precision(model), None
+    model = in_one_precision(model)
+    matched = None
     if prior is not None:
         matched, model = match(prior, model, y)
     data, valid = observe(model, y)
-    emission, values = model.emission, jnp.asarray(values_of(y))
+    emission = model.emission
+    values = jnp.asarray(values_of(y))
     outcomes = list(zip(outcomes_of(emission), emission.columns(values), strict=True))
     problem = Problem(
         data=data,

@@ -8,7 +8,8 @@ from jaxhmm._jax.numerics import safe_log
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Observations
 
-_SAME_LOG_DENSITY, _SAME_PROBABILITY = 0.05, 0.001
+_SAME_LOG_DENSITY = 0.05
+_SAME_PROBABILITY = 0.001
 _NEGLIGIBLE = 20  # nats below the likeliest state
 _MOST_STEPS = 1024
 

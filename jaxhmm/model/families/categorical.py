@@ -54,7 +54,8 @@ class Categorical(SimplexFamily):
         return self.probs
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probs, symbol = np.asarray(self.probs).T, y.astype(int)
+        probs = np.asarray(self.probs).T
+        symbol = y.astype(int)
         return (probs.cumsum(0) - probs)[symbol], probs.cumsum(0)[symbol]
 
     def rounding(self, dtype: Any) -> float:

@@ -38,7 +38,8 @@ class EmissionPrior(Parameterised):
 
     def matched(self, emission: Any) -> Self:
         """This prior with an entry for every state of `emission`."""
-        name, shape = type(self).__name__, (emission.states,)
+        name = type(self).__name__
+        shape = (emission.states,)
         values = [fitted_to(f"{name} {p.name}", p.value, shape) for p in parameters_of(self)]
         matched: Self = with_values(self, values)
         return matched

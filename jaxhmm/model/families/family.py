@@ -184,7 +184,8 @@ class Emission(Parameterised):
 
     def as_prior(self, given: Any, y: Array) -> EmissionPrior:
         """The prior that a user's `Prior(emission=given)` stands for."""
-        name, usual = type(self).__name__, self.kind_of_prior()
+        name = type(self).__name__
+        usual = self.kind_of_prior()
         prior = given
         if given is None:
             prior = (
@@ -199,7 +200,8 @@ class Emission(Parameterised):
     def rounding(self, dtype: Any) -> Any:
         """How far `dtype` moves these parameters, in sds of an observation. They may be traced."""
         xp: Any = np if is_concrete(self) else jnp
-        parameters, errors = parameters_of(self), [0.0]
+        parameters = parameters_of(self)
+        errors = [0.0]
         scales = [xp.asarray(p.value, float).max() for p in parameters if not p.transform.has_unit]
         for p in parameters:
             value = xp.asarray(p.value, float)

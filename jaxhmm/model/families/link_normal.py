@@ -58,7 +58,8 @@ class LinkNormal(EmissionPrior):
 
     def state_log_densities(self, emission: Any) -> Array:
         """[state]: the terms of `log_density`."""
-        coordinates, terms = StateCoordinates(emission), []
+        coordinates = StateCoordinates(emission)
+        terms = []
         priors = zip(coordinates.arrays(self.centre), coordinates.arrays(self.sd), strict=True)
         for p, is_zero, (centre, sd) in zip(
             parameters_of(emission), coordinates.held, priors, strict=True

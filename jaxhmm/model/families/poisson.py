@@ -42,10 +42,12 @@ def log_below_peak(count: Array, rate: Array) -> Array:
     n = jnp.maximum(count, 1)
     excess = rate - n
     ratio = excess / (rate + n)
-    square, series = ratio * ratio, jnp.zeros_like(ratio)
+    square = ratio * ratio
+    series = jnp.zeros_like(ratio)
     for power in range(jnp.finfo(ratio.dtype).nmant // 4, 0, -1):
         series = (series + 1 / (2 * power + 1)) * square
-    near, far = ratio * (2 * n * series - excess), n * (safe_log(rate) - jnp.log(n)) - excess
+    near = ratio * (2 * n * series - excess)
+    far = n * (safe_log(rate) - jnp.log(n)) - excess
     return jnp.where(count == 0, -rate, jnp.where(square < 1 / 16, near, far))
 
 
@@ -64,7 +66,8 @@ class Poisson(Emission):
 
     def sample(self, key: Array, states: Array) -> Array:
         # JAX's sampler works in float32, where large rates get the wrong variance.
-        rate, z = self.rate[states], jax.random.normal(key, states.shape, self.rate.dtype)
+        rate = self.rate[states]
+        z = jax.random.normal(key, states.shape, self.rate.dtype)
         large = jnp.rint(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)  # Cornish and Fisher
         large = jnp.where(large < float(jnp.iinfo(jnp.result_type(int)).max), large, -1).astype(int)
         return jnp.where(
@@ -97,7 +100,8 @@ class Poisson(Emission):
         return self.rate
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        count, rate = y[:, None], np.asarray(self.rate)
+        count = y[:, None]
+        rate = np.asarray(self.rate)
         return np.where(count > 0, pdtr(np.maximum(count - 1, 0), rate), 0), pdtr(count, rate)
 
 

@@ -42,7 +42,8 @@ def pooled_fit(family: Any, y: Array) -> Any:
 
 def _best_guess(family: Any, data: Weighted) -> Any:
     """The likeliest way to give each array a value such as the data's mean, sd or 1."""
-    present, values = data.weights[:, 0] > 0, data.y.reshape(len(data.y), -1)
+    present = data.weights[:, 0] > 0
+    values = data.y.reshape(len(data.y), -1)
     by_size = jnp.argsort(jnp.where(present, values[:, 0], jnp.inf))
     ranks = jnp.linspace(0, jnp.maximum(present.sum() - 1, 0), _QUANTILES).round().astype(int)
     sample = data.y[by_size[ranks]]
@@ -71,7 +72,9 @@ def _within(transform: Any, value: Array) -> Array:
 
 
 def _guesses(y: Array) -> Array:
-    mean, sd, logs = y.mean(), y.std(), jnp.log(jnp.where(y > 0, y, 1))
+    mean = y.mean()
+    sd = y.std()
+    logs = jnp.log(jnp.where(y > 0, y, 1))
     of_data = [mean, jnp.median(y), sd, sd**2, 1 / mean, 1 / sd, 1 / sd**2, (mean / sd) ** 2]
     of_data += [mean / sd**2, logs.mean(), logs.std(), 1.1 * y.max()]
     return jnp.append(jnp.stack(of_data), jnp.asarray([0, 0.5, 1, 5], y.dtype))

@@ -44,7 +44,8 @@ class StateCoordinates:
     """
 
     def __init__(self, family: Any, held: Any = None) -> None:
-        self.family, self.parameters = family, parameters_of(family)
+        self.family = family
+        self.parameters = parameters_of(family)
         zeros = [(p.value == 0) & p.transform.has_zeros for p in self.parameters]
         self.held = zeros if held is None else jax.tree.leaves(held)
         self.free = [

@@ -44,7 +44,8 @@ def simulate_by_subject(
     states = walk(state_key, first, moves, jnp.arange(steps) == 0)
 
     def emit(key: Array, subject: Array, state: Array, like: Array | None) -> Array:
-        family, state = member(subjects.emission, subject), state[None]
+        family = member(subjects.emission, subject)
+        state = state[None]
         return (
             family.sample(key, state)
             if like is None

@@ -27,7 +27,8 @@ class SubjectOffsets(Term):
     prior: GroupPrior
 
     def check(self, model: HMM, parameter: Parameter) -> None:
-        name, value = parameter.name, parameter.value
+        name = parameter.name
+        value = parameter.value
         if len(self.design) < 2:
             raise InputError("a multilevel model needs at least 2 subjects, each with a sequence")
         if model.effects is not None:
@@ -61,7 +62,8 @@ class Group(NamedTuple):
 
     def log_density(self, design: Array) -> Callable[[Array], Array]:
         """From the subjects' links to [subject, row] log densities, up to a constant."""
-        means, precision = self.means(design), inverse(self.covariance)
+        means = self.means(design)
+        precision = inverse(self.covariance)
         return lambda x: -(times_matrix(x - means, precision) * (x - means)).sum(-1) / 2
 
 

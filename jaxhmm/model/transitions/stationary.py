@@ -26,10 +26,8 @@ def stationary(transition: Array) -> Array:
 
     def eliminate(matrix: Array, state: Array) -> tuple[Array, tuple[Array, Array]]:
         lower = index < state
-        leaving, entering = (
-            jnp.where(lower, matrix[state], 0),
-            jnp.where(lower, matrix[:, state], 0),
-        )
+        leaving = jnp.where(lower, matrix[state], 0)
+        entering = jnp.where(lower, matrix[:, state], 0)
         outflow = leaving.sum()
         detour = entering[:, None] * (leaving / jnp.where(outflow > 0, outflow, 1))
         return matrix + detour, (entering, outflow)
@@ -78,7 +76,8 @@ def _at_small_entries(primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, by_logs = jax.jvp(lambda x: jnp.exp(_log_stationary(safe_log(x))), primals, tangents)
 
     # A zero has no log, so a change in it goes through the fundamental matrix.
-    shares, identity = stationary_start(transition), np.eye(len(transition), dtype=bool)
+    shares = stationary_start(transition)
+    identity = np.eye(len(transition), dtype=bool)
     moves = jnp.where(identity, 0, transition)
     generator = moves - jnp.diag(moves.sum(1))
     system = moves.max() * shares - generator

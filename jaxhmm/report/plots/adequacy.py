@@ -21,7 +21,8 @@ def checks(fit: FitView) -> Figure:
     chosen = distance.nlargest(_MOST_PANELS).sort_index().index
     figure, axes = panels(len(chosen), 3, (3.2, 1.6))
     for panel, i in zip(axes, chosen, strict=True):
-        row, values = table.loc[i], simulated[:, i]
+        row = table.loc[i]
+        values = simulated[:, i]
         whole = (values % 1 == 0).all() and np.ptp(values) < 40
         edges = (
             np.arange(values.min() - 0.5, values.max() + 1)
@@ -39,7 +40,8 @@ def checks(fit: FitView) -> Figure:
 
 
 def residuals(fit: FitView) -> Figure:
-    found, sequence = list(fit.residuals_by_step.items())[:6], fit.data.sequence_of_step
+    found = list(fit.residuals_by_step.items())[:6]
+    sequence = fit.data.sequence_of_step
     if not found:
         raise InputError("pseudo-residuals need a family that defines bracket()")
     figure, axes = panels(

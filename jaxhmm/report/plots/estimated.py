@@ -61,7 +61,8 @@ def emissions(fit: FitView) -> Figure:
     for panel, (_, rows) in zip(axes, groups, strict=True):
         outcome, name = rows.iloc[0][["outcome", "parameter"]]
         values = rows[["estimate", "lower", "upper"]].to_numpy(float).reshape(fit.states, -1, 3)
-        categories, title = rows["category"].to_numpy()[: values.shape[1]], literal(outcome)
+        categories = rows["category"].to_numpy()[: values.shape[1]]
+        title = literal(outcome)
         shown = np.sort(np.argsort(-values[..., 0].max(0), kind="stable")[:_MOST_CATEGORIES])
         is_scalar = categories[0] == ""
         for state, colour in enumerate(colours(fit.states)):

@@ -56,9 +56,12 @@ def over_time(fit: FitView, sequence: Any = None) -> Figure:
 
 
 def _in_detail(fit: FitView, spans: dict[Any, slice]) -> Figure:
-    data, palette, probabilities = fit.data, colours(fit.states), fit.states_by_step[0]
+    data = fit.data
+    palette = colours(fit.states)
+    probabilities = fit.states_by_step[0]
     outcomes = list(zip(data.outcomes, data.by_outcome(), strict=True))[:_MOST_OUTCOMES]
-    rows, across = len(outcomes) + 1, len(spans)
+    rows = len(outcomes) + 1
+    across = len(spans)
     figure, axes = panels(rows * across, across, (9.5 / across, 1.6), sharex="col", sharey="row")
     time_name, times = data.times()
     for column, (name, span) in enumerate(spans.items()):
@@ -94,13 +97,12 @@ def _in_detail(fit: FitView, spans: dict[Any, slice]) -> Figure:
 
 def _overview(fit: FitView, spans: dict[Any, slice]) -> Figure:
     """A row for each sequence, with the states' colours mixed by their probabilities."""
-    palette, probabilities = (
-        np.array([to_rgb(c) for c in colours(fit.states)]),
-        fit.states_by_step[0],
-    )
+    palette = np.array([to_rgb(c) for c in colours(fit.states)])
+    probabilities = fit.states_by_step[0]
     names: Sequence[Any] = list(spans)[:: -(-len(spans) // _MOST_POINTS)]
     longest = max(spans[name].stop - spans[name].start for name in names)
-    size, labelled = -(-longest // _MOST_POINTS), len(spans) <= 30
+    size = -(-longest // _MOST_POINTS)
+    labelled = len(spans) <= 30
     parts = [_binned(probabilities[spans[name]], size) for name in names]
     if not labelled:
         parts.sort(key=lambda x: x.argmax(1).tolist())
@@ -123,7 +125,8 @@ def _overview(fit: FitView, spans: dict[Any, slice]) -> Figure:
 
 def stays(fit: FitView) -> Figure:
     """The share of stays that last at least so long, in the model and on the best path."""
-    sequence, path = fit.data.sequence_of_step, fit.states_by_step[1]
+    sequence = fit.data.sequence_of_step
+    path = fit.states_by_step[1]
     states, lengths = runs(path.astype(float), sequence)
     cut_short = np.isin(np.cumsum(lengths), np.cumsum(fit.data.lengths))
     figure, axes = panels(min(fit.states, 12), 3, (3.2, 2.2), sharey=True)
