@@ -39,14 +39,11 @@ class Comparison:
             how = f"the sequences that each of {FOLDS} fits left out"
         else:
             how = f"each of the last {FOLDS} tenths of the data, fitted to all before it"
-        shown = pd.DataFrame(
-            {
-                name: [
-                    format(x, "d" if name in ("states", "parameters") else ".2f") for x in column
-                ]
-                for name, column in self.table.items()
-            }
-        )
+        cells = {}
+        for name, column in self.table.items():
+            form = "d" if name in ("states", "parameters") else ".2f"
+            cells[name] = [format(x, form) for x in column]
+        shown = pd.DataFrame(cells)
         paragraphs = [
             f"held_out is the log probability of one-step forecasts of {how}; higher is better. "
             "held_out_loss is its distance from the best."
@@ -72,7 +69,7 @@ class Comparison:
 
 
 def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
-    """From [fit, unit] held-out log scores."""
+    """The comparison of `fits`, from their [fit, held-out sequence or block] log scores."""
     free = [Coordinates(jax.tree.map(np.asarray, fit.model)).size for fit in fits]
     for i, fit in enumerate(fits):  # a group's effects, and the triangles of its covariances
         for coefficients, _ in fit.drawn.groups or []:

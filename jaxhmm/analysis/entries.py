@@ -67,7 +67,7 @@ def subject_labels(model: HMM, data: Dataset) -> pd.DataFrame:
 
 
 def block_table(estimates: pd.DataFrame, block: str) -> pd.DataFrame:
-    """Without the labels that none of its rows has."""
+    """One block's rows of the estimates, without the label columns that are empty there."""
     table = estimates[estimates["block"] == block].reset_index(drop=True)
     unused = [name for name in Label._fields if name == "block" or (table[name] == "").all()]
     table = table.drop(columns=unused).infer_objects()

@@ -87,16 +87,16 @@ def fit(  # type: ignore[misc]
     ]
     if not counts:
         raise InputError("states is empty")
+    if thin is None and (draws is not None or warmup is not None):
+        thin = 1  # None would let the sampler extend the chains
     settings = Settings(
-        one_of("method", method, ("gibbs", "em", "gradient")),
-        one_of("initial", initial, (None, "stationary", "estimated")) or "",
-        whole_number("seed", seed, 0, 2**63 - 1),
-        whole_number("chains", chains, 1, 256),
-        whole_number("draws", 1000 if draws is None else draws, FEWEST_DRAWS),
-        whole_number("warmup", 500 if warmup is None else warmup, 0),
-        None
-        if draws is warmup is thin is None
-        else whole_number("thin", 1 if thin is None else thin, 1, 10**6),
+        method=one_of("method", method, ("gibbs", "em", "gradient")),
+        initial=one_of("initial", initial, (None, "stationary", "estimated")) or "",
+        seed=whole_number("seed", seed, 0, 2**63 - 1),
+        chains=whole_number("chains", chains, 1, 256),
+        draws=whole_number("draws", 1000 if draws is None else draws, FEWEST_DRAWS),
+        warmup=whole_number("warmup", 500 if warmup is None else warmup, 0),
+        thin=None if thin is None else whole_number("thin", thin, 1, 10**6),
     )
     if outcome is None and wide is None:
         taken = [np.atleast_1d(np.array(x, object)) for x in (sequence, time, covariate)]
@@ -111,13 +111,11 @@ def fit(  # type: ignore[misc]
         "rows_as_steps": bool(rows_as_steps),
     }
     layout: dict[str, Any] = {"sequence": sequence, "time": time, "wide": wide}
-    if (multilevel and method != "gibbs") or (covariate is not None and method == "em"):
-        remedy = (
-            "--multilevel needs --method gibbs"
-            if multilevel
-            else "covariates need gibbs or gradient"
-        )
-        raise InputError(f"--method {method} cannot fit this model: {remedy}")
+    refusal = f"--method {method} cannot fit this model"
+    if multilevel and method != "gibbs":
+        raise InputError(f"{refusal}: --multilevel needs --method gibbs")
+    if covariate is not None and method == "em":
+        raise InputError(f"{refusal}: covariates need gibbs or gradient")
     model = {
         "family": family,
         "categories": categories,

@@ -28,7 +28,7 @@ _GRID = 1001
 
 @compiled("count")
 def _samples(key: Array, family: Emission, count: int) -> Array:
-    """[draw, state x sample]."""
+    """[draw, state x sample]: `count` observations from each state of each draw."""
     states = np.repeat(np.arange(family.states), count)
     keys = jax.random.split(key, len(jax.tree.leaves(family)[0]))
     return jax.vmap(lambda key, one: one.sample(key, states))(keys, family)
@@ -42,7 +42,7 @@ _states_ahead = compiled("steps")(
 
 
 def _interval(weights: np.ndarray, samples: np.ndarray) -> list[np.ndarray]:
-    """Of mixtures with [row, component] weights, from each component's samples."""
+    """The 95% interval of mixtures with [row, component] weights, from the components' samples."""
     grid = np.unique(np.quantile(samples, np.linspace(0, 1, _GRID), method="inverted_cdf"))
     shares = np.stack([np.searchsorted(np.sort(x), grid, "right") / len(x) for x in samples])
     blocks = np.array_split(weights, len(weights) // 10_000 + 1)
@@ -76,7 +76,7 @@ def _columns(
 
 
 def forecasts(fit: Fitted, data: Dataset, steps: int) -> pd.DataFrame:
-    """Covariates that vary in time keep each sequence's last values."""
+    """A row for each sequence and step ahead. Covariates keep each sequence's last values."""
     rows = whole_number("steps", steps, 1) * len(data.lengths)
     covariates = data.covariates_by_step
     if rows > MOST_FORECAST_ROWS:

@@ -83,10 +83,10 @@ class Fit(Fitted):
         try:
             data = read(table, self.data.columns.anew(**options))
         except InputError as error:
-            hint = ' For a long table, give --wide "".' * (
-                self.data.columns.wide is not None and "no column" in str(error)
-            )
-            raise InputError(f"{error}{hint and '.'}{hint}") from None
+            message = str(error)
+            if self.data.columns.wide is not None and "no column" in message:
+                message += '. For a long table, give --wide "".'
+            raise InputError(message) from None
         for doubt in data.doubts:
             warnings.warn(doubt, FitWarning, stacklevel=3)
         return data
@@ -169,7 +169,8 @@ class Fit(Fitted):
     def as_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {"states": self.states, "method": self.settings.method}
         found |= LabelledModel(self.model, self.data.outcomes).as_json()
-        found |= {} if self.is_bayesian else {"log_likelihood": self.log_likelihood}
+        if not self.is_bayesian:
+            found["log_likelihood"] = self.log_likelihood
         if covariates := self.data.columns.covariates:
             found["covariates_at"] = {x.name: x.reference for x in covariates}
         # Each row has only the labels that apply to it, and null for a number that is not finite.

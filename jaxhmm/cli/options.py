@@ -74,7 +74,9 @@ class SeveralValues(NoRepeats):
             if argument.startswith("-"):
                 option = argument
             elif option in ("--states", "--outcome") and spelt_out[-1] != option:
-                spelt_out += [option] * (not arguments[0].startswith("-"))
+                file_comes_first = not arguments[0].startswith("-")
+                if file_comes_first:
+                    spelt_out.append(option)
             spelt_out.append(argument)
         return super().parse_args(context, spelt_out)
 

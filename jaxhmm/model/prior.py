@@ -138,9 +138,9 @@ def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
 def smoothing_prior(blank: HMM) -> Prior:
     """Half a count in every cell, and otherwise each family's default."""
     parts = [1.5 if isinstance(x, SimplexFamily) else None for x in outcomes_of(blank.emission)]
-    return Prior(
-        1.5, parts[0] if len(parts) == 1 else tuple(parts), None if blank.initial is None else 1.5
-    )
+    emission = parts[0] if len(parts) == 1 else tuple(parts)
+    initial = None if blank.initial is None else 1.5
+    return Prior(transition=1.5, emission=emission, initial=initial)
 
 
 def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:

@@ -83,7 +83,7 @@ def simulate_steps(
     like: Array | None = None,
     covariates: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Unchecked, and end to end. `like` is data that the result stands in for."""
+    """States and observations end to end, unchecked. `like` is passed to `sample_like`."""
     state_key, emission_key = subkeys(key, 2)
     chain = lax.stop_gradient(model.chain)
     restart = jnp.arange(steps) == 0 if lengths is None else restarts(lengths, steps)

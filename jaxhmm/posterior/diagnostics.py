@@ -47,7 +47,10 @@ def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
 
 
 def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
-    """From [parameter, chain, draw]. A NumPy array is worked on the host, and a JAX one is not."""
+    """[parameter] R-hat and ESS of [parameter, chain, draw] draws.
+
+    A NumPy array is worked on the host, and a JAX one on its device.
+    """
     xp = draws.__array_namespace__()
     normal_scores = _normal_scores if xp is np else _normal_scores_on_device
     parameters, chains, count = draws.shape
@@ -122,12 +125,11 @@ def _rhat(x: Any) -> Any:
 
 
 def _ess(x: Any) -> Any:
-    """By Geyer's initial monotone sequence, from [parameter, chain, draw]."""
+    """The ESS of [parameter, chain, draw] draws, by Geyer's initial monotone sequence."""
     xp = x.__array_namespace__()
     parameters, chains, count = x.shape
-    transforms, running_minimum = (
-        (fft, np.minimum.accumulate) if xp is np else (jnp.fft, lax.cummin)
-    )
+    transforms = fft if xp is np else jnp.fft
+    running_minimum = np.minimum.accumulate if xp is np else lax.cummin
     mean = x.mean(-1, keepdims=True)
     padded = fft.next_fast_len(2 * count, real=True)
     spectrum = transforms.rfft(x - mean, padded)

@@ -22,7 +22,7 @@ def target_of(model: HMM) -> np.ndarray:
 
 
 def orders_like(models: HMM, other: HMM) -> np.ndarray:
-    """[..., state], by the emissions alone."""
+    """The [..., state] orders that bring `models` closest to `other`, by the emissions alone."""
     target = target_of(other)
     target[:, : other.states] = 0
     orders = best_orders(features(models), target, Orders.unrestricted(other.states))

@@ -55,6 +55,6 @@ def plain_text(sections: Sequence[Section], width: int = 100) -> str:
             rows = [list(map(str, section.table.columns)), *section.table.to_numpy(str).tolist()]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        # A label must not be able to steer the terminal.
+        # A label must not be able to send control codes to the terminal.
         blocks.append("\n".join("".join(c if c.isprintable() else "?" for c in x) for x in lines))
     return "\n\n".join(blocks)

@@ -7,7 +7,7 @@ from jaxhmm.study.settings import FIRST_STAGE, Settings
 
 
 def schedule_of(settings: Settings) -> Schedule:
-    """By default, a quarter of it is warm-up."""
+    """A chain's draws, warm-up and thinning. By default, a quarter of its sweeps are warm-up."""
     if settings.sweeps is not None and settings.draws is not None:
         raise InputError(
             "give sweeps, for chains of a fixed length, or draws, for chains that go on until they "

@@ -90,14 +90,17 @@ class Trials:
         return float(worst[self.measure])
 
     def search(self, target: float) -> int | None:
-        """Until a length meets the target and the rung below it does not."""
+        """The length that meets the target while the next shorter one does not, or None."""
         fails = -1
         meets = len(self.lengths)
         guess = self.expected
         while meets - fails > 1:
             rung = int(np.clip(np.searchsorted(self.lengths, guess), fails + 1, meets - 1))
             value = self._run(self.lengths[rung])
-            fails, meets = (fails, rung) if value <= target else (rung, meets)
+            if value <= target:
+                meets = rung
+            else:
+                fails = rung
             # Precision goes with the root of the length. Where it does not, take bolder steps.
             guess = self.lengths[rung] * (value / target) ** (2 * 2 ** max(len(self.rows) - 3, 0))
             if len(self.rows) > 3 and fails >= 0 and meets < len(self.lengths):

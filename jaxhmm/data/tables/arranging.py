@@ -127,7 +127,7 @@ def _counts_steps(table: Table, cells: Cells, sequence: np.ndarray, columns: Col
 def from_wide(
     table: Table, columns: Columns, span: Span, values: np.ndarray
 ) -> tuple[Dataset, np.ndarray]:
-    """Also the table's row for each of the dataset's."""
+    """The dataset of a wide table, and the table's row for each of the dataset's rows."""
     order = np.arange(len(values))
     names = list[Label](range(1, len(values) + 1))
     for key in columns.keys:

@@ -66,13 +66,14 @@ def readings(
             found = {fitted: as_fitted}
     if not any(times.notna().all() for times in found.values()):
         unread = min((x.isna().to_numpy() for x in found.values()), key=np.sum)
-        cells.refuse(
-            unread[index],
-            f"which does not fit --time-format {given}"
-            if given
-            else "and no one format reads the whole column as times. Correct it, write dates as "
-            "2024-01-31, or give --time-format",
-        )
+        if given:
+            reason = f"which does not fit --time-format {given}"
+        else:
+            reason = (
+                "and no one format reads the whole column as times. Correct it, write dates as "
+                "2024-01-31, or give --time-format"
+            )
+        cells.refuse(unread[index], reason)
     return {form: times.take(index).reset_index(drop=True) for form, times in found.items()}
 
 
@@ -138,7 +139,12 @@ def _of_texts(texts: pd.Series) -> dict[str, pd.Series]:
     texts = with_colons(texts)
     date = date_part(texts.iloc[:1]).iloc[0]
     if not date or re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}(t\d+z?)?", date):
-        form = ISO if date else CLOCK if ":" in texts.iloc[0] else "%a"
+        if date:
+            form = ISO
+        elif ":" in texts.iloc[0]:
+            form = CLOCK
+        else:
+            form = "%a"  # a weekday
         return {form: parsed(texts, form)}
     usual, rare = (
         {form: parsed(texts, form) for form in _date_formats(date, orders)}

@@ -110,7 +110,7 @@ class Profile:
         return [self.text(row) for row in rows[:: len(rows) // _SAMPLED + 1].tolist()]
 
     def holds_numbers(self, rows: np.ndarray) -> bool:
-        """Or dates, or clock times."""
+        """Whether the filled cells among a sample of `rows` are numbers, dates or clock times."""
         filled = [text for text in self.sample(rows) if text]
         return bool(filled) and all(is_number(x) or not x.strip(_NUMERALS + "TZ") for x in filled)
 

@@ -53,7 +53,7 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
     ):
         raise InputError("--subjects needs --multilevel, --sequence and at least one --covariate")
     names = [x.name for x in columns.covariates]
-    wanted = columns.wanted + names * (subjects is None)
+    wanted = columns.wanted + names if subjects is None else columns.wanted
     # A row without a sequence or a time cannot be a step.
     empty_rows = columns.empty_rows or ("skip" if columns.sequence or columns.time else None)
     options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": empty_rows}
@@ -93,7 +93,7 @@ def _numeric(columns: Columns) -> list[str]:
 
 
 def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
-    """Also the table's row for each of the dataset's."""
+    """The dataset without covariates, and the table's row for each of the dataset's rows."""
     span = find_span(table, columns, columns.wide) if columns.wide else None
     columns = span.columns if span else columns
     check_size(len(table.frame) * (len(span.places) if span else 1), "the table has")

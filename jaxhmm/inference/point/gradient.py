@@ -54,25 +54,29 @@ def optimise(
         optimiser=Optimiser(optimiser or optax.lbfgs(memory_size=30)),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
-    return run_fit(
-        run, model, y, prior, held, checked("tolerance", tolerance, Constraint.NONNEGATIVE)
-    )
+    tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
+    return run_fit(run, model, y, prior, held, tolerance_array)
 
 
-def objective_of(model: HMM, problem: Problem, boost: Array | None = None) -> Array:
-    """Its derivative with respect to a `boost` of zeros is each state's expected steps."""
+def objective_of(model: HMM, problem: Problem, log_weights: Array | None = None) -> Array:
+    """The log-likelihood plus the log prior.
+
+    `log_weights` is [state] zeros, which are added to each step's log-likelihoods. The derivative
+    with respect to them is each state's expected number of steps.
+    """
     trellis = trellis_of(model, problem.data)
-    if boost is not None:
-        boost = model.chain.tied.repeat(boost)
-        evidence = (
-            trellis.evidence + boost if trellis.codes is None else trellis.evidence * (1 + boost)
-        )
+    if log_weights is not None:
+        log_weights = model.chain.tied.repeat(log_weights)
+        if trellis.codes is None:  # log-likelihoods by step
+            evidence = trellis.evidence + log_weights
+        else:  # a table of likelihoods by symbol
+            evidence = trellis.evidence * (1 + log_weights)
         trellis = trellis._replace(evidence=evidence)
     return tuned.log_likelihood(trellis) + problem.log_prior(model)
 
 
 def _covariate_sds(problem: Problem) -> Array:
-    """Effects are climbed per sd, or a small covariate's gradient would pass for flat."""
+    """Effects are optimised per sd, or a small covariate's gradient would seem to be zero."""
     covariates = problem.data.covariates
     if covariates is None:
         return jnp.ones(())
@@ -112,29 +116,29 @@ def _optimise(
     def model_at(vector: Array) -> HMM:
         return problem.floored(_effects_times(coordinates.to_model(vector), 1 / units))
 
-    def loss(vector: Array, boost: Array | None = None) -> Array:
-        value = -objective_of(model_at(vector), problem, boost) / steps
+    def loss(vector: Array, log_weights: Array | None = None) -> Array:
+        value = -objective_of(model_at(vector), problem, log_weights) / steps
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
-    def turn(carry: Any) -> Any:
+    def iterate(carry: Any) -> Any:
         iteration, vector, state, best, history, _ = carry
         value, (slope, shares) = jax.value_and_grad(loss, (0, 1))(vector, 0 * best.occupancy)
         converged = jnp.abs(slope).max() <= flat_enough
         here = Visit(model_at(vector), -value * steps, -shares * steps, converged)
-        sound = jnp.isfinite(value) & jnp.isfinite(slope).all()
+        is_finite = jnp.isfinite(value) & jnp.isfinite(slope).all()
         # An optimiser may overshoot, so the best point is kept, and not the last.
         slack = precision * jnp.abs(here.objective) * converged
-        best = select(sound & (here.objective >= best.objective - slack), here, best)
+        best = select(is_finite & (here.objective >= best.objective - slack), here, best)
         change, state = rule.update(slope, state, vector, value=value, grad=slope, value_fn=loss)
         history = history.at[iteration].set(here.objective)
         vector = optax.apply_updates(vector, change)
-        return iteration + 1, vector, state, best, history, sound & ~converged
+        return iteration + 1, vector, state, best, history, is_finite & ~converged
 
     first = coordinates.to_vector(start)
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
     *_, best, history, _ = lax.while_loop(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
-        turn,
+        iterate,
         (jnp.int32(0), first, rule.init(first), Visit.pending(model), history, True),
     )
     best = best._replace(model=settle(model, problem.held, best.model))  # so that no zero is made

@@ -110,7 +110,7 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
 
 
 def _blanked(parameter: Parameter, loading: Array, held: Array, uninformed: Array) -> Array:
-    """NaN for an entry without information, and for one that its row's sum then pins."""
+    """NaN for an entry without information, and for one that its row's sum then determines."""
     blank = uninformed > 0
     if parameter.transform.is_row:
         blank |= ~held & blank.any(-1, keepdims=True) & (loading == 0).all(-1)

@@ -66,7 +66,7 @@ class Problem(NamedTuple):
         return model.replace(emission=settle(model.emission, self.held.emission, proposed))
 
     def peaked(self, model: HMM) -> list[Array]:
-        """For each outcome, [state]: whether a family without floors has closed in on a value."""
+        """For each outcome, [state]: whether a family without floors has collapsed onto a value."""
         weights = jnp.ones((len(self.data.values), 1), model.transition.dtype)
 
         def peak(family: Any, data: Weighted) -> Array:

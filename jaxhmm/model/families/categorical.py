@@ -40,7 +40,10 @@ class Categorical(SimplexFamily):
         return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
 
     def present_statistics(self, y: Array, present: Array, weights: Array) -> Array:
-        """No symbol is -1. Masking the data, which a batch shares, spares copying its weights."""
+        """Missing values become -1, which matches no symbol.
+
+        Masking the data, which a batch shares, spares copying its weights.
+        """
         return self.statistics(jnp.where(present, y, -1), weights)
 
     def supports(self, y: Any) -> Any:

@@ -169,10 +169,10 @@ class Emission(Parameterised):
         by_link = StateCoordinates(family).arrays(link_sds(family))
         sds = []
         for p, sd in zip(parameters, by_link, strict=True):
-            simulated = sd.reshape(p.value.shape) * p.transform.slope(p.value)
-            sds.append(
-                p.transform.observation_sd(p.value, None) if p.transform.is_row else simulated
-            )
+            if p.transform.is_row:
+                sds.append(p.transform.observation_sd(p.value, None))
+            else:
+                sds.append(sd.reshape(p.value.shape) * p.transform.slope(p.value))
         return sds
 
     def kind_of_prior(self) -> type[EmissionPrior]:

@@ -32,7 +32,8 @@ def checks(fit: FitView) -> Figure:
         bars = panel.stairs(np.histogram(values, edges)[0], edges, fill=True, color="0.7")
         line = panel.axvline(row["observed"], color=colours(6)[5], linewidth=2)
         name = f"{row['outcome']}: {row['check']} {row['category']}".strip()
-        panel.set_title(literal(name) + " (fails)" * bool(row["fails"]), fontsize=9)
+        verdict = " (fails)" if row["fails"] else ""
+        panel.set_title(literal(name) + verdict, fontsize=9)
         panel.set_yticks([])
         panel.xaxis.set_major_locator(MaxNLocator(5))
     legend(figure, {"simulated from the fit": bars, "real data": line})
@@ -44,9 +45,10 @@ def residuals(fit: FitView) -> Figure:
     sequence = fit.data.sequence_of_step
     if not found:
         raise InputError("pseudo-residuals need a family that defines bracket()")
-    figure, axes = panels(
-        2 * len(found), 2 if len(found) == 1 else 4, (3.6 if len(found) == 1 else 2.4, 2.2)
-    )
+    if len(found) == 1:
+        figure, axes = panels(2, 2, (3.6, 2.2))
+    else:
+        figure, axes = panels(2 * len(found), 4, (2.4, 2.2))
     for (name, values), left, right in zip(found, axes[::2], axes[1::2], strict=True):
         ordered = np.sort(values[~np.isnan(values)])
         expected = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))

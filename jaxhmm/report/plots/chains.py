@@ -16,7 +16,7 @@ _MOST_POINTS = 250
 
 
 def _panels(fit: FitView, title: str) -> tuple[Figure, Iterator[tuple[Any, np.ndarray, Any]]]:
-    """A panel, the [chain, draw] values and the estimates' row, for the least settled."""
+    """For the parameters of lowest ESS: a panel, [chain, draw] values and the estimates' row."""
     table = fit.estimates
     free = (
         table[table["block"].isin(["transition", "emission", "effect"]) & table["rhat"].notna()]
@@ -27,14 +27,9 @@ def _panels(fit: FitView, title: str) -> tuple[Figure, Iterator[tuple[Any, np.nd
         raise InputError("this fit has no draws to plot. Use method='gibbs'")
     chosen = free.nsmallest(_MOST_PANELS, "ess").sort_index()
     figure, axes = panels(len(chosen), 3, (3.2, 1.6))
-    figure.suptitle(
-        title
-        + (
-            f" of the {len(chosen)} parameters with the lowest ESS"
-            if len(free) > len(chosen)
-            else ""
-        )
-    )
+    if len(free) > len(chosen):
+        title += f" of the {len(chosen)} parameters with the lowest ESS"
+    figure.suptitle(title)
     for panel, (_, row) in zip(axes, chosen.iterrows(), strict=True):
         panel.set_title(literal(in_words(row), 48), fontsize=9)
     return figure, zip(axes, fit.draws_by_row[chosen.index], chosen.to_dict("records"), strict=True)

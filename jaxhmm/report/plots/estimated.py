@@ -16,6 +16,13 @@ _MOST_CATEGORIES = 30
 _MOST_ROWS = 40
 
 
+def _probability_text(probability: float) -> str:
+    """Three decimals, without rounding to exactly 0 or 1."""
+    if 0.0005 < probability < 0.9995 or probability in (0, 1):
+        return f"{probability:.3f}"
+    return "<0.001" if probability < 0.5 else ">0.999"
+
+
 def transitions(fit: FitView) -> Figure:
     side = float(np.clip(1.5 + 0.6 * fit.states, 3, 8))
     figure, (panel,) = panels(1, 1, (side + 1, side - 0.3))
@@ -25,17 +32,10 @@ def transitions(fit: FitView) -> Figure:
     if fit.states <= _MOST_LABELLED:
         panel.set(xticks=edges[1:] - 0.5, yticks=edges[1:] - 0.5)
         for (i, j), x in np.ndenumerate(matrix):
-            text = (
-                f"{x:.3f}"
-                if 0.0005 < x < 0.9995 or x in (0, 1)
-                else "<0.001"
-                if x < 0.5
-                else ">0.999"
-            )
             panel.text(
                 j + 1,
                 i + 1,
-                text,
+                _probability_text(x),
                 ha="center",
                 va="center",
                 fontsize=9,
@@ -89,7 +89,8 @@ def emissions(fit: FitView) -> Figure:
                 range(len(shown)), names, rotation=35 * slanted, ha="right" if slanted else "center"
             )
             panel.set_ylabel("probability")
-            title += f" ({len(shown)} likeliest categories)" * (len(shown) < len(categories))
+            if len(shown) < len(categories):
+                title += f" ({len(shown)} likeliest categories)"
         panel.set_title(title, fontsize=10)
     figure.suptitle("Emissions, with 95% intervals")
     legend(figure, handles)
@@ -117,10 +118,10 @@ def effects(fit: FitView) -> Figure:
         panel.set_title(literal(name), fontsize=10)
         _name_rows(panel, rows)
     shown = sum(len(rows) for _, rows in groups)
-    figure.suptitle(
-        "Effects of one unit, with 95% intervals"
-        + f" ({shown} of {len(table)})" * (shown < len(table))
-    )
+    title = "Effects of one unit, with 95% intervals"
+    if shown < len(table):
+        title += f" ({shown} of {len(table)})"
+    figure.suptitle(title)
     return figure
 
 

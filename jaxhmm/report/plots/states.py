@@ -91,7 +91,8 @@ def _in_detail(fit: FitView, spans: dict[Any, slice]) -> Figure:
             if len(data.names) > 1
             else "States over time"
         )
-        upper[0].set_title(title + f" (one point in {size})" * (size > 1), fontsize=10)
+        thinning = f" (one point in {size})" if size > 1 else ""
+        upper[0].set_title(title + thinning, fontsize=10)
     return figure
 
 
@@ -149,7 +150,8 @@ def stays(fit: FitView) -> Figure:
                 steps[shown], on_path[shown], step="mid", color=colour, alpha=0.6, linewidth=0
             )
         panel.set_title(f"state {state + 1}: {own.sum():,} decoded stays", fontsize=10)
-        panel.set(xlabel="steps", ylabel="share lasting as long" * (state % 3 == 0), ylim=(0, 1.02))
+        ylabel = "share lasting as long" if state % 3 == 0 else ""
+        panel.set(xlabel="steps", ylabel=ylabel, ylim=(0, 1.02))
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend(figure, {"model": line, "best path, which misses short stays": Patch(color="0.7")})
     return figure
