@@ -17,7 +17,13 @@ from jaxhmm.report.pages import Section, fragment, plain_text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """`table` has a row for each number of states, and `fits` has the fits by that number."""
+    """What `fit` returns for a list of `states`.
+
+    Attributes:
+        table: A row for each number of states, with its count of parameters and its held-out score.
+            Point fits also have their log-likelihood, AIC and BIC.
+        fits: The fits, by their number of states.
+    """
 
     table: pd.DataFrame
     fits: dict[int, Fit]
@@ -30,6 +36,7 @@ class Comparison:
 
     @property
     def notices(self) -> tuple[str, ...]:
+        """Doubts about the data, and then each fit's troubles, in words."""
         of_data = self.chosen.data.doubts
         of_fits = [(k, x) for k, fit in self.fits.items() for x in fit.notices if x not in of_data]
         return (*of_data, *(f"With {k} states: {x}" for k, x in of_fits))
@@ -53,10 +60,16 @@ class Comparison:
         return [*trouble(self.notices), Section("Number of states", paragraphs, shown)]
 
     def as_json(self) -> dict[str, Any]:
+        """The chosen fit's `as_json`, with the rows of `table` under "comparison"."""
         return self.chosen.as_json() | {"comparison": self.table.to_dict("records")}
 
     def write(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """As `Fit.write` for the chosen fit, with `comparison.csv` and every fit's file."""
+        """As `Fit.write` for the chosen fit, with `comparison.csv` and every fit's file.
+
+        Args:
+            folder: Where to write. It is made if it does not exist.
+            overwrite: Whether to replace the files of an earlier fit there.
+        """
         from jaxhmm.analysis.folder import write_folder
 
         write_folder(Path(folder), self.chosen, overwrite, self)

@@ -63,24 +63,50 @@ def fit(  # type: ignore[misc]
 ) -> Fit | Comparison:
     """Fit a hidden Markov model to a data frame, an array, or a file.
 
-    A file is CSV, TSV, .csv.gz, xlsx, Parquet, Feather, Stata or SPSS. Text is UTF-8 unless
-    `encoding` names another, such as "cp1252".
+    Without `draws`, `warmup` and `thin`, chains that have not converged are extended. Trouble is
+    issued as a `FitWarning`.
 
-    `outcome` names the columns, as "gaze" or ["gaze", "rt:gaussian"]; `family` is that of those
-    without a suffix, and categorical by default. `sequence` and `time` name the columns that group
-    and order the rows. `wide` is "FIRST:LAST" for a table with one sequence in each row.
-    Several `sequence` columns make one key. `time_format` is "number" or strptime's codes, with %q
-    for a quarter. Gaps in time are missing steps, unless `rows_as_steps` makes each row the next.
+    Args:
+        table: A data frame, an array, a list of sequences, or a file's path. A file is CSV, TSV,
+            .csv.gz, xlsx, Parquet, Feather, Stata or SPSS.
+        states: The number of states, or a list of numbers to compare.
+        outcome: The columns to model, as "gaze" or ["gaze", "rt:gaussian"], or a mapping from
+            columns to families. Data in memory with only one column to choose from need none.
+        family: The family of the outcomes that name none. It is categorical by default.
+        sequence: The column that groups the rows into sequences. Several make one key.
+        time: The column that orders the rows. Its gaps become missing steps.
+        time_format: "number" or strptime's codes, with %q for a quarter.
+        rows_as_steps: Makes each row the next step, whatever the gaps in time.
+        wide: "FIRST:LAST", the columns of a table with one sequence in each row. It replaces
+            `outcome`.
+        categories: All the categories in order, as a list, or a mapping from columns to lists.
+        multilevel: Makes each sequence a subject with its own parameters.
+        covariate: One column or several. With `multilevel`, they have one value for each subject.
+            Without it, they act on the transition into their own row.
+        subjects: A second table with the subjects' covariates, joined by `sequence`.
+        missing: Further codes for a missing value, such as -99.
+        decimal: The decimal mark, "." or ",", if the file leaves it open.
+        sheet: The name of a workbook's sheet.
+        empty_rows: "missing" or "skip", if the file leaves open what an empty row is.
+        encoding: Of a text file, such as "cp1252". It is UTF-8 by default.
+        method: "gibbs", "em" or "gradient".
+        initial: "stationary" (the default for one sequence, and for subjects) or "estimated".
+        copies: For negative-binomial stays: one number, or one for each state.
+        prior: A `Prior`, or a `GroupPrior` with `multilevel`. Without one, Gibbs uses the default
+            prior, and a point fit maximises the likelihood.
+        chains: How many Gibbs chains to run.
+        draws: How many sweeps to keep of each chain; 1000 by default.
+        warmup: How many to run before those; 500 by default.
+        thin: The sweeps for each one that is kept.
+        seed: For the random numbers.
+        on_read: Called with the data once they are read, before the fitting.
+        progress: Called with the name of each stage of the fitting.
 
-    With `multilevel`, each sequence is a subject with its own parameters, and `covariate` names
-    columns with one value for each, in the table or in a second one, `subjects`. Without it, they
-    act on the transition into their own row.
+    Returns:
+        A `Fit`, or a `Comparison` for a list of `states`.
 
-    `method` is "gibbs", "em" or "gradient". `initial` is "stationary" (the default for one
-    sequence, and for subjects) or "estimated". Without `draws` (1000), `warmup` (500) and
-    `thin`, chains that have not converged are extended.
-
-    A list of `states` gives a `Comparison`. Trouble is issued as a `FitWarning`.
+    Raises:
+        InputError: If the table or an option cannot be used.
     """
     counts = [
         whole_number("states", x, 1, MOST_STATES) for x in np.atleast_1d(np.array(states, object))

@@ -35,14 +35,29 @@ class Fit(Fitted):
     A method that takes a `table` reads it as the fitted one was read, and uses the fitted data
     without one. `sequence`, `time`, `wide` and the other reading options can be given anew.
     New times are counted in the fitted data's steps.
+
+    A table of estimates has `estimate`, `sd`, and the 95% interval from `lower` to `upper`. For
+    Gibbs it also has `rhat` and `ess`.
+
+    Attributes:
+        data: The table as it was read.
+        settings: The method, the kind of start, the seed and the chains' lengths.
+        drawn: The [chain, draw, ...] draws, from which `draws` and `model` come. A point fit has
+            one chain of one draw.
+        estimates: One table of all the estimates, of which `transition` and the like are parts.
+        subjects: A table of each subject's estimates. None unless the fit is multilevel.
+        log_likelihood: That of a point fit. None for Gibbs.
+        notices: The fit's troubles, in words.
     """
 
     @property
     def transition(self) -> pd.DataFrame:
+        """The transition probabilities, with a row for each pair of states."""
         return block_table(self.estimates, "transition")
 
     @property
     def emission(self) -> pd.DataFrame:
+        """The emission parameters, with a row for each state and parameter or category."""
         return block_table(self.estimates, "emission")
 
     @property
@@ -57,13 +72,14 @@ class Fit(Fitted):
 
     @property
     def initial(self) -> pd.DataFrame:
+        """The distribution of the first state. It is `stationary` unless it was estimated."""
         return block_table(
             self.estimates, "stationary" if self.draws.initial is None else "initial"
         )
 
     @property
     def effects(self) -> pd.DataFrame:
-        """Of one unit of each covariate, on the log odds, the log, or a mean itself."""
+        """The effect of one unit of each covariate, on the log odds, the log, or a mean itself."""
         return block_table(self.estimates, "effect")
 
     @property
@@ -93,50 +109,99 @@ class Fit(Fitted):
 
     @property
     def draws_by_row(self) -> np.ndarray:
-        """[row of `estimates`, chain, draw]."""
+        """[row, chain, draw]: the draws behind each row of `estimates`."""
         return series(self.drawn, self.data)
 
     @functools.cached_property
     def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:
+        """The fitted data's [time, state] probabilities, and their [time] Viterbi path."""
         return decoding.by_step(self, self.data)
 
     @functools.cached_property
     def residuals_by_step(self) -> dict[str, np.ndarray]:
+        """The fitted data's [time] pseudo-residuals, by the outcome's column."""
         return decoding.residuals(self, self.data)
 
     @functools.cached_property
     def replicated(self) -> Checks:
+        """The predictive checks, with the simulated values behind them."""
         return predictive_checks(self)
 
     def decode(self, table: Any = None, **options: Any) -> pd.DataFrame:
-        """The rows, with `state` (the likeliest), `viterbi` (the best path) and `p_state_N`."""
+        """Find the hidden state of each row.
+
+        Args:
+            table: New data, in any form that `fit` takes. By default, the fitted data.
+            **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
+
+        Returns:
+            The rows, with `state` (the likeliest), `viterbi` (the best path) and `p_state_N`.
+        """
         data = self._read(table, options)
         found = self.states_by_step if table is None else decoding.by_step(self, data)
         return data.joined(decoding.state_columns(*found))
 
     def score(self, table: Any = None, **options: Any) -> pd.DataFrame:
-        """The log-likelihood of each sequence, with the likelihood averaged over the posterior."""
+        """The log-likelihood of each sequence, with the likelihood averaged over the posterior.
+
+        Args:
+            table: New data, in any form that `fit` takes. By default, the fitted data.
+            **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
+
+        Returns:
+            A row for each sequence, with `sequence`, its observed `steps` and `log_likelihood`.
+        """
         return decoding.scores(self, self._read(table, options))
 
     def forecast(self, steps: int, table: Any = None, **options: Any) -> pd.DataFrame:
-        """The states and outcomes of the `steps` steps after each sequence."""
+        """The states and outcomes of the steps after each sequence.
+
+        Args:
+            steps: How far to look ahead.
+            table: New data, in any form that `fit` takes. By default, the fitted data.
+            **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
+
+        Returns:
+            A row for each `sequence` and number of `steps_ahead`, with `p_state_N`, and each
+            category's probability or a number's mean and 95% interval.
+        """
         return forecasts(self, self._read(table, options), steps)
 
     def residuals(self, table: Any = None, **options: Any) -> pd.DataFrame:
-        """The rows, with pseudo-residuals that are independent and standard normal if it fits."""
+        """Pseudo-residuals, which are independent and standard normal if the model is right.
+
+        Args:
+            table: New data, in any form that `fit` takes. By default, the fitted data.
+            **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
+
+        Returns:
+            The rows, with `NAME_residual` for each outcome's column.
+        """
         data = self._read(table, options)
         found = self.residuals_by_step if table is None else decoding.residuals(self, data)
         return data.joined({f"{name}_residual": x for name, x in found.items()})
 
     def check(self) -> pd.DataFrame:
-        """Frequencies, runs and switches of the data, and of data simulated from the fit."""
+        """Frequencies, runs and switches of the data, and of data simulated from the fit.
+
+        Returns:
+            A row for each check. It `fails` if the data lie far beyond all the simulated ones.
+        """
         return self.replicated.table.copy()
 
     def simulate(
         self, length: int | Sequence[int] | None = None, sequences: int = 1, *, seed: int = 0
     ) -> pd.DataFrame:
-        """A long table from `model`, with new subjects if it is multilevel. By default it has the
-        fitted data's lengths."""
+        """Draw new data from `model`, with new subjects if it is multilevel.
+
+        Args:
+            length: The steps of a sequence, or a list of lengths. By default, the fitted data's.
+            sequences: How many sequences of each length. More than one needs `length`.
+            seed: For the random numbers.
+
+        Returns:
+            A long table, with a row for each step and its `true_state`.
+        """
         if length is None and sequences > 1:
             raise InputError("--sequences needs --length")
         length = self.data.lengths.tolist() if length is None else length
@@ -146,8 +211,16 @@ class Fit(Fitted):
         return labelled.simulate(length, sequences, seed, columns.keys, columns.time)
 
     def plot(self, kind: str = "states", **options: Any) -> "Figure":
-        """traces, posteriors, transitions, emissions, states, stays, checks, residuals, effects or
-        subjects."""
+        """Draw one of the fit's plots.
+
+        Args:
+            kind: "traces", "posteriors", "transitions", "emissions", "states", "stays", "checks",
+                "residuals", "effects" or "subjects".
+            **options: For "states", `sequence` names one sequence or several.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from jaxhmm.report.plots import plot
 
         return plot(self, kind, **options)
@@ -157,16 +230,26 @@ class Fit(Fitted):
         return storage.as_datatree(self)
 
     def save(self, path: str | Path) -> None:
-        """One netCDF file with the draws, the tables and the input rows. See `jaxhmm.load`."""
+        """Write one netCDF file with the draws, the tables and the input rows, for `jaxhmm.load`.
+
+        Args:
+            path: A new file, an empty one, or one that holds another fit.
+        """
         storage.save(self, Path(path))
 
     def write(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """The tables as CSV files, the saved fit, and report.html."""
+        """Write the tables as CSV files, the saved fit, and report.html.
+
+        Args:
+            folder: Where to write. It is made if it does not exist.
+            overwrite: Whether to replace the files of an earlier fit there.
+        """
         from jaxhmm.analysis.folder import write_folder
 
         write_folder(Path(folder), self, overwrite)
 
     def as_json(self) -> dict[str, Any]:
+        """What `jaxhmm fit --json` prints: a model file's keys, the estimates and the notices."""
         found: dict[str, Any] = {"states": self.states, "method": self.settings.method}
         found |= LabelledModel(self.model, self.data.outcomes).as_json()
         if not self.is_bayesian:
@@ -186,5 +269,12 @@ class Fit(Fitted):
 
 
 def load(path: str | Path) -> Fit:
-    """A fit from `Fit.save`, or from the folder of `Fit.write` or `jaxhmm fit --out`."""
+    """Read a saved fit. Define any family of your own that it uses first.
+
+    Args:
+        path: A file from `Fit.save`, or the folder of `Fit.write` or `jaxhmm fit --out`.
+
+    Returns:
+        The fit, with its draws, its tables and its data.
+    """
     return Fit(**vars(storage.load(Path(path))))

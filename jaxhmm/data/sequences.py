@@ -53,14 +53,22 @@ def _joined(name: str, sequences: Iterable[Any]) -> tuple[Any, list[int]]:
 class Sequences(eqx.Module):
     """Independent sequences of any lengths that share one model.
 
-    Each sequence is an array with time as its first axis. NaN (or None, or a masked entry) is a
-    missing value, and concerns its own outcome only. `states` has an array for each sequence,
-    with the state where it is known and -1 (or NaN) elsewhere; None stands for a sequence with
-    no known state. `covariates` has a [time, covariate] array for each sequence; a row acts on
-    the move into its own step.
-
     The sequences are held end to end, without padding. Results for each step come back the same
     way, and `split` cuts them apart.
+
+    Args:
+        sequences: A [time, ...] array for each. NaN (or None, or a masked entry) is a missing
+            value, and concerns its own outcome only.
+        states: A [time] array for each sequence, with the state where it is known and -1 (or NaN)
+            elsewhere; or None for a sequence with no known state.
+        covariates: A [time, covariate] array for each sequence. A row acts on the move into its own
+            step.
+
+    Attributes:
+        values: [time, ...] observations of all the sequences, end to end.
+        lengths: [sequence] numbers of steps.
+        states: [time] known states or -1, end to end. None if none were given.
+        covariates: [time, covariate], end to end. None if none were given.
     """
 
     values: Any
@@ -81,14 +89,31 @@ class Sequences(eqx.Module):
 
     @classmethod
     def end_to_end(cls, values: Any, lengths: Any, covariates: Any = None) -> Self:
-        """From arrays that are joined already. Nothing is checked."""
+        """From arrays that are joined already. Nothing is checked.
+
+        Args:
+            values: [time, ...] observations of all the sequences.
+            lengths: [sequence] numbers of steps.
+            covariates: [time, covariate], or None.
+
+        Returns:
+            The sequences, with no known states.
+        """
         return unchecked(cls, values=values, lengths=lengths, states=None, covariates=covariates)
 
     def __len__(self) -> int:
         return int(self.lengths.shape[-1])
 
     def split(self, steps: Any) -> list[Any]:
-        """A result for every step, or for every pair of steps, as one array for each sequence."""
+        """Cut a result that runs over all the sequences into one array for each.
+
+        Args:
+            steps: [time, ...], with a row for every step, as from `smoothed`, or for every pair of
+                steps, as from `smoothed_pairs`.
+
+        Returns:
+            A list with each sequence's rows.
+        """
         lengths = np.asarray(self.lengths)
         if len(steps) == lengths.sum() - len(lengths):
             lengths = lengths - 1

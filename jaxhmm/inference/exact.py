@@ -96,7 +96,15 @@ def _log_likelihood(trellis: Trellis, copies: Copies, y: Data) -> Array:
 
 
 def log_likelihood(model: HMM | MarkovChain, y: Data) -> Array:
-    """log P(y), summed over sequences. Known states count as observed."""
+    """log P(y), summed over sequences. Known states count as observed.
+
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        A scalar, which is -inf for impossible data. Under a trace, it is NaN for invalid input.
+    """
     model = as_hmm(model)
     return _solved(_log_likelihood, model, checked_data(model, y))
 
@@ -106,7 +114,19 @@ def _filtered(trellis: Trellis, copies: Copies, y: Data) -> Array:
 
 
 def filtered(model: HMM | MarkovChain, y: Data) -> Array:
-    """[time, state]: P(state | the observations up to then)."""
+    """P(state | the observations up to then), at each step.
+
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        [time, state] probabilities, with the sequences end to end. Under a trace, they are NaN for
+        invalid or impossible data.
+
+    Raises:
+        InputError: If concrete input is invalid, or the data are impossible under the model.
+    """
     return _checked_result(_filtered, model, y)
 
 
@@ -115,7 +135,19 @@ def _smoothed(trellis: Trellis, copies: Copies, y: Data) -> Array:
 
 
 def smoothed(model: HMM | MarkovChain, y: Data) -> Array:
-    """[time, state]: P(state | all the observations)."""
+    """P(state | all the observations), at each step.
+
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        [time, state] probabilities, with the sequences end to end. Under a trace, they are NaN for
+        invalid or impossible data.
+
+    Raises:
+        InputError: If concrete input is invalid, or the data are impossible under the model.
+    """
     return _checked_result(_smoothed, model, y)
 
 
@@ -127,9 +159,18 @@ def _pairs(trellis: Trellis, copies: Copies, y: Data) -> Array:
 
 
 def smoothed_pairs(model: HMM | MarkovChain, y: Data) -> Array:
-    """[time - 1, state, next state]: P(both | all the observations).
+    """P(state, next state | all the observations), for each two consecutive steps.
 
-    Each sequence gives one row fewer than it has steps.
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        [time - 1, state, next state] probabilities. Each sequence gives one row fewer than it has
+        steps. Under a trace, they are NaN for invalid or impossible data.
+
+    Raises:
+        InputError: If concrete input is invalid, or the data are impossible under the model.
     """
     return _checked_result(_pairs, model, y)
 
@@ -139,7 +180,19 @@ def _viterbi(trellis: Trellis, copies: Copies, y: Data) -> Array:
 
 
 def viterbi(model: HMM | MarkovChain, y: Data) -> Array:
-    """[time]: the most probable path. With `copies`, that is the best path through the copies."""
+    """The most probable path. With `copies`, that is the best path through the copies.
+
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        [time] states, with the sequences end to end. Under a trace, they are -1 for invalid or
+        impossible data.
+
+    Raises:
+        InputError: If concrete input is invalid, or the data are impossible under the model.
+    """
     return _checked_result(_viterbi, model, y)
 
 
@@ -148,7 +201,20 @@ def _sample(trellis: Trellis, copies: Copies, y: Data, key: Array) -> Array:
 
 
 def sample_states(key: Array, model: HMM | MarkovChain, y: Data) -> Array:
-    """[time]: one path from the exact posterior."""
+    """One path from the exact posterior of the states.
+
+    Args:
+        key: From `jax.random.key`.
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        [time] states, with the sequences end to end. Under a trace, they are -1 for invalid or
+        impossible data.
+
+    Raises:
+        InputError: If concrete input is invalid, or the data are impossible under the model.
+    """
     return _checked_result(_sample, model, y, typed_key(key))
 
 
@@ -159,7 +225,17 @@ def _joint(trellis: Trellis, copies: Copies, y: Data, path: Array) -> Array:
 
 
 def path_log_probability(model: HMM | MarkovChain, y: Data, path: Any) -> Array:
-    """log P(path, y). Subtract `log_likelihood` for the path's posterior probability."""
+    """log P(path, y). Subtract `log_likelihood` for the path's log posterior probability.
+
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`.
+        path: [time] states, with the sequences end to end.
+
+    Returns:
+        A scalar, which is -inf if the path is impossible. Under a trace, it is NaN for invalid
+        input.
+    """
     model = as_hmm(model)
     y = checked_data(model, y)
     path = checked_path(path, model.states)

@@ -24,9 +24,13 @@ from jaxhmm.model.transitions.chain import MarkovChain
 
 
 class Forecast(eqx.Module):
-    """`states[step, state]` is the distribution of the state `step + 1` steps after the end.
+    """What `forecast` returns.
 
     For `Sequences`, every result has one more axis in front, for the sequence.
+
+    Attributes:
+        states: [step, state]: the distribution of the state `step + 1` steps after the end.
+        emission: The model's family, from which `observations` and `log_density` follow.
     """
 
     states: Array
@@ -48,7 +52,14 @@ class Forecast(eqx.Module):
         return precisely(_mean, self.emission, None, self.states)
 
     def log_density(self, values: Any) -> Array:
-        """[step, value]: the log probability, or density, of each of `values` at each step."""
+        """The log probability, or density, of each of `values` at each step.
+
+        Args:
+            values: [value, ...] observations that might be made.
+
+        Returns:
+            [step, value] log-densities.
+        """
         if self._is_batch:
             return jax.vmap(lambda one: one.log_density(values))(self)
         values = as_numbers("values", values)
@@ -72,7 +83,18 @@ def _log_density(emission: Emission, values: Any, states: Array) -> Array:
 def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = None) -> Forecast:
     """The states and observations of the next `steps` steps, given `y`.
 
-    A model with effects needs their `covariates`: [step, covariate], or that for each sequence.
+    Args:
+        model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.
+        y: [time, ...] observations, or `Sequences`. Each sequence is continued.
+        steps: How far to look ahead.
+        covariates: For a model with effects, those of the steps ahead: [step, covariate], or
+            [sequence, step, covariate].
+
+    Returns:
+        The distributions of the states and of the observations at each of those steps.
+
+    Raises:
+        InputError: If concrete input is invalid, or the data are impossible under the model.
     """
     model = as_hmm(model)
     steps = whole_number("steps", steps, 1)

@@ -72,13 +72,20 @@ class Coordinates(eqx.Module):
     Args:
         model: Gives the shapes, the structural zeros, and the values of what is held.
         fixed: Further entries to hold, as `em` takes them.
+
+    Attributes:
+        template: The `model` that was given.
+        held: An `HMM` of masks, true for the entries that keep their values.
+        free: An `HMM` of masks, true for the entries that have a coordinate.
+        units: For each array, how far one unit of a coordinate moves its link.
+        places: [size]: the index of each coordinate among all the model's entries.
     """
 
     template: HMM
     held: HMM
     free: HMM
-    units: list[Any]  # of each array's link
-    places: Any  # of the vector's entries, among all the model's entries
+    units: list[Any]
+    places: Any
 
     def __init__(self, model: HMM, fixed: Fixed = ()) -> None:
         check_single(model.transition)
@@ -116,7 +123,7 @@ class Coordinates(eqx.Module):
 
     @property
     def names(self) -> list[str]:
-        """The entry that each coordinate stands for, such as "transition[0, 1]"."""
+        """The name of each coordinate's entry, such as "transition[0, 1]"."""
         every = entries_of(self.template)
         return [every[i].in_python for i in self.places]
 
@@ -141,7 +148,14 @@ class Coordinates(eqx.Module):
         return [jnp.where(mask, x.reshape(mask.shape), 0) for x, mask in parts]
 
     def to_vector(self, model: HMM) -> Array:
-        """The [size] coordinates of a model with the same shapes."""
+        """The coordinates of a model.
+
+        Args:
+            model: One with the same shapes as `template`.
+
+        Returns:
+            [size] unconstrained numbers.
+        """
         each = self._each(jax.tree.leaves(model))
         return self._flatten(
             [p.transform.to_coordinates(x, held, free) / unit for p, held, free, unit, x in each]
@@ -157,9 +171,23 @@ class Coordinates(eqx.Module):
         return values, log_jacobian
 
     def to_model(self, vector: Array) -> HMM:
-        """The model at [size] coordinates."""
+        """The model at given coordinates.
+
+        Args:
+            vector: [size] unconstrained numbers.
+
+        Returns:
+            The model, with the values of `template` in its held entries.
+        """
         return with_values(self.template, self._constrain(vector)[0])
 
     def log_jacobian(self, vector: Array) -> Array:
-        """What a density of the model's parameters needs added, to be one of the vector."""
+        """The log Jacobian determinant of `to_model`.
+
+        Args:
+            vector: [size] unconstrained numbers.
+
+        Returns:
+            A scalar. Added to a log-density of the parameters, it gives that of the vector.
+        """
         return self._constrain(vector)[1]

@@ -20,11 +20,20 @@ MOST_STATES = 64  # in a study, or a fit to a table
 
 
 class HMM(Parameterised):
-    """`transition[from, to]`, an emission family, and optionally `initial[state]`.
+    """A hidden Markov model. All its arrays may share leading batch axes.
 
-    Without `initial`, each sequence starts in the stationary distribution. `copies[state]` above
-    1 makes that state's stays negative binomial. `effects[from, to, covariate]` is what a
-    unit of a covariate adds to the log weight of a move. All arrays may share leading batch axes.
+    Attributes:
+        transition: [from, to] probabilities. Each row sums to 1.
+        emission: A family, such as `Categorical(probs)`, with parameters for each state.
+        initial: [state] probabilities. Without it, each sequence starts in the stationary
+            distribution.
+        copies: A whole number for each state. Above 1, it makes that state's stays negative
+            binomial.
+        effects: [from, to, covariate]: what a unit of a covariate adds to the log weight of a move.
+            A model cannot have both these and copies.
+
+    Raises:
+        InputError: If the shapes disagree, or a concrete value breaks its constraint.
     """
 
     transition: Array = parameter(Constraint.SIMPLEX, axes=2)
@@ -54,6 +63,7 @@ class HMM(Parameterised):
 
     @property
     def states(self) -> int:
+        """The number of states."""
         return self.transition.shape[-1]
 
     @property
@@ -64,7 +74,14 @@ class HMM(Parameterised):
         )
 
     def replace(self, **fields: Any) -> "HMM":
-        """A copy with other values for some of its fields."""
+        """A copy with other values for some of its fields.
+
+        Args:
+            **fields: The new values by name, such as `initial=[0.5, 0.5]`.
+
+        Returns:
+            The new model, checked as any other is.
+        """
         current = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return HMM(**current | fields)
 

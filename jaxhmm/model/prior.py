@@ -38,13 +38,16 @@ def _emission_prior(given: Any) -> Any:
 
 
 class Prior(eqx.Module):
-    """Independent priors on a model's parts.
+    """Independent priors on a model's parts. A concentration of 0 is a structural zero.
 
-    `transition` and `initial` are Dirichlet concentrations: one number, or one for each entry.
-    A concentration of 0 is a structural zero. Giving `initial` makes Gibbs estimate the initial
-    distribution. `emission` is the family's prior, or a tuple of them for `Independent`; numbers
-    stand for a `Dirichlet`, and None for the family's default. `effects` is the sd of a normal
-    prior on the effects of covariates: one number, or one for each covariate.
+    Attributes:
+        transition: Dirichlet concentrations: one number, or [from, to].
+        emission: The family's prior, or a tuple of them for `Independent`. Numbers mean a
+            `Dirichlet`, and None the family's default.
+        initial: Dirichlet concentrations: one number, or [state]. Giving it makes Gibbs estimate
+            the initial distribution.
+        effects: The sd of a normal prior on the effects of covariates: one number, or [covariate].
+            It is 2.5 by default.
     """
 
     transition: Array

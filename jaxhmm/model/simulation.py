@@ -28,10 +28,17 @@ def simulate(key: Array, model: HMM, length: Sequence[int]) -> tuple[Array, Sequ
 def simulate(
     key: Array, model: HMM, length: int | Sequence[int], covariates: Any = None
 ) -> tuple[Array, Array | Sequences]:
-    """States and observations for one sequence, or for a list of lengths.
+    """Draw states and observations for one sequence, or for several.
 
-    A list gives the states end to end, and the observations as `Sequences`. So do
-    `covariates`, which are [time, covariate], end to end.
+    Args:
+        key: From `jax.random.key`.
+        model: The model to draw from.
+        length: The number of steps, or a list with one for each sequence.
+        covariates: For a model with effects: [time, covariate], with the sequences end to end.
+
+    Returns:
+        [time] states and [time, ...] observations. With a list of lengths, or with `covariates`,
+        the states are end to end and the observations are `Sequences`.
     """
     check_model(model)
     if not isinstance(length, Sequence) and np.ndim(length) == 0 and covariates is None:

@@ -23,14 +23,28 @@ FEWEST_DRAWS = 4
 
 
 class Diagnostics(NamedTuple):
-    """Each is an `HMM` with the diagnostic in place of each parameter; NaN for a constant one."""
+    """What `diagnose` returns. A constant parameter has NaN.
+
+    Attributes:
+        rhat: An `HMM` with the rank-normalised split R-hat in place of each parameter.
+        ess: The same, with the bulk effective sample size.
+    """
 
     rhat: HMM
     ess: HMM
 
 
 def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
-    """R-hat and ESS of relabelled draws. `chains` is as in `relabel`."""
+    """R-hat and the effective sample size of every parameter. Call it outside `jit` and `vmap`.
+
+    Args:
+        posterior: The draws of `gibbs`, after `relabel`.
+        chains: Whether the last `vmap` axis holds chains on the same data. Pass False if it holds
+            separate data sets.
+
+    Returns:
+        Both diagnostics, each shaped like one draw, with any axes of data sets in front.
+    """
     if not is_concrete(posterior):
         raise InputError("diagnose runs on the host, so call it outside jit and vmap")
     leading = posterior.draws.transition.shape[:-3]

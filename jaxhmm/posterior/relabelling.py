@@ -26,11 +26,18 @@ _MOST_ROUNDS = 30
 
 
 def relabel(posterior: Posterior, *, chains: bool = True) -> Posterior:
-    """The draws with consistent labels, as most of the first chain's draws have them.
+    """Undo label switching, within chains and between them. Call it outside `jit` and `vmap`.
 
-    The last `vmap` axis is taken to hold chains on the same data, and these are aligned with
-    each other; pass `chains=False` if it holds separate data sets. States swap only where the
-    prior, the zeros, a fixed initial distribution, the copies and the known states allow it.
+    States swap only where the prior, the zeros, a fixed initial distribution, the copies and the
+    known states allow it.
+
+    Args:
+        posterior: What `gibbs` returned, with any `vmap` axes.
+        chains: Whether the last `vmap` axis holds chains on the same data, which are then aligned
+            with each other. Pass False if it holds separate data sets.
+
+    Returns:
+        The posterior in the same shapes, with the labels that most of the first chain's draws have.
     """
     if not is_concrete(posterior):
         raise InputError("relabel runs on the host, so call it outside jit and vmap")

@@ -55,11 +55,23 @@ def submit_study(
     only: Mapping[str, Iterable[Level] | Level] | None = None,
     **overrides: int | None,
 ) -> list[Any]:
-    """Submit one job for each shard, and return submitit's jobs. The last to end summarises.
+    """Submit a study as a Slurm array, with one job for each shard. The last to end summarises.
 
-    `out` must be a folder that all nodes see. `slurm` has further options of sbatch, and
-    `overrides` are `replicates`, `chains` and `seed`. `cpus` is for each job: by default the
-    `cpus-per-task` of `slurm`, or 4.
+    Args:
+        design: The name of a built-in design, a TOML file, or a mapping like one.
+        out: The study's folder, which all nodes must see.
+        shards: How many jobs to divide the work among.
+        cluster: "slurm", or "local" to run the jobs on this machine.
+        minutes: Each job's time limit.
+        cpus: For each job. By default, the `cpus-per-task` of `slurm`, or 4.
+        gpus: For each job.
+        gigabytes: Each job's memory. By default, one more than `cpus`.
+        slurm: Further options of sbatch, such as {"partition": "short"}.
+        only: For some factors, the level or levels to run. By default, every scenario.
+        **overrides: `replicates`, `chains` and `seed`, in place of the design's.
+
+    Returns:
+        submitit's jobs, one for each shard.
     """
     try:
         import submitit

@@ -24,12 +24,21 @@ from jaxhmm.study.trials import LONGEST, MOST_UNCONVERGED, Trials
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LengthPlan:
-    """`length` meets the target in simulation. It is None if no sensible length does."""
+    """What `plan` returns.
+
+    Attributes:
+        length: The shortest that meets the target in simulation. None if no sensible length does.
+        information_length: The length from the Fisher information alone; inf if the model is not
+            identified.
+        limiting: The parameter, or block, that needs the most data.
+        trials: A row for each simulated length, with the precision that it reached.
+        verdict: The advice in words.
+    """
 
     length: int | None
-    information_length: float  # from the Fisher information alone; inf if not identified
-    limiting: str  # the parameter, or block, that needs the most data
-    trials: pd.DataFrame  # each simulated length
+    information_length: float
+    limiting: str
+    trials: pd.DataFrame
     verdict: str
 
     def sections(self) -> list[Section]:
@@ -63,10 +72,23 @@ def plan(
     seed: int = 0,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> LengthPlan:
-    """The shortest length at which every parameter's mean 95% interval `width`, or `rmse`, is met.
+    """The shortest sequence that estimates every parameter with a wanted precision.
 
-    `block` limits that to "transition" or "emission". With `average`, each block's figure must
-    meet the target, as a study's summary gives it. The fit is Gibbs with the default prior.
+    The fit is Gibbs with the default prior. Give one target: `width` or `rmse`.
+
+    Args:
+        model: The truth to plan for. It must have no `effects`.
+        width: The target for the mean width of a 95% interval.
+        rmse: The target for the root mean squared error.
+        block: "transition" or "emission", to limit the target to those parameters.
+        average: Whether each block's figure must meet the target, as a study's summary gives it,
+            and not each parameter's.
+        replicates: For each simulated length. By default, 64 for a width and 256 for an RMSE.
+        seed: For the random numbers.
+        progress: Called with the name of each stage.
+
+    Returns:
+        The length, what limits it, and the trials behind it.
     """
     check_model(model)
     if model.effects is not None:

@@ -27,16 +27,27 @@ if TYPE_CHECKING:
 
 
 class Replay(NamedTuple):
-    """`draws` are [chain, draw], in the labels under which they were scored."""
+    """What `replay` returns.
+
+    Attributes:
+        states: [time] true states.
+        y: The simulated observations: [time, ...], or `Sequences`.
+        draws: An `HMM` of [chain, draw, ...] arrays, in the labels under which they were scored.
+        table: A row for each parameter, with its truth, estimate, interval, sd, R-hat and ESS.
+        flags: By name, such as "not_converged": whether the replicate counts as that.
+        matches_stored: Whether the estimates equal the stored ones. None if the folder does not
+            hold this replicate.
+    """
 
     states: np.ndarray
     y: Data
     draws: HMM
     table: pd.DataFrame
     flags: dict[str, bool]
-    matches_stored: bool | None  # None if the folder does not hold this replicate
+    matches_stored: bool | None
 
     def to_datatree(self) -> "xarray.DataTree":
+        """The draws, the data and the true states, in the layout that ArviZ reads."""
         import xarray
 
         variables = {}
@@ -56,7 +67,17 @@ class Replay(NamedTuple):
 def replay(
     folder: str | Path, replicate: int, only: Mapping[str, Iterable[Level] | Level] | None = None
 ) -> Replay:
-    """`only` must pick one scenario of the study in `folder`. Replicates are numbered from 0."""
+    """Run one replicate of a study again, alone, and keep its data and its draws.
+
+    Args:
+        folder: The study's folder.
+        replicate: Its number, from 0.
+        only: The levels that pick one scenario, such as {"length": 250}. A study with only one
+            needs none.
+
+    Returns:
+        The replicate's data, draws and scores, and whether they match the stored ones.
+    """
     store = Store.existing(Path(folder))
     number = whole_number("replicate", replicate, 0, MOST_REPLICATES - 1)
     scenario, *others = store.design.select(only or {})

@@ -18,7 +18,13 @@ from jaxhmm.study.store import Share, Store
 
 
 class StudyResult(NamedTuple):
-    """`summary.csv` and `parameters.csv`, and the design that they come from."""
+    """What `run_study`, `report_study` and `merge_studies` return.
+
+    Attributes:
+        summary: The table of `summary.csv`, with a row for each scenario and block.
+        parameters: The table of `parameters.csv`, with a row for each scenario and parameter.
+        design: The design that they come from.
+    """
 
     summary: pd.DataFrame
     parameters: pd.DataFrame
@@ -63,14 +69,29 @@ def written(store: Store) -> StudyResult:
 
 
 def report_study(folder: str | Path) -> StudyResult:
-    """Rebuild the tables and `report.html` from the replicates that a folder holds."""
+    """Rebuild the tables and `report.html` from the replicates that a folder holds.
+
+    Args:
+        folder: The study's folder.
+
+    Returns:
+        The tables, which are also written there.
+    """
     store = Store.existing(Path(folder))
     with store.summarising():
         return written(store)
 
 
 def merge_studies(folders: Iterable[str | Path], out: str | Path) -> StudyResult:
-    """Copy the replicates of folders of one study into `out`, which may be one of them."""
+    """Copy the replicates of several folders of one study into one, and report on them.
+
+    Args:
+        folders: The folders to copy from.
+        out: The folder to copy into, which may be one of them.
+
+    Returns:
+        The tables of all that `out` then holds.
+    """
     sources = [Store.existing(Path(folder)) for folder in folders]
     if not sources:
         raise InputError("give at least one folder to merge")

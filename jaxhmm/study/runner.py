@@ -37,10 +37,21 @@ def run_study(
     threads: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> StudyResult:
-    """Run a built-in design, a TOML file or a mapping like one, as `jaxhmm study run` does.
+    """Run a simulation study, as `jaxhmm study run` does.
 
-    Replicates that `out` holds already are kept, and the tables cover all that it holds. `shard`
-    is "I/N". `progress` is called with the work done and the work in all.
+    Args:
+        design: The name of a built-in design, a TOML file, or a mapping like one.
+        out: A new folder, or this study's own. Replicates that it holds already are kept.
+        replicates: The data sets for each scenario, in place of the design's number.
+        chains: The chains for each fit, in place of the design's number.
+        seed: In place of the design's seed.
+        only: For some factors, the level or levels to run. By default, every scenario.
+        shard: "I/N", to run one of N parts of the work.
+        threads: How many to work in. By default, one for each core, or two for each GPU.
+        progress: Called with the work done and the work in all.
+
+    Returns:
+        The tables, which cover all that `out` holds.
     """
     loaded = design_for(Path(out), design, replicates=replicates, chains=chains, seed=seed)
     selected = loaded.select(only or {})

@@ -35,9 +35,13 @@ from jaxhmm.recursions import tuned
 class Expectations(NamedTuple):
     """What the E step finds. The counts are expected ones, given the data.
 
-    `weights` is [time, state]: the smoothed probabilities. For `Categorical` data without known
-    states, they are summed by symbol, to [symbol, state], with a last row for missing values.
-    `advances[state]` counts moves from one copy to the next, in a model with copies.
+    Attributes:
+        log_likelihood: log P(y), a scalar.
+        initial: [state] counts of the sequences' first states.
+        transition: [from, to] counts of moves.
+        advances: [state] counts of moves from one copy to the next. None without copies.
+        weights: [time, state] smoothed probabilities. For `Categorical` data without known states,
+            they are summed by symbol, to [symbol, state], with a last row for missing values.
     """
 
     log_likelihood: Array
@@ -119,7 +123,15 @@ def _check_fits(model: HMM, data: Observations, expected: Expectations) -> None:
 
 
 def e_step(model: HMM, y: Data) -> Expectations:
-    """The expected counts of first states, transitions and emissions, and the log-likelihood."""
+    """The E step of EM.
+
+    Args:
+        model: The current parameters. It must have no `effects`.
+        y: [time, ...] observations, or `Sequences`.
+
+    Returns:
+        The expected counts of first states, transitions and emissions, and the log-likelihood.
+    """
     y = checked_data(model, y)
     expected = precisely(_e_step, model, y)
     explain_failure(model, y, expected.initial)
@@ -137,7 +149,20 @@ def _e_step(model: HMM, y: Data) -> Expectations:
 def m_step(
     model: HMM, y: Data, expected: Expectations, *, prior: Prior | None = None, fixed: Fixed = ()
 ) -> HMM:
-    """The model that maximises `expected_log_likelihood`, plus the log prior if there is one."""
+    """The M step of EM.
+
+    Args:
+        model: The model that `e_step` was given. Its exact zeros stay zero.
+        y: The data that `e_step` was given.
+        expected: What `e_step` returned.
+        prior: If given, its log-density is added to what is maximised.
+        fixed: What to hold at its value in `model`: names such as "emission.sd", or a mapping from
+            names to masks.
+
+    Returns:
+        The model that maximises `expected_log_likelihood`, plus the log prior if there is one. A
+        part without a closed-form maximum takes steps of Fisher scoring towards it.
+    """
     model, y, held = check_problem(model, y, prior, fixed)
     return precisely(_m_step, model, y, expected, prior, held, fitting=True)
 
@@ -150,7 +175,16 @@ def _m_step(model: HMM, y: Data, expected: Expectations, prior: Prior | None, he
 
 
 def expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Array:
-    """The mean of log P(path, y) under `model`, over the paths that `expected` describes."""
+    """The mean of log P(path, y) under `model`, over the paths that `expected` describes.
+
+    Args:
+        model: The parameters at which to evaluate it.
+        y: The data that `e_step` was given.
+        expected: What `e_step` returned, for this model or another of the same form.
+
+    Returns:
+        A scalar: the Q function of EM.
+    """
     return precisely(_expected_log_likelihood, model, checked_data(model, y), expected)
 
 

@@ -40,9 +40,21 @@ def optimise(
 ) -> PointFit:
     """The nearest maximum of the likelihood or, given a `prior`, of the posterior.
 
-    `optimiser` is any Optax optimiser, and L-BFGS by default. It minimises the negative objective
-    per step, over `Coordinates`. The fit has converged when no entry of the objective's gradient
-    exceeds `tolerance` times the square root of the number of steps.
+    Args:
+        model: The start. Its exact zeros stay zero. A given `initial` is estimated unless it is
+            fixed.
+        y: [time, ...] observations, or `Sequences`.
+        optimiser: Any Optax optimiser, and L-BFGS by default. It minimises the negative objective
+            per step, over `Coordinates`.
+        prior: None for maximum likelihood.
+        fixed: What to hold at its value in `model`: names such as "emission.sd", or a mapping from
+            names to masks.
+        max_iterations: Reaching this many is not convergence.
+        tolerance: The fit has converged when no entry of the objective's gradient exceeds this
+            times the square root of the number of steps.
+
+    Returns:
+        The fit at the best point that was visited. Trouble is issued as a `FitWarning`.
     """
     import optax  # slow to import
 
@@ -150,8 +162,18 @@ def log_posterior(
 ) -> tuple[Callable[[Array], Array], Coordinates]:
     """The unnormalised log-density of the posterior that `gibbs` samples, and its coordinates.
 
-    The density is of an unconstrained vector, Jacobian included, as BlackJAX takes it. NumPyro's
-    `potential_fn` is its negative.
+    Args:
+        model: Gives the shapes, the structural zeros, and the values of what is held. A given
+            `initial` is held, unless `prior.initial` is set.
+        y: [time, ...] observations, or `Sequences`.
+        prior: By default, flat for probabilities and each family's own for the rest.
+        fixed: What to hold at its value in `model`: names such as "emission.sd", or a mapping from
+            names to masks.
+
+    Returns:
+        A function from an unconstrained [size] vector to its log-density, and the `Coordinates`
+        between such vectors and models. The density includes the Jacobian, as BlackJAX takes it.
+        NumPyro's `potential_fn` is its negative.
     """
     y = checked_data(model, y)
     prior = Prior() if prior is None else prior

@@ -31,11 +31,18 @@ _VALUES_AT_ONCE = 2**22
 
 
 class Uncertainty(NamedTuple):
-    """The first three are `HMM`s with that number in place of each parameter.
+    """What `standard_errors` returns.
 
     A held entry has a standard error of 0. An entry on the boundary, or one that the data say
-    nothing about, has NaN; the others are then conditional on it. `covariance` is over all the
-    model's entries, in the order of `jax.flatten_util.ravel_pytree(model)`.
+    nothing about, has NaN; the others are then conditional on it.
+
+    Attributes:
+        standard_error: An `HMM` with the standard error in place of each parameter.
+        lower: The same, with the lower end of each interval.
+        upper: The same, with the upper end.
+        covariance: [entry, entry], over all the model's entries, in the order of
+            `jax.flatten_util.ravel_pytree(model)`.
+        at_maximum: Whether the model is at a strict maximum. If not, all the others are NaN.
     """
 
     standard_error: HMM
@@ -48,10 +55,21 @@ class Uncertainty(NamedTuple):
 def standard_errors(
     model: HMM, y: Data, *, level: float = 0.95, prior: Prior | None = None, fixed: Fixed = ()
 ) -> Uncertainty:
-    """For a fitted `model`, with the `prior` and `fixed` that it was fitted with.
+    """Standard errors and intervals of a point fit, from the observed information.
 
     Intervals are Wald intervals on the logit scale for probabilities, and on the log scale for
-    positive numbers, so they stay within the constraints. Away from a maximum all are NaN.
+    positive numbers, so they stay within the constraints.
+
+    Args:
+        model: A fitted model, such as `PointFit.model`.
+        y: The data that it was fitted to.
+        level: The intervals' nominal coverage, between 0 and 1.
+        prior: The prior that it was fitted with, if any.
+        fixed: What was held in that fit.
+
+    Returns:
+        The standard errors, the intervals and the covariance. Away from a strict maximum all are
+        NaN, with a `FitWarning`.
     """
     if not 0 < level < 1:
         raise InputError(f"level is {level}, but must lie between 0 and 1")

@@ -41,10 +41,22 @@ class Visit(NamedTuple):
 
 
 class PointFit(eqx.Module):
-    """A maximum of the likelihood or of the posterior.
+    """A maximum of the likelihood or of the posterior, as `em` and `optimise` return it.
 
-    `objective` is the log-likelihood plus the log prior, if there is one. `history` has its value
-    at the start and after each iteration; under a trace it is padded with NaN.
+    Attributes:
+        model: The estimates.
+        log_likelihood: log P(y) under `model`.
+        objective: The log-likelihood plus the log prior, if there is one.
+        converged: Whether the tolerance was met, with no redundant state.
+        iterations: How many the fit ran, from the start that won.
+        history: [iterations + 1]: the objective at the start and after each iteration. Under a
+            trace it is padded with NaN.
+        start_models: Where each start ended, with the start as the first axis of each array.
+        start_objectives: [start]: the objective there.
+        unvisited: [state]: the data give it no weight, so its parameters are not estimates.
+        slight: [state]: it rests on so few steps that it may be an accident of the data.
+        collapsed: [state]: a parameter of it sits on its floor.
+        redundant: [state]: nothing tells it from another state, as at a saddle point.
     """
 
     model: HMM
@@ -53,12 +65,12 @@ class PointFit(eqx.Module):
     converged: Array
     iterations: Array
     history: Array
-    start_models: HMM  # where each start ended
+    start_models: HMM
     start_objectives: Array
-    unvisited: Array  # [state]: the data give it no weight, so its parameters are not estimates
-    slight: Array  # [state]: it rests on so few steps that it may be an accident of the data
-    collapsed: Array  # [state]: a parameter of it sits on its floor
-    redundant: Array  # [state]: nothing tells it from another state, as at a saddle point
+    unvisited: Array
+    slight: Array
+    collapsed: Array
+    redundant: Array
 
     @classmethod
     def at(
@@ -89,7 +101,7 @@ class PointFit(eqx.Module):
 
     @property
     def starts_at_best(self) -> Array:
-        """How many starts reached this fit's objective."""
+        """How many starts came within 0.01 of this fit's objective."""
         return (abs(self.start_objectives - self.objective[..., None]) < SAME_OPTIMUM).sum(-1)
 
     def notices(self) -> list[str]:

@@ -17,7 +17,11 @@ _MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scat
 
 
 class Categorical(SimplexFamily):
-    """`probs[state, symbol]`, for symbols numbered from 0."""
+    """One symbol at each step. Observations are [time] symbols, numbered from 0.
+
+    Attributes:
+        probs: [state, symbol] probabilities. Each row sums to 1.
+    """
 
     reads = Reads.LABEL
 

@@ -30,11 +30,27 @@ class EmissionPrior(Parameterised):
 
     @abc.abstractmethod
     def mode(self, emission: Any, statistics: Any, held: Any) -> Any:
-        """As `Emission.maximise`, with this prior's log-density added."""
+        """The mode of the posterior: as `Emission.maximise`, with this prior's log-density added.
+
+        Args:
+            emission: The family with its current parameters.
+            statistics: What `emission.statistics` gave.
+            held: The family with a mask in place of each array, true for the fixed entries.
+
+        Returns:
+            The family with new parameters.
+        """
 
     @abc.abstractmethod
     def log_density(self, emission: Any) -> Array:
-        """A scalar, with respect to the parameters as the family stores them."""
+        """The prior's log-density, with respect to the parameters as the family stores them.
+
+        Args:
+            emission: The family with the parameters at which to evaluate it.
+
+        Returns:
+            A scalar, summed over the states.
+        """
 
     def matched(self, emission: Any) -> Self:
         """This prior with an entry for every state of `emission`."""

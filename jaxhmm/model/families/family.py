@@ -41,6 +41,10 @@ class Emission(Parameterised):
     gives `statistics`, `maximise` and `default_prior`.
 
     `y` always has time as its first axis, and only `default_prior` and `floors` see NaN in it.
+
+    Attributes:
+        reads: What a table holds for the family: a number (the default), a label, or a column for
+            each category.
     """
 
     reads: ClassVar[Reads] = Reads.NUMBER
@@ -52,16 +56,39 @@ class Emission(Parameterised):
 
     @abc.abstractmethod
     def log_density(self, y: Array) -> Array:
-        """From [time, ...] observations to their [time, state] log-densities."""
+        """The log-density of each observation in each state.
+
+        Args:
+            y: [time, ...] observations.
+
+        Returns:
+            [time, state] log-densities.
+        """
 
     @abc.abstractmethod
     def sample(self, key: Array, states: Array) -> Array:
-        """From a JAX key and [time] states to [time, ...] observations."""
+        """Draw an observation for each step of a path.
+
+        Args:
+            key: From `jax.random.key`.
+            states: [time] states.
+
+        Returns:
+            [time, ...] observations.
+        """
 
     # The fast path.
 
     def statistics(self, y: Array, weights: Array) -> Any:
-        """Sums over time, weighted by [time, state] `weights`. They may depend on `self`."""
+        """The sufficient statistics of each state.
+
+        Args:
+            y: [time, ...] observations.
+            weights: [time, state]: how much each step counts for each state.
+
+        Returns:
+            Weighted sums over time, as an array or a tuple of them. They may depend on `self`.
+        """
         return None
 
     def maximise(self, statistics: Any, held: Self) -> Self:
@@ -72,15 +99,33 @@ class Emission(Parameterised):
             held: The family with a mask in place of each array. The caller restores the held
                 entries, and any that are not finite, so the masks matter only where one estimate
                 depends on another.
+
+        Returns:
+            The family with new parameters.
         """
         raise NotImplementedError
 
     def default_prior(self, y: Array) -> EmissionPrior:
-        """A weak prior on the scale of the data. Without the fast path, it is a `LinkNormal`."""
+        """A weak prior on the scale of the data.
+
+        Args:
+            y: [time, ...] observations, with NaN where they are missing.
+
+        Returns:
+            The prior. Without the fast path, it is a `LinkNormal`.
+        """
         return LinkNormal.weak(self, y)
 
     def weighted_log_density(self, statistics: Any, other: Self) -> Array:
-        """[state]: under `other`, from the statistics, up to a constant. It speeds up subjects."""
+        """The weighted log-density from the statistics alone. It speeds up multilevel fits.
+
+        Args:
+            statistics: What this family's `statistics` gave.
+            other: The family with the parameters at which to evaluate it.
+
+        Returns:
+            [state] log-densities, up to a constant that does not depend on `other`.
+        """
         raise NotImplementedError
 
     def table(self) -> Array | None:
@@ -99,11 +144,25 @@ class Emission(Parameterised):
         return ()
 
     def supports(self, y: Any) -> Any:
-        """Which entries of a finite NumPy or JAX array are possible values."""
+        """Which values are possible.
+
+        Args:
+            y: [time, ...] finite values, in a NumPy or JAX array.
+
+        Returns:
+            Booleans of the same shape.
+        """
         return y == y
 
     def support(self, column: int) -> str:
-        """Those values in words, for an error message."""
+        """The possible values in words, for an error message.
+
+        Args:
+            column: The column of the observation that is at fault, counted from 0.
+
+        Returns:
+            A phrase such as "a count (0, 1, 2, ...)".
+        """
         return f"a finite value that {type(self).__name__} supports"
 
     def expectation(self) -> Any:
@@ -111,15 +170,38 @@ class Emission(Parameterised):
         return _simulated_mean(self)
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """[time, state] P(Y < y) and P(Y <= y), in NumPy. Only pseudo-residuals need them."""
+        """The distribution function just below and at each value, for pseudo-residuals only.
+
+        Args:
+            y: [time, ...] observations, in NumPy.
+
+        Returns:
+            [time, state] P(Y < y) and P(Y <= y), in NumPy. None if the family does not give them.
+        """
         return None
 
     def sample_like(self, key: Array, states: Array, y: Array) -> Array:
-        """As `sample`, keeping whatever the likelihood takes as given in `y`."""
+        """As `sample`, keeping whatever the likelihood takes as given, such as the trials.
+
+        Args:
+            key: From `jax.random.key`.
+            states: [time] states.
+            y: The [time, ...] observations that are replicated.
+
+        Returns:
+            [time, ...] new observations.
+        """
         return self.sample(key, states)
 
     def floors(self, y: Array) -> Self:
-        """The lowest value of each parameter in a point fit, where the likelihood is unbounded."""
+        """The lowest value of each parameter in a point fit, where the likelihood is unbounded.
+
+        Args:
+            y: [time, ...] observations, with NaN where they are missing.
+
+        Returns:
+            The family with a floor in place of each parameter, and -inf where there is none.
+        """
         lowest: Self = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), self)
         return lowest
 
@@ -183,7 +265,7 @@ class Emission(Parameterised):
         return type(jax.eval_shape(lambda family, y: family.default_prior(y), self, y))
 
     def as_prior(self, given: Any, y: Array) -> EmissionPrior:
-        """The prior that a user's `Prior(emission=given)` stands for."""
+        """The prior that a user's `Prior(emission=given)` means."""
         name = type(self).__name__
         usual = self.kind_of_prior()
         prior = given

@@ -37,7 +37,12 @@ def _squares_about(shift: Array, moments: Moments) -> Array:
 
 
 class Gaussian(Emission):
-    """`mean[state]` and `sd[state]`."""
+    """A normally distributed number at each step. Observations are [time].
+
+    Attributes:
+        mean: [state] means.
+        sd: [state] standard deviations, above 0.
+    """
 
     mean: Array = parameter(Constraint.REAL, unit="sd")
     sd: Array = parameter(Constraint.POSITIVE)
@@ -99,7 +104,17 @@ class Gaussian(Emission):
 
 
 class NormalInverseGamma(EmissionPrior):
-    """For `Gaussian`: sd**2 ~ InverseGamma(shape, scale), mean ~ Normal(mean, sd**2 / weight)."""
+    """The conjugate prior of `Gaussian`.
+
+    sd**2 ~ InverseGamma(shape, scale), and a state's mean ~ Normal(mean, sd**2 / weight). Each
+    field is one number, or [state].
+
+    Attributes:
+        mean: The centre of the prior on a state's mean.
+        weight: How many observations that centre is worth.
+        shape: The shape of the inverse gamma prior on a state's variance.
+        scale: Its scale, in the data's units squared.
+    """
 
     mean: Array = parameter(Constraint.REAL)
     weight: Array = parameter(Constraint.POSITIVE)

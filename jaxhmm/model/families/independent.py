@@ -26,7 +26,12 @@ def _as_outcomes(given: Any) -> tuple[Emission, ...]:
 
 
 class Independent(Emission):
-    """An observation is a row. Each outcome takes the next column, or columns if it has several."""
+    """Several outcomes, independent given the state. Observations are [time, column].
+
+    Attributes:
+        outcomes: A family for each outcome. Each takes the next column, or columns if it has
+            several.
+    """
 
     outcomes: Sequence[Emission] = eqx.field(converter=_as_outcomes)
 

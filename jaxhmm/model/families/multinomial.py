@@ -15,10 +15,13 @@ from jaxhmm.model.parameters import whole_number
 
 
 class Multinomial(SimplexFamily):
-    """`probs[state, symbol]`. An observation is a row with a count for each symbol.
+    """Counts of several symbols at each step. Observations are [time, symbol].
 
-    The number of trials is the row's sum, and may change from step to step. `trials` is used
-    only to simulate and to forecast.
+    The number of trials is the row's sum, and may change from step to step.
+
+    Attributes:
+        probs: [state, symbol] probabilities. Each row sums to 1.
+        trials: The number of trials at each step, used only to simulate and to forecast.
     """
 
     reads = Reads.COLUMNS

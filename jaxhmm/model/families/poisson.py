@@ -56,7 +56,11 @@ def is_count(y: Any) -> Any:
 
 
 class Poisson(Emission):
-    """`rate[state]`. A rate of 0 is a state that emits only zeros."""
+    """A count at each step. Observations are [time].
+
+    Attributes:
+        rate: [state] mean counts. A rate of 0 is a state that emits only zeros.
+    """
 
     rate: Array = parameter(Constraint.NONNEGATIVE)
 
@@ -106,7 +110,12 @@ class Poisson(Emission):
 
 
 class Gamma(EmissionPrior):
-    """For `Poisson`: each rate has the mean `shape / rate`."""
+    """The conjugate prior of `Poisson`. Each rate has the prior mean `shape / rate`.
+
+    Attributes:
+        shape: One number, or [state]. A posterior mode needs at least 1.
+        rate: The inverse of the scale: one number, or [state].
+    """
 
     shape: Array = parameter(Constraint.POSITIVE)
     rate: Array = parameter(Constraint.POSITIVE)

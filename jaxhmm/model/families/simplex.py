@@ -70,7 +70,11 @@ class SimplexFamily(Emission):
 
 
 class Dirichlet(EmissionPrior):
-    """For `Categorical` and `Multinomial`: one concentration, or one for each [state, symbol]."""
+    """The conjugate prior of `Categorical` and `Multinomial`.
+
+    Attributes:
+        concentration: One number, or [state, symbol]. A 0 is a structural zero.
+    """
 
     concentration: Array = parameter(Constraint.NONNEGATIVE, axes=2)
 

@@ -72,9 +72,13 @@ def checked_path(path: Any, states: int) -> Any:
 
 
 class MarkovChain(Parameterised):
-    """`transition[from, to]`. Without `initial`, the chain starts in its stationary distribution.
+    """A Markov chain, observed or hidden.
 
-    `copies[state]` above 1 makes that state's stays negative binomial, at least that long.
+    Attributes:
+        transition: [from, to] probabilities. Each row sums to 1.
+        initial: [state] probabilities. Without it, the chain starts in its stationary distribution.
+        copies: A whole number for each state. Above 1, it makes that state's stays negative
+            binomial, and at least that long.
     """
 
     transition: Array = parameter(Constraint.SIMPLEX, axes=2)
@@ -86,6 +90,7 @@ class MarkovChain(Parameterised):
 
     @property
     def states(self) -> int:
+        """The number of states."""
         return self.transition.shape[-1]
 
     @property
@@ -111,14 +116,28 @@ class MarkovChain(Parameterised):
         return first, self.tied.expand(self.transition)
 
     def stationary(self) -> Array:
-        """The long-run share of time in each state. Under a trace, NaN if it is not unique."""
+        """The long-run share of time in each state.
+
+        Returns:
+            [state] probabilities. Under a trace, they are NaN if they are not unique.
+
+        Raises:
+            InputError: If a concrete chain has more than one stationary distribution.
+        """
         check_single(self.transition)
         if is_concrete(self.transition):
             check_unique(self.transition)
         return jnp.asarray(_shares(self))
 
     def log_probability(self, path: Any) -> Array:
-        """Of a path of states. Under a trace, NaN if a state is out of range."""
+        """The log probability that the chain takes a path.
+
+        Args:
+            path: [time] states, numbered from 0.
+
+        Returns:
+            A scalar. Under a trace, it is NaN if a state is out of range.
+        """
         self.check()
         return jnp.asarray(_log_probability(self, checked_path(path, self.states)))
 
@@ -128,7 +147,14 @@ class MarkovChain(Parameterised):
         return jnp.asarray(self.tied.counts) / leaving(self.transition)
 
     def stay_probability(self, lengths: Any) -> Array:
-        """[..., state]: the probability that a stay lasts exactly each of `lengths` steps."""
+        """The probability that a stay lasts exactly each of `lengths` steps.
+
+        Args:
+            lengths: [...] numbers of steps.
+
+        Returns:
+            [..., state] probabilities.
+        """
         check_single(self.transition)
         leave = leaving(self.transition)
         copies = jnp.asarray(self.tied.counts, leave.dtype)
