@@ -17,7 +17,13 @@ from jaxhmm.report.pages import Section, fragment, plain_text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """`table` has a row for each number of states, and `fits` has the fits by that number."""
+    """What `fit` returns for a list of `states`.
+
+    Attributes:
+        table: A row for each number of states, with its count of parameters and its held-out score.
+            Point fits also have their log-likelihood, AIC and BIC.
+        fits: The fits, by their number of states.
+    """
 
     table: pd.DataFrame
     fits: dict[int, Fit]
@@ -30,6 +36,7 @@ class Comparison:
 
     @property
     def notices(self) -> tuple[str, ...]:
+        """Doubts about the data, and then each fit's troubles, in words."""
         of_data = self.chosen.data.doubts
         of_fits = [(k, x) for k, fit in self.fits.items() for x in fit.notices if x not in of_data]
         return (*of_data, *(f"With {k} states: {x}" for k, x in of_fits))
@@ -39,14 +46,11 @@ class Comparison:
             how = f"the sequences that each of {FOLDS} fits left out"
         else:
             how = f"each of the last {FOLDS} tenths of the data, fitted to all before it"
-        shown = pd.DataFrame(
-            {
-                name: [
-                    format(x, "d" if name in ("states", "parameters") else ".2f") for x in column
-                ]
-                for name, column in self.table.items()
-            }
-        )
+        cells = {}
+        for name, column in self.table.items():
+            form = "d" if name in ("states", "parameters") else ".2f"
+            cells[name] = [format(x, form) for x in column]
+        shown = pd.DataFrame(cells)
         paragraphs = [
             f"held_out is the log probability of one-step forecasts of {how}; higher is better. "
             "held_out_loss is its distance from the best."
@@ -56,10 +60,16 @@ class Comparison:
         return [*trouble(self.notices), Section("Number of states", paragraphs, shown)]
 
     def as_json(self) -> dict[str, Any]:
+        """The chosen fit's `as_json`, with the rows of `table` under "comparison"."""
         return self.chosen.as_json() | {"comparison": self.table.to_dict("records")}
 
     def write(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """As `Fit.write` for the chosen fit, with `comparison.csv` and every fit's file."""
+        """As `Fit.write` for the chosen fit, with `comparison.csv` and every fit's file.
+
+        Args:
+            folder: Where to write. It is made if it does not exist.
+            overwrite: Whether to replace the files of an earlier fit there.
+        """
         from jaxhmm.analysis.folder import write_folder
 
         write_folder(Path(folder), self.chosen, overwrite, self)
@@ -72,7 +82,7 @@ class Comparison:
 
 
 def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
-    """From [fit, unit] held-out log scores."""
+    """The comparison of `fits`, from their [fit, held-out sequence or block] log scores."""
     free = [Coordinates(jax.tree.map(np.asarray, fit.model)).size for fit in fits]
     for i, fit in enumerate(fits):  # a group's effects, and the triangles of its covariances
         for coefficients, _ in fit.drawn.groups or []:
@@ -85,6 +95,7 @@ def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
         table["aic"] = 2 * table["parameters"] - 2 * table["log_likelihood"]
         table["bic"] = np.log(observed) * table["parameters"] - 2 * table["log_likelihood"]
     losses = scores[scores.sum(1).argmax()] - scores
-    table["held_out"], table["held_out_loss"] = scores.sum(1), losses.sum(1)
+    table["held_out"] = scores.sum(1)
+    table["held_out_loss"] = losses.sum(1)
     table["held_out_loss_se"] = losses.std(1, ddof=1) * np.sqrt(scores.shape[1])
     return Comparison(table, {fit.states: fit for fit in fits})

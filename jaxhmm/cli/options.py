@@ -68,12 +68,15 @@ class SeveralValues(NoRepeats):
     """After the file, `--states 2 3` means `--states 2 --states 3`, and so for `--outcome`."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
-        spelt_out, option = list(arguments[:1]), ""
+        spelt_out = list(arguments[:1])
+        option = ""
         for argument in arguments[1:]:
             if argument.startswith("-"):
                 option = argument
             elif option in ("--states", "--outcome") and spelt_out[-1] != option:
-                spelt_out += [option] * (not arguments[0].startswith("-"))
+                file_comes_first = not arguments[0].startswith("-")
+                if file_comes_first:
+                    spelt_out.append(option)
             spelt_out.append(argument)
         return super().parse_args(context, spelt_out)
 

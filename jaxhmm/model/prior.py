@@ -38,13 +38,16 @@ def _emission_prior(given: Any) -> Any:
 
 
 class Prior(eqx.Module):
-    """Independent priors on a model's parts.
+    """Independent priors on a model's parts. A concentration of 0 is a structural zero.
 
-    `transition` and `initial` are Dirichlet concentrations: one number, or one for each entry.
-    A concentration of 0 is a structural zero. Giving `initial` makes Gibbs estimate the initial
-    distribution. `emission` is the family's prior, or a tuple of them for `Independent`; numbers
-    stand for a `Dirichlet`, and None for the family's default. `effects` is the sd of a normal
-    prior on the effects of covariates: one number, or one for each covariate.
+    Attributes:
+        transition: Dirichlet concentrations: one number, or [from, to].
+        emission: The family's prior, or a tuple of them for `Independent`. Numbers mean a
+            `Dirichlet`, and None the family's default.
+        initial: Dirichlet concentrations: one number, or [state]. Giving it makes Gibbs estimate
+            the initial distribution.
+        effects: The sd of a normal prior on the effects of covariates: one number, or [covariate].
+            It is 2.5 by default.
     """
 
     transition: Array
@@ -118,7 +121,8 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
     emission = model.emission.as_prior(prior.emission, values_of(y)).matched(model.emission)
     emission = jax.tree.map(lambda x: x.astype(dtype), emission)
     transition = matched_concentration("the transition prior", prior.transition, model.transition)
-    first, initial = prior.with_initial(model).initial, None
+    first = prior.with_initial(model).initial
+    initial = None
     if prior.initial is not None and first is not None:
         initial = matched_concentration("the initial prior", prior.initial, first)
     effects = None
@@ -137,9 +141,9 @@ def restricted(prior: Prior, model: HMM, y: Data) -> HMM:
 def smoothing_prior(blank: HMM) -> Prior:
     """Half a count in every cell, and otherwise each family's default."""
     parts = [1.5 if isinstance(x, SimplexFamily) else None for x in outcomes_of(blank.emission)]
-    return Prior(
-        1.5, parts[0] if len(parts) == 1 else tuple(parts), None if blank.initial is None else 1.5
-    )
+    emission = parts[0] if len(parts) == 1 else tuple(parts)
+    initial = None if blank.initial is None else 1.5
+    return Prior(transition=1.5, emission=emission, initial=initial)
 
 
 def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:

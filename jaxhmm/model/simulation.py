@@ -28,10 +28,17 @@ def simulate(key: Array, model: HMM, length: Sequence[int]) -> tuple[Array, Sequ
 def simulate(
     key: Array, model: HMM, length: int | Sequence[int], covariates: Any = None
 ) -> tuple[Array, Array | Sequences]:
-    """States and observations for one sequence, or for a list of lengths.
+    """Draw states and observations for one sequence, or for several.
 
-    A list gives the states end to end, and the observations as `Sequences`. So do
-    `covariates`, which are [time, covariate], end to end.
+    Args:
+        key: From `jax.random.key`.
+        model: The model to draw from.
+        length: The number of steps, or a list with one for each sequence.
+        covariates: For a model with effects: [time, covariate], with the sequences end to end.
+
+    Returns:
+        [time] states and [time, ...] observations. With a list of lengths, or with `covariates`,
+        the states are end to end and the observations are `Sequences`.
     """
     check_model(model)
     if not isinstance(length, Sequence) and np.ndim(length) == 0 and covariates is None:
@@ -61,7 +68,8 @@ def _simulated(
 def walk(key: Array, first: Array, moves: Array, restart: Array) -> Array:
     """A path that draws from `first` wherever `restart` is true. `moves` may go by step."""
     firsts = jnp.broadcast_to(first, (*moves.shape[:-2], 1, len(first)))
-    ends, varies = cumulative(jnp.concatenate([moves, firsts], -2)), moves.ndim == 3
+    ends = cumulative(jnp.concatenate([moves, firsts], -2))
+    varies = moves.ndim == 3
 
     def step(state: Array, inputs: Any) -> tuple[Array, Array]:
         uniform, restart, own_ends = inputs
@@ -82,7 +90,7 @@ def simulate_steps(
     like: Array | None = None,
     covariates: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Unchecked, and end to end. `like` is data that the result stands in for."""
+    """States and observations end to end, unchecked. `like` is passed to `sample_like`."""
     state_key, emission_key = subkeys(key, 2)
     chain = lax.stop_gradient(model.chain)
     restart = jnp.arange(steps) == 0 if lengths is None else restarts(lengths, steps)

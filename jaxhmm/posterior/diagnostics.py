@@ -23,20 +23,35 @@ FEWEST_DRAWS = 4
 
 
 class Diagnostics(NamedTuple):
-    """Each is an `HMM` with the diagnostic in place of each parameter; NaN for a constant one."""
+    """What `diagnose` returns. A constant parameter has NaN.
+
+    Attributes:
+        rhat: An `HMM` with the rank-normalised split R-hat in place of each parameter.
+        ess: The same, with the bulk effective sample size.
+    """
 
     rhat: HMM
     ess: HMM
 
 
 def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
-    """R-hat and ESS of relabelled draws. `chains` is as in `relabel`."""
+    """R-hat and the effective sample size of every parameter. Call it outside `jit` and `vmap`.
+
+    Args:
+        posterior: The draws of `gibbs`, after `relabel`.
+        chains: Whether the last `vmap` axis holds chains on the same data. Pass False if it holds
+            separate data sets.
+
+    Returns:
+        Both diagnostics, each shaped like one draw, with any axes of data sets in front.
+    """
     if not is_concrete(posterior):
         raise InputError("diagnose runs on the host, so call it outside jit and vmap")
     leading = posterior.draws.transition.shape[:-3]
     fits = leading[:-1] if chains else leading
     leaves, structure = jax.tree.flatten(posterior.grouped(chains))
-    rhats, sizes = [], []
+    rhats = []
+    sizes = []
     for leaf in leaves:
         series = np.moveaxis(leaf.reshape(*leaf.shape[:3], -1), -1, 1)
         rhat, ess = np.stack([rhat_and_ess(fit) for fit in series], 1)
@@ -46,7 +61,10 @@ def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:
 
 
 def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
-    """From [parameter, chain, draw]. A NumPy array is worked on the host, and a JAX one is not."""
+    """[parameter] R-hat and ESS of [parameter, chain, draw] draws.
+
+    A NumPy array is worked on the host, and a JAX one on its device.
+    """
     xp = draws.__array_namespace__()
     normal_scores = _normal_scores if xp is np else _normal_scores_on_device
     parameters, chains, count = draws.shape
@@ -61,7 +79,8 @@ def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
     bulk, tails = (x.reshape(parameters, 2 * chains, half) for x in (bulk, tails))
     varies = (ordered[:, 0] < ordered[:, -1]) & ~xp.isnan(flat).any(1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        rhat, ess = xp.fmax(_rhat(bulk), _rhat(tails)), _ess(bulk)
+        rhat = xp.fmax(_rhat(bulk), _rhat(tails))
+        ess = _ess(bulk)
     return xp.where(varies, rhat, np.nan), xp.where(varies, ess, np.nan)
 
 
@@ -114,16 +133,17 @@ def _argsort(x: np.ndarray) -> np.ndarray:
 
 def _rhat(x: Any) -> Any:
     count = x.shape[-1]
-    within, between = x.var(-1, ddof=1).mean(-1), x.mean(-1).var(-1, ddof=1)
+    within = x.var(-1, ddof=1).mean(-1)
+    between = x.mean(-1).var(-1, ddof=1)
     return ((count - 1) / count + between / within) ** 0.5
 
 
 def _ess(x: Any) -> Any:
-    """By Geyer's initial monotone sequence, from [parameter, chain, draw]."""
-    xp, (parameters, chains, count) = x.__array_namespace__(), x.shape
-    transforms, running_minimum = (
-        (fft, np.minimum.accumulate) if xp is np else (jnp.fft, lax.cummin)
-    )
+    """The ESS of [parameter, chain, draw] draws, by Geyer's initial monotone sequence."""
+    xp = x.__array_namespace__()
+    parameters, chains, count = x.shape
+    transforms = fft if xp is np else jnp.fft
+    running_minimum = np.minimum.accumulate if xp is np else lax.cummin
     mean = x.mean(-1, keepdims=True)
     padded = fft.next_fast_len(2 * count, real=True)
     spectrum = transforms.rfft(x - mean, padded)
@@ -135,7 +155,8 @@ def _ess(x: Any) -> Any:
 
     last = max((count - 3) // 2, 0)
     pairs = correlation[:, 0 : 2 * last + 1 : 2] + correlation[:, 1 : 2 * last + 2 : 2]
-    row, pair = xp.arange(parameters), xp.arange(last + 1)
+    row = xp.arange(parameters)
+    pair = xp.arange(last + 1)
     end = ((pairs <= 0) | (pair == last)).argmax(1)
     counted = xp.where(pair < end[:, None], running_minimum(pairs, 1), 0)
     following = correlation[row, 2 * end]

@@ -7,13 +7,14 @@ from jaxhmm.study.settings import FIRST_STAGE, Settings
 
 
 def schedule_of(settings: Settings) -> Schedule:
-    """By default, a quarter of it is warm-up."""
+    """A chain's draws, warm-up and thinning. By default, a quarter of its sweeps are warm-up."""
     if settings.sweeps is not None and settings.draws is not None:
         raise InputError(
             "give sweeps, for chains of a fixed length, or draws, for chains that go on until they "
             "have converged; but not both"
         )
-    sweeps, thin = settings.sweeps or FIRST_STAGE, settings.thin
+    sweeps = settings.sweeps or FIRST_STAGE
+    thin = settings.thin
     usual_warmup = sweeps // 4 if settings.draws is None else settings.draws * thin // 3
     warmup = usual_warmup if settings.warmup is None else settings.warmup
     if settings.sweeps is None:

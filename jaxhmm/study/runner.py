@@ -37,13 +37,25 @@ def run_study(
     threads: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> StudyResult:
-    """Run a built-in design, a TOML file or a mapping like one, as `jaxhmm study run` does.
+    """Run a simulation study, as `jaxhmm study run` does.
 
-    Replicates that `out` holds already are kept, and the tables cover all that it holds. `shard`
-    is "I/N". `progress` is called with the work done and the work in all.
+    Args:
+        design: The name of a built-in design, a TOML file, or a mapping like one.
+        out: A new folder, or this study's own. Replicates that it holds already are kept.
+        replicates: The data sets for each scenario, in place of the design's number.
+        chains: The chains for each fit, in place of the design's number.
+        seed: In place of the design's seed.
+        only: For some factors, the level or levels to run. By default, every scenario.
+        shard: "I/N", to run one of N parts of the work.
+        threads: How many to work in. By default, one for each core, or two for each GPU.
+        progress: Called with the work done and the work in all.
+
+    Returns:
+        The tables, which cover all that `out` holds.
     """
     loaded = design_for(Path(out), design, replicates=replicates, chains=chains, seed=seed)
-    selected, share = loaded.select(only or {}), Share.parse(shard)
+    selected = loaded.select(only or {})
+    share = Share.parse(shard)
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
     with Store.claimed(Path(out), loaded, share) as store:
         fill(store, selected, loaded.replicates, share, threads, progress)
@@ -63,7 +75,8 @@ def fill(
 ) -> None:
     """Compute and store the share's missing replicates, of the first `count`."""
     backlog = Backlog(store, scenarios, count, share)
-    done, total = 0, sum(_work(piece) for batch in backlog.batches for piece in batch)
+    done = 0
+    total = sum(_work(piece) for batch in backlog.batches for piece in batch)
     progress(done, total)
     compute = functools.partial(_compute, store)
     with threadpool_limits(1):

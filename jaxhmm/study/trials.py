@@ -40,7 +40,8 @@ class Trials:
         expected: float,
         progress: Callable[[str], None],
     ) -> None:
-        self.expected, lengths = expected, _ladder(expected)
+        self.expected = expected
+        lengths = _ladder(expected)
         self.design = load_design(
             design
             | {
@@ -49,12 +50,18 @@ class Trials:
                 "factors": {"length": lengths, "sweeps": list(_SWEEPS)},
             }
         )
-        self.folder, self.measure, self.block, self.average = folder, measure, block, average
-        self.lengths, self.progress, self.sweeps = lengths, progress, list(_SWEEPS)
+        self.folder = folder
+        self.measure = measure
+        self.block = block
+        self.average = average
+        self.lengths = lengths
+        self.progress = progress
+        self.sweeps = list(_SWEEPS)
         self.rows: dict[int, dict[str, Any]] = {}
 
     def _run(self, length: int) -> float:
-        chosen, count = {"length": length, "sweeps": self.sweeps[0]}, self.design.replicates
+        chosen = {"length": length, "sweeps": self.sweeps[0]}
+        count = self.design.replicates
 
         def show(done: int, total: int) -> None:
             self.progress(
@@ -83,12 +90,17 @@ class Trials:
         return float(worst[self.measure])
 
     def search(self, target: float) -> int | None:
-        """Until a length meets the target and the rung below it does not."""
-        fails, meets, guess = -1, len(self.lengths), self.expected
+        """The length that meets the target while the next shorter one does not, or None."""
+        fails = -1
+        meets = len(self.lengths)
+        guess = self.expected
         while meets - fails > 1:
             rung = int(np.clip(np.searchsorted(self.lengths, guess), fails + 1, meets - 1))
             value = self._run(self.lengths[rung])
-            fails, meets = (fails, rung) if value <= target else (rung, meets)
+            if value <= target:
+                meets = rung
+            else:
+                fails = rung
             # Precision goes with the root of the length. Where it does not, take bolder steps.
             guess = self.lengths[rung] * (value / target) ** (2 * 2 ** max(len(self.rows) - 3, 0))
             if len(self.rows) > 3 and fails >= 0 and meets < len(self.lengths):

@@ -66,13 +66,14 @@ def readings(
             found = {fitted: as_fitted}
     if not any(times.notna().all() for times in found.values()):
         unread = min((x.isna().to_numpy() for x in found.values()), key=np.sum)
-        cells.refuse(
-            unread[index],
-            f"which does not fit --time-format {given}"
-            if given
-            else "and no one format reads the whole column as times. Correct it, write dates as "
-            "2024-01-31, or give --time-format",
-        )
+        if given:
+            reason = f"which does not fit --time-format {given}"
+        else:
+            reason = (
+                "and no one format reads the whole column as times. Correct it, write dates as "
+                "2024-01-31, or give --time-format"
+            )
+        cells.refuse(unread[index], reason)
     return {form: times.take(index).reset_index(drop=True) for form, times in found.items()}
 
 
@@ -138,7 +139,12 @@ def _of_texts(texts: pd.Series) -> dict[str, pd.Series]:
     texts = with_colons(texts)
     date = date_part(texts.iloc[:1]).iloc[0]
     if not date or re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}(t\d+z?)?", date):
-        form = ISO if date else CLOCK if ":" in texts.iloc[0] else "%a"
+        if date:
+            form = ISO
+        elif ":" in texts.iloc[0]:
+            form = CLOCK
+        else:
+            form = "%a"  # a weekday
         return {form: parsed(texts, form)}
     usual, rare = (
         {form: parsed(texts, form) for form in _date_formats(date, orders)}
@@ -153,7 +159,8 @@ def _of_texts(texts: pd.Series) -> dict[str, pd.Series]:
 def _date_formats(date: str, orders: str) -> list[str]:
     """The formats that have the separators of this date, and read it."""
     pieces = re.split(rf"({MONTH}|\d+)", date)
-    separators, fields = pieces[::2], pieces[1::2]
+    separators = pieces[::2]
+    fields = pieces[1::2]
     words = set(re.findall("[a-z]+", " ".join(separators)))
     if words - {"q", "quarter", "w", "wk", "week", "m", "of"} or "%" in date:
         return []
@@ -179,7 +186,8 @@ def _of_names(texts: pd.Series) -> dict[str, pd.Series]:
     if not name:
         return {"": pd.Series(np.nan, texts.index)}
     before, sign, after = name.groups()
-    signed, hyphenated = f"{before}%n{after}", f"{before}-%n{after}"
+    signed = f"{before}%n{after}"
+    hyphenated = f"{before}-%n{after}"
     found = {signed: parsed(texts, signed)}
     if sign == "-" and before and (unsigned := parsed(texts, hyphenated)).notna().all():
         return (found if before.endswith(" ") else {}) | _with_codes(hyphenated, unsigned)

@@ -40,9 +40,21 @@ def optimise(
 ) -> PointFit:
     """The nearest maximum of the likelihood or, given a `prior`, of the posterior.
 
-    `optimiser` is any Optax optimiser, and L-BFGS by default. It minimises the negative objective
-    per step, over `Coordinates`. The fit has converged when no entry of the objective's gradient
-    exceeds `tolerance` times the square root of the number of steps.
+    Args:
+        model: The start. Its exact zeros stay zero. A given `initial` is estimated unless it is
+            fixed.
+        y: [time, ...] observations, or `Sequences`.
+        optimiser: Any Optax optimiser, and L-BFGS by default. It minimises the negative objective
+            per step, over `Coordinates`.
+        prior: None for maximum likelihood.
+        fixed: What to hold at its value in `model`: names such as "emission.sd", or a mapping from
+            names to masks.
+        max_iterations: Reaching this many is not convergence.
+        tolerance: The fit has converged when no entry of the objective's gradient exceeds this
+            times the square root of the number of steps.
+
+    Returns:
+        The fit at the best point that was visited. Trouble is issued as a `FitWarning`.
     """
     import optax  # slow to import
 
@@ -54,25 +66,29 @@ def optimise(
         optimiser=Optimiser(optimiser or optax.lbfgs(memory_size=30)),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
-    return run_fit(
-        run, model, y, prior, held, checked("tolerance", tolerance, Constraint.NONNEGATIVE)
-    )
+    tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
+    return run_fit(run, model, y, prior, held, tolerance_array)
 
 
-def objective_of(model: HMM, problem: Problem, boost: Array | None = None) -> Array:
-    """Its derivative with respect to a `boost` of zeros is each state's expected steps."""
+def objective_of(model: HMM, problem: Problem, log_weights: Array | None = None) -> Array:
+    """The log-likelihood plus the log prior.
+
+    `log_weights` is [state] zeros, which are added to each step's log-likelihoods. The derivative
+    with respect to them is each state's expected number of steps.
+    """
     trellis = trellis_of(model, problem.data)
-    if boost is not None:
-        boost = model.chain.tied.repeat(boost)
-        evidence = (
-            trellis.evidence + boost if trellis.codes is None else trellis.evidence * (1 + boost)
-        )
+    if log_weights is not None:
+        log_weights = model.chain.tied.repeat(log_weights)
+        if trellis.codes is None:  # log-likelihoods by step
+            evidence = trellis.evidence + log_weights
+        else:  # a table of likelihoods by symbol
+            evidence = trellis.evidence * (1 + log_weights)
         trellis = trellis._replace(evidence=evidence)
     return tuned.log_likelihood(trellis) + problem.log_prior(model)
 
 
 def _covariate_sds(problem: Problem) -> Array:
-    """Effects are climbed per sd, or a small covariate's gradient would pass for flat."""
+    """Effects are optimised per sd, or a small covariate's gradient would seem to be zero."""
     covariates = problem.data.covariates
     if covariates is None:
         return jnp.ones(())
@@ -101,7 +117,8 @@ def _optimise(
 
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
-    units, steps = _covariate_sds(problem), len(problem.data.values)
+    units = _covariate_sds(problem)
+    steps = len(problem.data.values)
     start = _effects_times(model, units)
     coordinates = Coordinates.holding(start, problem.held)
     rule = optax.with_extra_args_support(optimiser.rule)
@@ -111,29 +128,29 @@ def _optimise(
     def model_at(vector: Array) -> HMM:
         return problem.floored(_effects_times(coordinates.to_model(vector), 1 / units))
 
-    def loss(vector: Array, boost: Array | None = None) -> Array:
-        value = -objective_of(model_at(vector), problem, boost) / steps
+    def loss(vector: Array, log_weights: Array | None = None) -> Array:
+        value = -objective_of(model_at(vector), problem, log_weights) / steps
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
-    def turn(carry: Any) -> Any:
+    def iterate(carry: Any) -> Any:
         iteration, vector, state, best, history, _ = carry
         value, (slope, shares) = jax.value_and_grad(loss, (0, 1))(vector, 0 * best.occupancy)
         converged = jnp.abs(slope).max() <= flat_enough
         here = Visit(model_at(vector), -value * steps, -shares * steps, converged)
-        sound = jnp.isfinite(value) & jnp.isfinite(slope).all()
+        is_finite = jnp.isfinite(value) & jnp.isfinite(slope).all()
         # An optimiser may overshoot, so the best point is kept, and not the last.
         slack = precision * jnp.abs(here.objective) * converged
-        best = select(sound & (here.objective >= best.objective - slack), here, best)
+        best = select(is_finite & (here.objective >= best.objective - slack), here, best)
         change, state = rule.update(slope, state, vector, value=value, grad=slope, value_fn=loss)
         history = history.at[iteration].set(here.objective)
         vector = optax.apply_updates(vector, change)
-        return iteration + 1, vector, state, best, history, sound & ~converged
+        return iteration + 1, vector, state, best, history, is_finite & ~converged
 
     first = coordinates.to_vector(start)
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
     *_, best, history, _ = lax.while_loop(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
-        turn,
+        iterate,
         (jnp.int32(0), first, rule.init(first), Visit.pending(model), history, True),
     )
     best = best._replace(model=settle(model, problem.held, best.model))  # so that no zero is made
@@ -145,10 +162,21 @@ def log_posterior(
 ) -> tuple[Callable[[Array], Array], Coordinates]:
     """The unnormalised log-density of the posterior that `gibbs` samples, and its coordinates.
 
-    The density is of an unconstrained vector, Jacobian included, as BlackJAX takes it. NumPyro's
-    `potential_fn` is its negative.
+    Args:
+        model: Gives the shapes, the structural zeros, and the values of what is held. A given
+            `initial` is held, unless `prior.initial` is set.
+        y: [time, ...] observations, or `Sequences`.
+        prior: By default, flat for probabilities and each family's own for the rest.
+        fixed: What to hold at its value in `model`: names such as "emission.sd", or a mapping from
+            names to masks.
+
+    Returns:
+        A function from an unconstrained [size] vector to its log-density, and the `Coordinates`
+        between such vectors and models. The density includes the Jacobian, as BlackJAX takes it.
+        NumPyro's `potential_fn` is its negative.
     """
-    y, prior = checked_data(model, y), Prior() if prior is None else prior
+    y = checked_data(model, y)
+    prior = Prior() if prior is None else prior
     check_prior(prior, model)
     check_precision(model, y)
     if prior.emission is None:

@@ -17,7 +17,11 @@ _MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scat
 
 
 class Categorical(SimplexFamily):
-    """`probs[state, symbol]`, for symbols numbered from 0."""
+    """One symbol at each step. Observations are [time] symbols, numbered from 0.
+
+    Attributes:
+        probs: [state, symbol] probabilities. Each row sums to 1.
+    """
 
     reads = Reads.LABEL
 
@@ -40,7 +44,10 @@ class Categorical(SimplexFamily):
         return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
 
     def present_statistics(self, y: Array, present: Array, weights: Array) -> Array:
-        """No symbol is -1. Masking the data, which a batch shares, spares copying its weights."""
+        """Missing values become -1, which matches no symbol.
+
+        Masking the data, which a batch shares, spares copying its weights.
+        """
         return self.statistics(jnp.where(present, y, -1), weights)
 
     def supports(self, y: Any) -> Any:
@@ -54,7 +61,8 @@ class Categorical(SimplexFamily):
         return self.probs
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probs, symbol = np.asarray(self.probs).T, y.astype(int)
+        probs = np.asarray(self.probs).T
+        symbol = y.astype(int)
         return (probs.cumsum(0) - probs)[symbol], probs.cumsum(0)[symbol]
 
     def rounding(self, dtype: Any) -> float:
