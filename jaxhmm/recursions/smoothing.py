@@ -86,7 +86,7 @@ def run_backward(
     nothing = Derivatives(zeros(), zeros(states), table)
     words = (lanes.steps.length + WORD - 1) // WORD
 
-    # Within a word of steps, sums are plain and rounding may drift. Both are mended between words.
+    # Within a word of steps, sums are plain and rounding may drift. Each word corrects both.
     def one_word(index: Array, carry: Any) -> Any:
         future, running, kept = carry
         first = jnp.int32((words - 1 - index) * WORD)

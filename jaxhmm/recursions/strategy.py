@@ -49,7 +49,7 @@ def device_bytes() -> int:
 
 
 def for_gpu(size: int, steps: int, states: int, memory: int) -> Strategy:
-    """Cut time into chunks until the lanes fill the device. A large model's states help to."""
+    """Cut time into chunks until the lanes fill the device. More states need fewer lanes."""
     tiles = -(-size // max(memory // bytes_for(steps, states), 1))
     width = -(-size // tiles)
     lanes = _GPU_LANES * 16 // max(states, 4) ** 2

@@ -43,12 +43,25 @@ def em(
     """The maximum of the likelihood or, given a `prior`, of the posterior.
 
     The first start is `model`, and the others are varied ones with its zeros and its `fixed`
-    entries. There are 256 by default, and 32 above 100,000 steps. The later half are the best so
-    far with one state begun anew. All get 40 iterations, and the most promising go on. A given
-    `model.initial` is estimated unless it is fixed.
+    entries. The later half are the best so far with one state begun anew. All get 40 iterations,
+    and the most promising go on.
 
-    A start has converged when the gain still to come, judged from its last two gains, is below
-    `tolerance`.
+    Args:
+        key: From `jax.random.key`, for the varied starts.
+        model: The first start. Its exact zeros stay zero. A given `initial` is estimated unless it
+            is fixed. It must have no `effects`.
+        y: [time, ...] observations, or `Sequences`.
+        starts: How many; 1 is plain EM from `model`. By default 256, and 32 above 100,000 steps.
+        prior: None for maximum likelihood.
+        fixed: What to hold at its value in `model`: names such as "emission.sd", or a mapping from
+            names to masks.
+        max_iterations: For each start. Reaching this many is not convergence.
+        tolerance: A start has converged when the gain still to come, judged from its last two
+            gains, is below this.
+
+    Returns:
+        The best start's fit, whose states may come in another order than those of `model`. Trouble
+        is issued as a `FitWarning`.
     """
     model, y, held = check_problem(model, y, prior, fixed)
     starts = usual_starts(len(values_of(y))) if starts is None else starts
