@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxhmm.inference.point.spikes import find_spikes
 
 import jaxhmm as jh
+from jaxhmm.inference.point.spikes import find_spikes
 from tests.support import keys
 
 KEY = keys(1)[0]

@@ -19,8 +19,9 @@ from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.study import page as report
 from jaxhmm.study import replicates
 from jaxhmm.study.batches import Batching, Piece, make_batchings
+from jaxhmm.study.definitions import MEASURES
 from jaxhmm.study.design import load_design
-from jaxhmm.study.measures import MEASURES, measure
+from jaxhmm.study.measures import measure
 from jaxhmm.study.scores import Scores
 from tests.support import OUTSIDE_DATA, command, needs_outside_data, without_cache
 

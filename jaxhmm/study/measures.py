@@ -1,18 +1,15 @@
-"""Bias, RMSE, coverage and width, with Monte Carlo errors that treat the replicate as the unit."""
+"""A scenario's measures, with Monte Carlo errors that treat the replicate as the unit."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from jaxhmm.study.definitions import MEASURES, Errors
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import FLAGS, Scores
 
-MEASURES = (
-    *("bias", "relative_bias", "rmse", "relative_rmse", "coverage", "interval_width"),
-    *("bias_eliminated_coverage", "no_interval"),
-)
-_HAS_A_UNIT = np.isin(MEASURES, ["bias", "rmse", "interval_width"])
+_HAS_A_UNIT = np.array([x.has_unit for x in MEASURES.values()])
 COLUMNS = (
     *("block", "parameter", "row", "column", "truth", "estimate", "replicates"),
     *(name + suffix for name in MEASURES for suffix in ("", "_mcse")),
@@ -47,7 +44,7 @@ class _Moments:
         error[count < 2] = np.nan
         value = value * self.unit
         error = error * self.unit
-        roots = ["rmse" in name for name in MEASURES]
+        roots = [x.is_root for x in MEASURES.values()]
         value[roots] = np.sqrt(value[roots])
         error[roots] /= 2 * value[roots]
         return [
@@ -58,18 +55,6 @@ class _Moments:
             }
             for column in range(value.shape[1])
         ]
-
-
-def _terms(scores: Scores, truth: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """[replicate, measure, parameter]: what each replicate that did not fail adds to each mean."""
-    estimate, lower, upper = (x[~scores.failed].astype(float) for x in scores[:3])
-    error = estimate - truth
-    width = upper - lower
-    relative = error / np.where(truth == 0, np.nan, truth)
-    covered, centred = ((lower <= x) & (x <= upper) for x in (truth, truth + bias))
-    return np.stack(
-        [error, relative, error**2, relative**2, covered, width, centred, np.isnan(width)], 1
-    )
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -101,10 +86,11 @@ def measure(
     by_parameter = _Moments()
     by_block = _Moments()
     for scores in batches():
-        terms = _terms(scores, truth, bias)
+        estimate, lower, upper = (x[~scores.failed].astype(float) for x in scores[:3])
+        found = Errors(estimate, lower, upper, truth, bias)
+        terms = np.stack([x.term(found) for x in MEASURES.values()], 1)
         by_parameter.add(terms)
-        terms[:, 0] *= np.sign(bias)
-        terms[:, 1] *= np.sign(bias * truth)
+        terms *= np.stack([np.broadcast_to(x.sign(found), truth.shape) for x in MEASURES.values()])
         parts = [terms[..., members] for members in blocks.values()]
         means = np.stack([np.nansum(x, -1) / (~np.isnan(x)).sum(-1) for x in parts], -1)
         by_block.add(np.where(_HAS_A_UNIT[:, None] & mixes_units, np.nan, means))

@@ -19,7 +19,9 @@ from jaxhmm.posterior.summaries import TAILS
 from jaxhmm.report.pages import Section, fragment, plain_text
 from jaxhmm.study.design import MOST_REPLICATES, load_design
 from jaxhmm.study.fisher import variance_per_step
-from jaxhmm.study.trials import LONGEST, MOST_UNCONVERGED, Trials
+from jaxhmm.study.trials import LONGEST, Trials
+
+MOST_UNCONVERGED = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,9 +15,9 @@ from jaxhmm.study.store import Share, Store
 
 LONGEST = 1_000_000
 _RUNG = 1.07  # from one length that can be tried to the next
-_SWEEPS = (1000, 4000, 16_000)
-MOST_UNCONVERGED = 0.1
-_MOST_EXTRA_STEPS = 3e10  # of one trial, beyond which its chains are not lengthened
+_CHAINS = {"draws": 750, "warmup": 250, "min_ess": 40, "max_rhat": 1.1}
+_MOST_SWEEPS = 16_000
+_MOST_STEPS = 3e10  # of one trial, beyond which its chains are not extended
 
 
 def _ladder(expected: float) -> list[int]:
@@ -25,6 +25,10 @@ def _ladder(expected: float) -> list[int]:
     top = min(max(expected, 10) * 32, 2 * LONGEST)
     lengths = top / _RUNG ** np.arange(math.log(top, _RUNG))
     return sorted({int(float(f"{x:.2g}")) for x in lengths if x > expected / 64})
+
+
+def _cap(length: int, replicates: int) -> int:
+    return int(np.clip(_MOST_STEPS / (length * replicates), 1, _MOST_SWEEPS))
 
 
 class Trials:
@@ -42,25 +46,19 @@ class Trials:
     ) -> None:
         self.expected = expected
         lengths = _ladder(expected)
-        self.design = load_design(
-            design
-            | {
-                "min_ess": 40,
-                "max_rhat": 1.1,
-                "factors": {"length": lengths, "sweeps": list(_SWEEPS)},
-            }
-        )
+        caps = {str(x): {"max_sweeps": _cap(x, design["replicates"])} for x in lengths}
+        ladder = {"factors": {"length": lengths}, "levels": {"length": caps}}
+        self.design = load_design(design | _CHAINS | ladder)
         self.folder = folder
         self.measure = measure
         self.block = block
         self.average = average
         self.lengths = lengths
         self.progress = progress
-        self.sweeps = list(_SWEEPS)
         self.rows: dict[int, dict[str, Any]] = {}
 
     def _run(self, length: int) -> float:
-        chosen = {"length": length, "sweeps": self.sweeps[0]}
+        chosen = {"length": length}
         count = self.design.replicates
 
         def show(done: int, total: int) -> None:
@@ -72,11 +70,6 @@ class Trials:
         with Store.claimed(self.folder, self.design, Share()) as store:
             fill(store, self.design.select(chosen), count, Share(), None, show)
         summary, parameters = (x.merge(pd.DataFrame([chosen])) for x in measured(store)[:2])
-        unconverged = int(summary["not_converged"].iloc[0])
-        affordable = len(self.sweeps) > 1 and self.sweeps[1] * length * count <= _MOST_EXTRA_STEPS
-        if unconverged > MOST_UNCONVERGED * count and affordable:
-            self.sweeps.pop(0)
-            return self._run(length)
         rows = summary if self.average else parameters
         worst = (
             rows[rows["block"] == (self.block or rows["block"])].nlargest(1, self.measure).iloc[0]
@@ -85,7 +78,7 @@ class Trials:
             self.measure: worst[self.measure],
             "mcse": worst[f"{self.measure}_mcse"],
             "limiting": worst["block" if self.average else "parameter"],
-            "not_converged": unconverged,
+            "not_converged": int(summary["not_converged"].iloc[0]),
         }
         return float(worst[self.measure])
 
