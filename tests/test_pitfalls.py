@@ -7,6 +7,9 @@ import pytest
 from scipy import stats
 
 import jaxhmm as jh
+from jaxhmm.recursions import tuned
+from jaxhmm.recursions.strategy import Strategy
+from jaxhmm.recursions.trellis import Trellis
 from tests.support import keys, thesis_model
 
 KEY = jax.random.key(0)
@@ -61,6 +64,18 @@ def test_a_nan_or_negative_parameter_under_a_trace_gives_no_path(family, paramet
 
     assert decode(1.0).tolist() == [0, 0, 1, 1]
     assert decode(np.nan).tolist() == decode(-1.0).tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("strategy", [Strategy(1), Strategy(1, 4), Strategy(1, 4, 8)])
+@pytest.mark.parametrize("states", [2, 6])
+def test_one_nan_in_the_evidence_gives_no_path_wherever_it_is(strategy, states):
+    chain = np.full(states, 1 / states, "f"), np.full((states, states), 1 / states, "f")
+    decode = jax.jit(lambda x: tuned.viterbi(Trellis(*chain, x), strategy))
+    for step, state in [(0, 0), (31, 1), (32, 0), (70, 0), (99, 0), (99, 1)]:
+        evidence = np.zeros((100, states), "f")
+        assert (decode(evidence) >= 0).all()
+        evidence[step, state] = np.nan
+        assert (decode(evidence) == -1).all()
 
 
 def test_gradients_at_exact_zeros():

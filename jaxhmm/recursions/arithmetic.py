@@ -101,6 +101,12 @@ class BestPath(Logarithmic):
         """Up to twice as fast as `jnp.maximum`, but it can lose a NaN."""
         return functools.reduce(lambda x, y: jnp.where(x > y, x, y), terms)
 
+    def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
+        """A NaN in one state spreads to them all here, so that `total` cannot lose it."""
+        top = functools.reduce(jnp.maximum, terms)
+        top = jnp.where(jnp.isinf(top), 0, top)
+        return -top, top
+
 
 def largest(terms: Sequence[Array]) -> Array:
     return finite_or_zero(functools.reduce(jnp.maximum, terms))

@@ -105,8 +105,11 @@ def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
         uniforms = to_uniform(first[2])
     if joints := _joints(lanes):
         before, end = joints.states(uniforms)
-        path, _ = trace_path(lanes, lanes.certain(before), end, stream)
-        return path, joints.log_likelihood() > -jnp.inf
+        path, by_lane = trace_path(lanes, lanes.certain(before), end, stream)
+        possible = joints.log_likelihood() > -jnp.inf
+        if keys is None:  # the maximum over the joints can lose a chunk's NaN
+            possible &= by_lane.reshape(len(possible), -1).all(1)
+        return path, possible
     return trace_path(lanes, lanes.certain(0), None, stream)
 
 

@@ -140,8 +140,5 @@ def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) 
 def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
     words, possible = _run(kernels.packed_path, strategy, trellis, best_path=True)
-    # The kernel's maximum drops a NaN, such as the log of a negative probability.
-    floors = (0, 0, -jnp.inf if trellis.codes is None else 0)
-    for array, floor in zip(trellis[:3], floors, strict=True):
-        possible &= (array >= floor).all()
-    return _unpacked(trellis, words, possible)
+    # The kernel's maximum over moves drops a NaN, such as the log of a negative probability.
+    return _unpacked(trellis, words, possible & (trellis.transition >= 0).all())

@@ -285,15 +285,15 @@ class Emission(Parameterised):
 
     def rounding(self, dtype: Any) -> Any:
         """How far `dtype` moves these parameters, in sds of an observation. They may be traced."""
-        xp: Any = np if is_concrete(self) else jnp
-        parameters = parameters_of(self)
+        parameters = [p for p in parameters_of(self) if not p.transform.is_row]
+        xp: Any = np if is_concrete([p.value for p in parameters]) else jnp
         errors = [0.0]
         scales = [xp.asarray(p.value, float).max() for p in parameters if not p.transform.has_unit]
         for p in parameters:
             value = xp.asarray(p.value, float)
             unit = xp.asarray([1, *scales]).max() if p.unit is None else xp.asarray(p.unit, float)
             sd = p.transform.observation_sd(value, unit)
-            if p.transform.has_zeros:  # a count or a share, which is known no better than to 1
+            if p.transform.has_zeros:  # a count, which is known no better than to 1
                 sd = xp.where(value < _LARGEST_COUNT, xp.maximum(sd, 1), 0)
             errors.append(rounding.of_values(value, sd, dtype, xp))
         return xp.asarray(errors).max()
