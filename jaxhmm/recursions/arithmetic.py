@@ -104,7 +104,7 @@ class BestPath(Logarithmic):
     def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
         """A NaN in one state spreads to them all here, so that `total` cannot lose it."""
         top = functools.reduce(jnp.maximum, terms)
-        top = jnp.where(jnp.isinf(top), 0, top)
+        top = jnp.where(top == -jnp.inf, 0, top)
         return -top, top
 
 
