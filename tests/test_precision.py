@@ -75,11 +75,14 @@ def test_a_multilevel_fit_is_the_same_at_any_scale_of_float32():
 def test_a_gradient_fit_is_the_same_in_any_units_of_a_covariate():
     model = gaussian(0, 1).replace(effects=np.zeros((2, 2, 2)))
     x = np.random.default_rng(1).normal(size=(400, 2))
-    wanted, found = (
-        jh.optimise(model, jh.Sequences([STANDARD], covariates=[x * units])).model.effects * units
-        for units in (np.ones(2), np.array([1e-6, 1e6]))
-    )
-    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+    def effects_and_errors(units):
+        y = jh.Sequences([STANDARD], covariates=[x * units])
+        fitted = jh.optimise(model, y).model
+        return fitted.effects * units, jh.standard_errors(fitted, y).standard_error.effects * units
+
+    wanted, found = map(effects_and_errors, (np.ones(2), np.array([1e-6, 1e6])))
+    np.testing.assert_allclose(found, wanted, atol=1e-4, equal_nan=False)
 
 
 def test_under_a_transformation_what_float32_cannot_hold_is_refused():

@@ -282,3 +282,12 @@ def test_new_data_in_another_unit_are_refused(fitted, new):
 def test_a_simulated_table_counts_steps(fitted):
     simulated = table([1, 2, 3]).assign(true_state=1)
     assert as_new(from_times(fitted), simulated).steps.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["", "visit "])
+def test_two_counts_with_a_dot_between_them_are_not_taken_for_decimals(name):
+    times = [f"{name}1.{i}" for i in [*range(1, 10), 11, 12]]
+    with pytest.raises(jh.InputError, match="two counts"):
+        from_times(times)
+    decimals = from_times(times, time_format=f"{name}%n" if name else "number")
+    assert decimals.values[:3, 0].tolist() == [0, 9, 10]

@@ -10,14 +10,13 @@ from threadpoolctl import threadpool_limits
 from jaxhmm.files.toml import Level
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.study.backlog import Backlog, Task
-from jaxhmm.study.batches import Piece
 from jaxhmm.study.choice import estimator_of
 from jaxhmm.study.design import Source
 from jaxhmm.study.manifest import design_for
 from jaxhmm.study.replicates import batch_of
 from jaxhmm.study.results import StudyResult, measured, written
 from jaxhmm.study.scenario import Scenario
-from jaxhmm.study.scores import score
+from jaxhmm.study.scores import Scores, score
 from jaxhmm.study.store import Share, Store
 from jaxhmm.study.workers import usual_threads, worked_off
 
@@ -76,14 +75,19 @@ def fill(
     """Compute and store the share's missing replicates, of the first `count`."""
     backlog = Backlog(store, scenarios, count, share)
     done = 0
-    total = sum(_work(piece) for batch in backlog.batches for piece in batch)
+    total = sum(
+        len(x.replicates) * _work(x.scenario, 0) for batch in backlog.batches for x in batch
+    )
     progress(done, total)
     compute = functools.partial(_compute, store)
     with threadpool_limits(1):
         for task, results in worked_off(backlog, compute, threads or usual_threads()):
             for piece, scores in backlog.record(task, results):
                 store.write(*piece, scores)
-                done += _work(piece)
+            for (piece, _), result in zip(task.replicates, results, strict=True):
+                done += _work(piece.scenario, task.stage)
+                if not isinstance(result, Scores):
+                    total += _work(piece.scenario, task.stage + 1)
             progress(done, total)
 
 
@@ -104,6 +108,7 @@ def _compute(store: Store, task: Task) -> list[Any]:
         ]
 
 
-def _work(piece: Piece) -> int:
-    settings = piece.scenario.settings
-    return piece.scenario.schedule.sweeps * (settings.length * settings.sequences + _SWEEP_OVERHEAD)
+def _work(scenario: Scenario, stage: int) -> int:
+    """Of one replicate. Each stage after the first is as long as all before it."""
+    steps = scenario.settings.length * scenario.settings.sequences
+    return scenario.schedule.sweeps * (steps + _SWEEP_OVERHEAD) << max(stage - 1, 0)

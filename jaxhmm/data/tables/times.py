@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.data.tables.columns import Columns
-from jaxhmm.data.tables.dates import CLOCK
+from jaxhmm.data.tables.dates import CLOCK, NUMBER
 from jaxhmm.data.tables.formats import readings
 from jaxhmm.data.tables.grids import Step, find_step, on_a_scale
 from jaxhmm.data.tables.table import Cells
@@ -87,6 +87,19 @@ def _is_cyclic(form: str) -> bool:
     return form == CLOCK or ("%" in form and not re.search("%[YyGn]", form))
 
 
+def _check_not_two_counts(cells: Cells, sequence: np.ndarray, form: str) -> None:
+    """Visit 1.11 follows visit 1.9, though as a decimal it would come first."""
+    counts = cells.values.astype(str).str.extract(r"(\d+)\.(\d+)").astype(float).to_numpy()
+    in_two_counts = np.lexsort((counts[:, 1], counts[:, 0], sequence))
+    in_the_file = np.argsort(sequence, kind="stable")
+    if not np.isnan(counts).any() and np.array_equal(in_two_counts, in_the_file):
+        cells.refuse(
+            np.ones(1, bool),
+            "and the rows are in order as two counts (1.9, then 1.11), but not as decimals. Leave "
+            f'out --time to keep their order, or give --time-format "{form}" for decimals',
+        )
+
+
 def _timeline(
     cells: Cells, times: pd.Series, form: str, sequence: np.ndarray, columns: Columns
 ) -> Timeline:
@@ -113,6 +126,8 @@ def _timeline(
             "and the numbers only fall, so the hyphen may be a minus sign. Give --time-format "
             f'"{form.replace("-%n", "%n")}" if it is, or "{form}" to reverse the order',
         )
+    if not is_stated and (form == NUMBER or "%n" in form) and (after < before).any():
+        _check_not_two_counts(cells, sequence, form)
     if columns.rows_as_steps or not len(later):
         return Timeline(rows, strides, times, fitted, (form,))
 

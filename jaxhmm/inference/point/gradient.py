@@ -23,6 +23,7 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, checked_data, trellis_of
 from jaxhmm.model.parameters import checked, parameters_of, whole_number
 from jaxhmm.model.precision import check_precision
+from jaxhmm.model.predictors.step_covariates import covariate_sds, effects_times
 from jaxhmm.model.prior import Prior, check_prior, match, restricted
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.recursions import tuned
@@ -87,21 +88,6 @@ def objective_of(model: HMM, problem: Problem, log_weights: Array | None = None)
     return tuned.log_likelihood(trellis) + problem.log_prior(model)
 
 
-def _covariate_sds(problem: Problem) -> Array:
-    """Effects are optimised per sd, or a small covariate's gradient would seem to be zero."""
-    covariates = problem.data.covariates
-    if covariates is None:
-        return jnp.ones(())
-    sds = (covariates - covariates[0]).std(0)  # exactly 0 for a constant
-    return jnp.where(sds > 0, sds, 1)
-
-
-def _effects_times(model: HMM, factors: Array) -> HMM:
-    if model.effects is None:
-        return model
-    return model.replace(effects=model.effects * factors.astype(model.effects.dtype))
-
-
 @compiled("optimiser", "max_iterations")
 def _optimise(
     model: HMM,
@@ -117,16 +103,16 @@ def _optimise(
 
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
-    units = _covariate_sds(problem)
+    units = covariate_sds(problem.data.covariates)
     steps = len(problem.data.values)
-    start = _effects_times(model, units)
+    start = effects_times(model, units)
     coordinates = Coordinates.holding(start, problem.held)
     rule = optax.with_extra_args_support(optimiser.rule)
     precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
     flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
 
     def model_at(vector: Array) -> HMM:
-        return problem.floored(_effects_times(coordinates.to_model(vector), 1 / units))
+        return problem.floored(effects_times(coordinates.to_model(vector), 1 / units))
 
     def loss(vector: Array, log_weights: Array | None = None) -> Array:
         value = -objective_of(model_at(vector), problem, log_weights) / steps

@@ -22,6 +22,7 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.precision import in_float64
+from jaxhmm.model.predictors.step_covariates import covariate_sds, effects_times
 from jaxhmm.model.prior import Prior
 
 # With less information than this, a coordinate's standard error would be 10 or more.
@@ -89,9 +90,14 @@ def standard_errors(
 @compiled("level")
 def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float) -> Uncertainty:
     problem, model, valid = pose(model, y, prior, held)
-    coordinates = Coordinates.holding(model, problem.held)
-    vector = coordinates.to_vector(model)
-    slope_at = jax.grad(lambda x: objective_of(coordinates.to_model(x), problem))
+    units = covariate_sds(problem.data.covariates)
+    coordinates = Coordinates.holding(effects_times(model, units), problem.held)
+    vector = coordinates.to_vector(coordinates.template)
+
+    def model_at(x: Array) -> HMM:
+        return effects_times(coordinates.to_model(x), 1 / units)
+
+    slope_at = jax.grad(lambda x: objective_of(model_at(x), problem))
 
     # The reference scan keeps [time, state, state] for each direction, so only a few go at once.
     at_once = _VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total**2)
@@ -112,7 +118,7 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
     identified = 1 / (axes**2).sum(1).max() > max(1e-7, 100 * float(jnp.finfo(vector.dtype).eps))
     at_maximum = valid & identified & (gain < _MOST_GAIN_AT_A_MAXIMUM)
 
-    loadings = jax.vmap(lambda x: jax.jvp(coordinates.to_model, (vector,), (x,))[1], 1, -1)(root)
+    loadings = jax.vmap(lambda x: jax.jvp(model_at, (vector,), (x,))[1], 1, -1)(root)
     uninformed = coordinates.unflatten((coordinates.active & ~informed).astype(vector.dtype))
     parameters = parameters_of(model)
     arrays = map(jax.tree.leaves, (loadings, problem.held, uninformed))

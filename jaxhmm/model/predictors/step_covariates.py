@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.terms import Term
 from jaxhmm.model.transforms import SIMPLEX
 
@@ -26,3 +27,17 @@ def transitions_at(transition: Array, effects: Array, covariates: Array) -> Arra
 def has_effect(transition: Any) -> Any:
     """[from, to]: the possible moves but each row's reference, which is staying if possible."""
     return SIMPLEX.free(np.eye(len(transition)), transition == 0)
+
+
+def covariate_sds(covariates: Array | None) -> Array:
+    """Point fits take effects per sd, or the likelihood would seem flat in a small covariate's."""
+    if covariates is None:
+        return jnp.ones(())
+    sds = (covariates - covariates[0]).std(0)  # exactly 0 for a constant
+    return jnp.where(sds > 0, sds, 1)
+
+
+def effects_times(model: HMM, factors: Array) -> HMM:
+    if model.effects is None:
+        return model
+    return model.replace(effects=model.effects * factors.astype(model.effects.dtype))
