@@ -30,6 +30,7 @@ from .model.coordinates import Coordinates as Coordinates
 from .model.families.categorical import Categorical as Categorical
 from .model.families.emission_prior import EmissionPrior as EmissionPrior
 from .model.families.family import Emission as Emission
+from .model.families.family import Reads as Reads
 from .model.families.gaussian import Gaussian as Gaussian
 from .model.families.gaussian import NormalInverseGamma as NormalInverseGamma
 from .model.families.independent import Independent as Independent

@@ -10,6 +10,11 @@ import pytest
 from scipy import stats
 
 import jaxhmm as jh
+from jaxhmm.analysis.sufficiency import check_densities
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.reading import read
+from jaxhmm.model.families.scale import pooled_fit
+from jaxhmm.study.design import load_design
 from tests.families import Gumbel
 from tests.support import keys
 
@@ -99,3 +104,37 @@ def test_a_study_of_a_bare_family_covers(options, tmp_path):
     summary = jh.run_study(design | options, tmp_path).summary
     assert not summary[["failed", "mislabelled"]].any().any()
     np.testing.assert_allclose(summary["coverage"], 0.95, atol=0.06)
+
+
+class Pair(jh.Emission):
+    reads = jh.Reads.COLUMNS
+    event_shape = (2,)
+    weight: jax.Array = jh.parameter(jh.Constraint.POSITIVE)  # of no effect, and not a matrix
+    mean: jax.Array = jh.parameter(jh.Constraint.REAL, axes=2)
+    sd: jax.Array = jh.parameter(jh.Constraint.POSITIVE, axes=2)
+
+    def log_density(self, y):
+        return jax.scipy.stats.norm.logpdf(y[:, None], self.mean, self.sd).sum(-1)
+
+    def sample(self, key, states):
+        return self.mean[states] + self.sd[states] * jax.random.normal(key, (len(states), 2))
+
+
+def test_each_column_of_a_bare_family_has_its_own_scale():
+    y = np.random.default_rng(0).normal([5e5, 0.01], [100, 0.002], (300, 2))
+    with jax.enable_x64(True):
+        fitted = pooled_fit(Pair.blank(2, 2), y)
+    np.testing.assert_allclose(fitted.mean[0], y.mean(0), rtol=1e-4)
+    np.testing.assert_allclose(fitted.sd[0], y.std(0), rtol=1e-3)
+
+
+def test_a_studys_blank_start_has_the_shapes_of_the_truth():
+    truth = jh.HMM(np.full((3, 3), 1 / 3), Pair(np.ones(3), np.eye(3, 2), np.ones((3, 2))))
+    (scenario,) = load_design({"truth": truth, "length": 9}).scenarios
+    assert scenario.specification.model.emission.mean.tolist() == [[0, 0]] * 3
+
+
+def test_a_value_without_a_density_is_named():
+    data = read(pd.DataFrame({"y": [3, 0, 1, -1e4, 2]}), Columns.parse("y:gumbel"))
+    with pytest.raises(jh.InputError, match="y is -10000 at step 4 of sequence 1"):
+        check_densities(data)

@@ -12,6 +12,7 @@ from jaxhmm._jax.generators import words_from
 from jaxhmm.analysis import estimates, notices
 from jaxhmm.analysis.fitted import CONVERGENCE, Settings, is_small
 from jaxhmm.analysis.result import Fit
+from jaxhmm.analysis.sufficiency import check_densities
 from jaxhmm.data.sequences import Padded, capacity_for
 from jaxhmm.data.tables.covariates import BLOCKS, terms_of
 from jaxhmm.data.tables.dataset import Dataset
@@ -24,6 +25,7 @@ from jaxhmm.inference.mcmc.pooled_paths import Arrangement, Pooled
 from jaxhmm.inference.mcmc.schedule import Schedule
 from jaxhmm.inference.mcmc.subject_paths import BySubject
 from jaxhmm.inference.point.em import usual_starts
+from jaxhmm.inference.point.label_search import labels_matter
 from jaxhmm.inference.starts import Search
 from jaxhmm.model.precision import check_precision
 from jaxhmm.model.prior import Prior, check_prior, smoothing_prior
@@ -99,7 +101,8 @@ class Fitter:
 
     def _estimator(self) -> Estimator:
         settings = self.settings
-        search = Search(usual_starts(len(self.data.values)))
+        tries_labels = labels_matter(self.specification, has_fixed_initial=False)
+        search = Search(usual_starts(len(self.data.values)), tries_labels=tries_labels)
         if settings.method != "gibbs":
             return Maximiser(settings.method, search)
         arrangement: Arrangement = Pooled()
@@ -131,6 +134,7 @@ class Fitter:
         with compiling_quickly(is_small(self.data, self.blank)):
             estimate = estimator.alone(batch, progress)
         if estimate is None:
+            check_densities(self.data)
             raise InputError("the data are impossible under the zeros of the prior")
         return estimate
 
@@ -149,9 +153,8 @@ class Fitter:
         if isinstance(estimator, Bayesian):
             estimator = dataclasses.replace(estimator, schedule=_FOR_HELD_OUT, max_sweeps=0)
         else:
-            estimator = Maximiser(
-                self.settings.method, Search(usual_starts(len(hidden))), is_rough=True
-            )
+            assert isinstance(estimator, Maximiser)
+            estimator = dataclasses.replace(estimator, is_rough=True)
             prior = specification.prior or smoothing_prior(self.blank)
             specification = Specification.of(self.blank, prior)
         return self._estimate(estimator, specification, self.data.padded(hidden), silently).drawn()

@@ -1,11 +1,13 @@
 """Refusing a table that says too little for a fit, whose prior would then pass for an estimate."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.families.family import Reads
+from jaxhmm.model.parameters import parameters_of, with_values
 
 
 def check_data(data: Dataset, states: int) -> None:
@@ -22,6 +24,27 @@ def check_data(data: Dataset, states: int) -> None:
             "and --wide a range of several columns"
         )
     _check_variation(data, states)
+
+
+def check_densities(data: Dataset) -> None:
+    """After a failed fit, name a value to which a family without `supports` gives no density."""
+    for outcome, values in zip(data.outcomes, data.by_outcome(), strict=True):
+        blank = outcome.blank(1)
+        if blank.is_conjugate:
+            continue
+        # At the blank's shape of 1, a density can be finite just where it is not at any other.
+        arrays = [p.transform.shifted(p.value, 0.5) for p in parameters_of(blank)]
+        y = jnp.asarray(values).reshape(-1, *blank.event_shape)
+        densities = with_values(blank, arrays).log_density(y)
+        is_impossible = ~np.isfinite(densities[:, 0]) & ~np.isnan(values).any(1)
+        if is_impossible.any():
+            step = is_impossible.argmax()
+            sequence = data.sequence_of_step[step]
+            raise InputError(
+                f"{outcome.name} is {listed([f'{x:g}' for x in values[step]])} at step "
+                f"{step - data.starts[sequence] + 1} of sequence {data.names[sequence]}, where the "
+                f"{outcome.family} family has no finite log-density"
+            )
 
 
 def _check_variation(data: Dataset, states: int) -> None:

@@ -1,5 +1,6 @@
 """Where fits and chains start: the one search for the main mode, and starts around it."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import from_words, uniforms
 from jaxhmm._jax.modules import unchecked
 from jaxhmm.inference.point.em import from_many_starts
+from jaxhmm.inference.point.label_search import in_best_order, with_starts_of
 from jaxhmm.inference.point.point_fit import PointFit
 from jaxhmm.inference.point.problem import pose
 from jaxhmm.inference.point.varied_starts import varied_start
@@ -42,10 +44,12 @@ class Search:
     Attributes:
         starts: Those of EM. With 0 there is no search, and each chain starts at random.
         given: The `BLOCKS` whose values in the specification's model are a start.
+        tries_labels: Whether the best mode is also tried with its states in other orders.
     """
 
     starts: int
     given: tuple[str, ...] = ()
+    tries_labels: bool = False
 
     def run(
         self,
@@ -59,17 +63,21 @@ class Search:
     ) -> PointFit:
         """EM on one traced data set, without the effects of covariates. By default it is rough."""
         model = model.replace(effects=None)
-        return from_many_starts(
-            model,
-            y,
-            prior,
-            held_entries(model, fixed),
-            key,
-            jnp.asarray(tolerance, model.transition.dtype),
-            starts=self.starts,
+        held = held_entries(model, fixed)
+        climb = functools.partial(
+            from_many_starts,
+            y=y,
+            prior=prior,
+            held=held,
+            key=key,
+            tolerance=jnp.asarray(tolerance, model.transition.dtype),
             max_iterations=iterations or int(np.clip(self.starts, *_ROUGH_ITERATIONS)),
-            given=self.given,
         )
+        found = climb(model, starts=self.starts, given=self.given)
+        if not self.tries_labels or self.starts == 1:
+            return found
+        problem, template, _ = pose(model, y, prior, held)
+        return with_starts_of(climb(in_best_order(found.model, template, problem), starts=1), found)
 
     def for_chains(self, specifications: Specification, y: Data, keys: Any) -> tuple[HMM, HMM]:
         """Starts for a flat batch, with the [data set, chain, 2] words of their keys.
@@ -111,6 +119,7 @@ class Search:
             starts = [self._dispersed(x, steps, rng) for x, rng in zip(modes, rngs, strict=True)]
         return modes[0], stacked(starts)
 
+    @np.errstate(all="ignore")  # at a structural zero, or for impossible data
     def _dispersed(self, mode: HMM, steps: int, rng: np.random.Generator) -> HMM:
         """A few posterior sds from the mode, so that R-hat can show a chain that is slow."""
         shares = np.linalg.matrix_power(mode.transition, 64).mean(0)
@@ -147,10 +156,9 @@ def _jittered(p: Parameter, sd: Any, visits: np.ndarray, rng: np.random.Generato
     if p.transform.is_row:
         weights = np.where(p.value > 0, rng.gamma(1 + visits * p.value), 0)
         return np.asarray(weights / weights.sum(-1, keepdims=True))
-    with np.errstate(divide="ignore", invalid="ignore"):  # at a structural zero
-        link_sd = np.asarray(sd) / p.transform.slope(p.value) / np.sqrt(visits)
-        shift = np.fmin(link_sd, p.transform.longest_step) * rng.standard_normal(p.value.shape)
-        return np.asarray(p.transform.shifted(p.value, shift))
+    link_sd = np.asarray(sd) / p.transform.slope(p.value) / np.sqrt(visits)
+    shift = np.fmin(link_sd, p.transform.longest_step) * rng.standard_normal(p.value.shape)
+    return np.asarray(p.transform.shifted(p.value, shift))
 
 
 @compiled("search")

@@ -53,6 +53,10 @@ class Transform:
     def from_link(self, link: Any) -> Any:
         return link
 
+    def neutral(self, shape: tuple[int, ...]) -> np.ndarray:
+        """A value of that shape whose links are all 0."""
+        return np.asarray(self.from_link(np.zeros((*shape[:-1], shape[-1] - self.is_row))))
+
     def slope(self, value: Any) -> Any:
         """The derivative of each entry with respect to its own link."""
         return _namespace(value).ones_like(value)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -127,8 +128,8 @@ def start_of(settings: Settings, truth: HMM) -> HMM:
 
 
 def _blank(emission: Emission) -> Emission:
-    blanks = [x.blank(x.states, jax.tree.leaves(x)[0].shape[-1]) for x in outcomes_of(emission)]
-    return with_values(emission, jax.tree.leaves(blanks))
+    arrays = [p.transform.neutral(p.value.shape) for p in parameters_of(emission)]
+    return with_values(emission, [jnp.asarray(x, float) for x in arrays])
 
 
 def specification_of(settings: Settings, start: HMM) -> Specification:

@@ -14,6 +14,7 @@ from jaxhmm._jax.rounding import NEGLIGIBLE, TOLERABLE
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import Level, level_text
 from jaxhmm.inference.mcmc.schedule import Schedule
+from jaxhmm.inference.point.label_search import labels_matter
 from jaxhmm.inference.starts import Search
 from jaxhmm.model.families.categorical import Categorical
 from jaxhmm.model.hmm import HMM
@@ -84,6 +85,7 @@ class Scenario:
             _check_kept(settings.chains * schedule.draws, truth)
         elif not settings.starts:
             raise InputError(f'starts is 0, but method = "{settings.method}" needs at least 1')
+        tries_labels = labels_matter(specification, settings.initial == "fixed")
         is_fixed = meant.sweeps is not None or settings.method != "gibbs"
         return cls(
             index=index,
@@ -91,7 +93,7 @@ class Scenario:
             settings=settings,
             truth=jax.device_get(truth),
             specification=jax.device_get(specification),
-            search=Search(meant.starts, settings.given_start),
+            search=Search(meant.starts, settings.given_start, tries_labels),
             schedule=schedule,
             max_sweeps=None if is_fixed else settings.max_sweeps,
             between=jax.tree.map(lambda x: x.astype(truth.transition.dtype), between),

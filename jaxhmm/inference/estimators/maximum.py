@@ -72,7 +72,7 @@ class Maximiser(Estimator):
             return self.search.run(*problem)
         if self.method == "em":
             return self.search.run(*problem, _MOST_EM_ITERATIONS, _EM_TOLERANCE)
-        if self.search == Search(1, BLOCKS):
+        if (self.search.starts, self.search.given) == (1, BLOCKS):
             return optimise(model, y, prior=prior, fixed=self.fixed)
 
         near = self.search.run(*problem)

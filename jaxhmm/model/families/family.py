@@ -26,11 +26,17 @@ _DEFINITIONS = itertools.count(1)
 
 
 class Reads(enum.Enum):
-    """What an observation is, in a table."""
+    """What an observation is, in a table.
+
+    Attributes:
+        NUMBER: One column of numbers.
+        LABEL: One column of categories, which the family sees as 0, 1, 2, ...
+        COLUMNS: Several columns of numbers, as in "a+b:family". A matrix has as many columns.
+    """
 
     NUMBER = enum.auto()
     LABEL = enum.auto()
-    COLUMNS = enum.auto()  # a number for each category
+    COLUMNS = enum.auto()
 
 
 class Emission(Parameterised):
@@ -227,11 +233,18 @@ class Emission(Parameterised):
         """Valid parameters that say nothing, from which a fit takes the shapes."""
         values = {}
         for field in dataclasses.fields(cls):
-            if "constraint" in field.metadata:
-                transform = field.metadata["constraint"].value
-                shape = (states, max(categories, 1))[: field.metadata["axes"]]
-                usual = 1 / shape[-1] if transform.is_row else transform.from_link(np.float64(0))
-                values[field.name] = np.full(shape, usual)
+            where = f"{cls.__name__}.{field.name}"
+            if "constraint" not in field.metadata:
+                if field.default is field.default_factory is dataclasses.MISSING:
+                    raise InputError(f"{where} is not estimated, so for a table it needs a default")
+                continue
+            if field.metadata["axes"] == 2 and cls.reads is Reads.NUMBER:
+                raise InputError(
+                    f"{where} is a matrix, but one column of numbers does not say how wide. "
+                    "Declare a parameter for each of its columns"
+                )
+            shape = (states, max(categories, 1))[: field.metadata["axes"]]
+            values[field.name] = field.metadata["constraint"].value.neutral(shape)
         return cls(**values)
 
     @property

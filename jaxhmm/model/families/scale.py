@@ -49,7 +49,8 @@ def _best_guess(family: Any, data: Weighted) -> Any:
     sample = data.y[by_size[ranks]]
 
     parameters = parameters_of(family)
-    guesses = _guesses(sample.astype(data.weights.dtype))
+    sample_values = sample.astype(data.weights.dtype)
+    guesses = _guesses(sample_values.ravel())
     count = min(len(guesses) ** len(parameters), _MOST_GUESSES)
     choices = np.unravel_index(np.arange(count), (len(guesses),) * min(len(parameters), 3))
     choices += tuple(np.random.default_rng(0).integers(len(guesses), size=(len(parameters), count)))
@@ -57,6 +58,8 @@ def _best_guess(family: Any, data: Weighted) -> Any:
     for p, choice in zip(parameters, choices, strict=False):
         shape = (count, *p.value.shape[1:])
         guess = jnp.expand_dims(guesses[choice], range(1, p.value.ndim))
+        if p.axes == 2 and shape[1:] == sample.shape[1:]:  # each column has its own scale
+            guess = jax.vmap(_guesses, 1, 1)(sample_values)[choice]
         even = jnp.full(shape, 1 / shape[-1], guess.dtype)
         value = even if p.transform.is_row else jnp.broadcast_to(guess, shape)
         arrays.append(value if p.transform.is_row else _within(p.transform, value))
