@@ -1,8 +1,5 @@
-import gc
 import os
-import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
@@ -15,9 +12,7 @@ os.environ.setdefault("XLA_FLAGS", _FLAGS)
 
 @pytest.fixture(autouse=True)
 def within_the_limit_on_memory_maps():
-    """Compiled programs hold memory maps, and XLA crashes at Linux's usual limit of 65,530."""
+    from jaxhmm._jax.compiling import free_programs_if_many  # after the flags are set
+
     yield
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        sys.modules["jax"].clear_caches()
-        gc.collect()
+    free_programs_if_many()

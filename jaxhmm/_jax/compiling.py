@@ -3,8 +3,10 @@
 import contextlib
 import contextvars
 import functools
+import gc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -29,6 +31,8 @@ _QUICK_OPTIONS: dict[str, Any] = {
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
+
+_MOST_MAPS = 40_000  # the usual limit is 65,530
 
 _is_quick = contextvars.ContextVar("is_quick", default=False)
 
@@ -89,6 +93,14 @@ def compiled(*static: str) -> Callable[[Callable[..., Tree]], Callable[..., Tree
         return call
 
     return decorate
+
+
+def free_programs_if_many() -> None:
+    """Each program holds hundreds of memory maps, and XLA crashes at Linux's limit on those."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > _MOST_MAPS:
+        jax.clear_caches()
+        gc.collect()
 
 
 def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch, member
-from jaxhmm._jax.compiling import compiling_quickly, on_cpu
+from jaxhmm._jax.compiling import compiling_quickly, free_programs_if_many, on_cpu
 from jaxhmm._jax.generators import words_from
 from jaxhmm.analysis import estimates, notices
 from jaxhmm.analysis.fitted import CONVERGENCE, Settings, is_small
@@ -131,6 +131,7 @@ class Fitter:
         chains = self.settings.chains if self.settings.method == "gibbs" else 1
         start_keys, chain_keys = words_from(self.settings.seed, chains, 2).swapaxes(0, 1)
         batch = as_batch(Batch(jax.device_get(specification), y, start_keys, chain_keys))
+        free_programs_if_many()
         with compiling_quickly(is_small(self.data, self.blank)):
             estimate = estimator.alone(batch, progress)
         if estimate is None:

@@ -16,6 +16,7 @@ from jaxhmm.study.scores import Scores
 from jaxhmm.study.store import Share, Store
 
 _MOST_UNSAVED = 64  # pieces of one queue, which a killed run would lose
+_MOST_IN_TURN = 25  # scenarios, whose programs must all be held at once
 
 
 class Replicate(NamedTuple):
@@ -121,8 +122,10 @@ def _batches(
     for scenario in sorted(scenarios, key=lambda scenario: -scenario.settings.length):
         pieces = [Piece(scenario, x) for x in store.owed(scenario, count, share)]
         (in_turn if scenario.max_sweeps is None else in_order).append(pieces)
+    groups = [in_turn[i : i + _MOST_IN_TURN] for i in range(0, len(in_turn), _MOST_IN_TURN)]
+    turns = [turn for group in groups for turn in itertools.zip_longest(*group)]
     filling: dict[Hashable, list[Piece]] = {}
-    for piece in filter(None, itertools.chain(*itertools.zip_longest(*in_turn), *in_order)):
+    for piece in filter(None, itertools.chain(*turns, *in_order)):
         batching = store.batchings[piece.scenario.index]
         program = (kind(piece.scenario), batching)
         filling.setdefault(program, []).append(piece)

@@ -7,6 +7,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from jaxhmm._jax.compiling import free_programs_if_many
 from jaxhmm.files.toml import Level
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.study.backlog import Backlog, Task
@@ -89,6 +90,7 @@ def fill(
                 if not isinstance(result, Scores):
                     total += _work(piece.scenario, task.stage + 1)
             progress(done, total)
+            free_programs_if_many()
 
 
 def _compute(store: Store, task: Task) -> list[Any]:
