@@ -92,7 +92,7 @@ def test_a_bare_family_is_fitted_on_any_scale_without_a_start(offset, unit):
     "options",
     [
         {"factors": {"method": ["gibbs", "em", "gradient"]}},
-        {"truth.copies": [2, 1]},
+        {"truth.copies": [2, 2]},
         {"multilevel": True, "sequences": 8, "length": 60, "truth.between.location": 0.5},
     ],
     ids=["methods", "copies", "subjects"],
