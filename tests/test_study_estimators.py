@@ -48,8 +48,8 @@ def test_estimators_are_compared_on_the_same_data_sets(tmp_path):
 def test_a_multilevel_study_covers_the_groups_parameters(tmp_path):
     between = {"transition": 1, "emission": 1}
     truth = {"transition": TRANSITION, "emission": [[0.97, 0.03], [0.04, 0.96]], "between": between}
-    design = {"truth": truth, "start": "truth", "length": 100, "sequences": 32, "sweeps": 600}
-    design |= {"multilevel": True, "prior": {"group": {"weight": 0.01}}, "replicates": 96}
+    design = {"truth": truth, "start": "truth", "length": 100, "sequences": 32, "draws": 450}
+    design |= {"multilevel": True, "min_ess": 30, "max_sweeps": 2400, "replicates": 96}
     summary = jh.run_study(design, tmp_path).summary
     np.testing.assert_allclose(summary["coverage"], 0.95, atol=0.05)
     assert (summary["rmse"] < 0.04).all()

@@ -126,7 +126,7 @@ class Lanes(eqx.Module):
         if self.steps.codes is not None and self.log_scale is not None:
             code = at(self.steps.codes, step)
             return look_up(self.evidence, code), look_up(self.log_scale, code)
-        row = at(self.evidence, step)
+        row = at(self.evidence, step).astype(self.transition.dtype)
         top = largest(list(row))
         return self.arithmetic.from_log(row - top), top
 

@@ -97,7 +97,7 @@ def run_backward(
             0,
             WORD,
             lambda turn, carry: one_step(*window, first, jnp.int32(WORD - 1 - turn), carry),
-            (future, nothing, zeros(WORD) if per_step else None),
+            (future, nothing, zeros(WORD).astype(kept.dtype) if per_step else None),
         )
         if per_step:
             kept = lax.dynamic_update_slice_in_dim(kept, word, first, 0)
@@ -105,7 +105,7 @@ def run_backward(
 
     def all_words() -> Any:
         running = jax.tree.map(lambda zero: (zero, zero), nothing)
-        kept = lanes.buffer(states) if per_step else None
+        kept = lanes.buffer(states, dtype=plain(future).dtype) if per_step else None
         return lax.fori_loop(0, words, one_word, (future, running, kept))
 
     _, running, kept = as_one_function(all_words)

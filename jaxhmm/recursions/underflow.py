@@ -47,6 +47,8 @@ class Job:
 
         with jax.enable_x64(True):
             wide = jax.tree.map(lambda x: x.astype(jnp.float64), self.parameters)
+            if self.steps.codes is None:  # to save memory, that is widened a step at a time
+                wide = (*wide[:2], self.parameters[2])
             result = self.kernel(Lanes.build(arithmetic, self.layout, self.steps, wide))
             return jax.tree.map(narrowed, result)
 

@@ -42,6 +42,7 @@ class _Step:
             for j in states
         ]
         if lanes.log_scale is None:
+            data = data.astype(lanes.transition.dtype)
             self.log_scale = largest(list(data))
             self.evidence = [self.arithmetic.from_log(x - self.log_scale) for x in data]
         else:
