@@ -100,7 +100,7 @@ def test_a_bare_family_is_fitted_on_any_scale_without_a_start(offset, unit):
 def test_a_study_of_a_bare_family_covers(options, tmp_path):
     emission = {"family": "gumbel", "location": [0, 8], "scale": [1, 2]}
     design = {"truth.transition": [[0.8, 0.2], [0.2, 0.8]], "truth.emission": emission}
-    design |= {"length": 200, "replicates": 64, "sweeps": 600, "starts": 4}
+    design |= {"length": 200, "replicates": 128, "sweeps": 1200, "starts": 4}
     summary = jh.run_study(design | options, tmp_path).summary
     assert not summary[["failed", "mislabelled"]].any().any()
     np.testing.assert_allclose(summary["coverage"], 0.95, atol=0.06)
