@@ -121,8 +121,9 @@ def _kept(drawn: Drawn, sweeps: _Sweeps, wanted: _Sweeps) -> Drawn:
 
     def chosen(draws: Any, sweeps: np.ndarray, wanted: np.ndarray) -> Any:
         (places,) = np.nonzero(np.isin(sweeps, wanted))
-        is_prefix = not len(places) or places[-1] == len(places) - 1
-        return member(draws, np.s_[:, :, slice(len(places)) if is_prefix else places])
+        # A slice is free, but would keep a whole block in memory for the sake of a few draws.
+        is_all = 0 < len(places) == len(sweeps)
+        return member(draws, np.s_[:, :, slice(len(places)) if is_all else places])
 
     draws, groups = chosen((drawn.draws, drawn.groups), sweeps[0], wanted[0])
     return Drawn(draws, groups, chosen(drawn.subjects, sweeps[1], wanted[1]))
