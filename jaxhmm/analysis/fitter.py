@@ -14,7 +14,7 @@ from jaxhmm.analysis.fitted import CONVERGENCE, Settings, is_small
 from jaxhmm.analysis.result import Fit
 from jaxhmm.analysis.sufficiency import check_densities
 from jaxhmm.data.sequences import Padded, capacity_for
-from jaxhmm.data.tables.covariates import BLOCKS, terms_of
+from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.inference.estimators.bayesian import Bayesian
@@ -27,6 +27,7 @@ from jaxhmm.inference.mcmc.subject_paths import BySubject
 from jaxhmm.inference.point.em import usual_starts
 from jaxhmm.inference.point.label_search import labels_matter
 from jaxhmm.inference.starts import Search
+from jaxhmm.model.hmm import BLOCKS
 from jaxhmm.model.precision import check_precision
 from jaxhmm.model.prior import Prior, check_prior, smoothing_prior
 from jaxhmm.model.specification import Specification

@@ -19,12 +19,12 @@ import pandas as pd
 from jaxhmm.analysis.fitted import Fitted, Settings
 from jaxhmm.analysis.frame_storage import packed, unpacked
 from jaxhmm.data.tables.columns import Columns
-from jaxhmm.data.tables.covariates import BLOCKS, terms_of
+from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.files.staging import recover
 from jaxhmm.files.writing import write_whole
-from jaxhmm.model.hmm import HMM
+from jaxhmm.model.hmm import BLOCKS, HMM
 from jaxhmm.model.names import entries_by_array
 from jaxhmm.model.parameters import with_values
 from jaxhmm.model.predictors.subject_offsets import Group, varying

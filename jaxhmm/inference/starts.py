@@ -19,7 +19,7 @@ from jaxhmm.inference.point.point_fit import PointFit
 from jaxhmm.inference.point.problem import pose
 from jaxhmm.inference.point.varied_starts import varied_start
 from jaxhmm.model.coordinates import held_entries
-from jaxhmm.model.hmm import HMM, in_one_precision
+from jaxhmm.model.hmm import BLOCKS, HMM, in_one_precision
 from jaxhmm.model.observations import Data
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.prior import Prior, match
@@ -27,8 +27,6 @@ from jaxhmm.model.specification import Specification
 from jaxhmm.posterior.matching import stated_order
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Orders
-
-BLOCKS = ("transition", "emission")
 
 _STICKINESS = 0.8
 _ROUGH_TOLERANCE = 0.01

@@ -16,6 +16,7 @@ from jaxhmm.model.parameters import Parameterised, parameter, parameters_of, req
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 
+BLOCKS = ("transition", "emission")
 MOST_STATES = 64  # in a study, or a fit to a table
 
 

@@ -86,6 +86,12 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
     return changed
 
 
+def blocks_in_order(model: HMM, order: Array) -> HMM:
+    """One traced model with its transitions and emissions in that order. `initial` stays."""
+    emission = jax.tree.map(lambda x: x[order], model.emission)
+    return model.replace(transition=model.transition[order][:, order], emission=emission)
+
+
 def features(models: HMM) -> Any:
     """[model, state, feature]: the state's row of the transition matrix, then its emission.
 

@@ -13,7 +13,6 @@ from matplotlib.ticker import LogLocator
 from jaxhmm.files.toml import level_text
 from jaxhmm.report.figures import colours, legend, literal, panels
 
-BLOCKS = ("transition", "emission")
 MOST_PANELS = 15
 MOST_PARAMETERS = 36
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxhmm.model.hmm import BLOCKS
 from jaxhmm.study.definitions import MEASURES, Errors
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import FLAGS, Scores
@@ -78,10 +79,7 @@ def measure(
     # A parameter that is pinned at its true value would only flatter its block.
     bias = errors / replicates
     scored = scenario.free | (np.abs(bias) > 0)
-    blocks = {
-        name: scored & [p["block"] == name for p in parameters]
-        for name in ("transition", "emission")
-    }
+    blocks = {name: scored & [p["block"] == name for p in parameters] for name in BLOCKS}
     mixes_units = np.array([len(set(scenario.units[x])) > 1 for x in blocks.values()])
     by_parameter = _Moments()
     by_block = _Moments()

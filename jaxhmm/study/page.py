@@ -5,9 +5,10 @@ import pandas as pd
 
 from jaxhmm.errors import counted
 from jaxhmm.files.toml import level_text
+from jaxhmm.model.hmm import BLOCKS
 from jaxhmm.report import study_plots
 from jaxhmm.report.pages import Section, image_of, page
-from jaxhmm.report.study_plots import BLOCKS, Roles
+from jaxhmm.report.study_plots import Roles
 from jaxhmm.study import manifest
 from jaxhmm.study.display import notes
 from jaxhmm.study.scenario import Scenario

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxhmm.errors import InputError, listed, one_of
-from jaxhmm.model.hmm import HMM, check_model
+from jaxhmm.model.hmm import BLOCKS, HMM, check_model
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.transitions.stationary import check_unique
 from jaxhmm.posterior.summaries import TAILS
@@ -98,7 +98,7 @@ def plan(
     target, name = (width, "interval_width") if rmse is None else (rmse, "rmse")
     if target is None or (width is not None and rmse is not None) or not 0 < target < math.inf:
         raise InputError("give one target above 0: --width or --rmse")
-    one_of("block", block, (None, "transition", "emission"))
+    one_of("block", block, (None, *BLOCKS))
     count = whole_number(
         "replicates", replicates or (256 if width is None else 64), 2, MOST_REPLICATES
     )

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxhmm.errors import InputError
-from jaxhmm.inference.starts import BLOCKS
-from jaxhmm.model.hmm import MOST_STATES
+from jaxhmm.model.hmm import BLOCKS, MOST_STATES
 
 MOST_STEPS = 10_000_000
 FIRST_STAGE = 4000  # sweeps

@@ -1,8 +1,7 @@
 """What a design means in a folder of an earlier format, so that its study goes on as it began."""
 
-from jaxhmm.inference.starts import BLOCKS
 from jaxhmm.model.families.registry import outcomes_of
-from jaxhmm.model.hmm import HMM
+from jaxhmm.model.hmm import BLOCKS, HMM
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.predictors.group_prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
 from jaxhmm.study.settings import FIRST_STAGE, Concentrations, Settings

@@ -20,8 +20,8 @@ from jaxhmm.data.tables.numbers import (
 )
 from jaxhmm.data.tables.table import Cells
 from jaxhmm.errors import InputError, listed
+from jaxhmm.model.hmm import BLOCKS
 
-BLOCKS = ("transition", "emission")
 MOST_TERMS = 50
 
 

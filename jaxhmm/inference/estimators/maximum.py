@@ -16,8 +16,8 @@ from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Pr
 from jaxhmm.inference.point.gradient import optimise
 from jaxhmm.inference.point.information import Uncertainty, standard_errors
 from jaxhmm.inference.point.point_fit import PointFit
-from jaxhmm.inference.starts import BLOCKS, Search
-from jaxhmm.model.hmm import in_one_precision
+from jaxhmm.inference.starts import Search
+from jaxhmm.model.hmm import BLOCKS, in_one_precision
 from jaxhmm.model.observations import Data
 from jaxhmm.model.prior import Prior, match, stays_scalable
 from jaxhmm.model.specification import Specification

@@ -21,7 +21,7 @@ from jaxhmm.inference.mcmc.pooled_paths import Arrangement, Pooled
 from jaxhmm.inference.mcmc.sampler import pose
 from jaxhmm.inference.mcmc.schedule import Schedule
 from jaxhmm.inference.mcmc.subject_paths import BySubject
-from jaxhmm.model.hmm import HMM
+from jaxhmm.model.hmm import BLOCKS, HMM
 from jaxhmm.model.observations import Data, checked_data
 from jaxhmm.model.parameters import exactly, parameters_of
 from jaxhmm.model.precision import precisely
@@ -32,8 +32,6 @@ from jaxhmm.model.specification import Specification
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.draws import Drawn, MultilevelPosterior, Posterior
 from jaxhmm.posterior.symmetry import Symmetry
-
-_BLOCKS = ("transition", "emission")
 
 
 def gibbs(
@@ -122,9 +120,9 @@ def multilevel_gibbs(
 
 
 def _by_block(covariates: Any, subjects: int) -> dict[str, Any]:
-    given = covariates if isinstance(covariates, Mapping) else dict.fromkeys(_BLOCKS, covariates)
+    given = covariates if isinstance(covariates, Mapping) else dict.fromkeys(BLOCKS, covariates)
     arrays = {
-        one_of("a key of covariates", block, _BLOCKS): exactly("covariates", x, Constraint.REAL)
+        one_of("a key of covariates", block, BLOCKS): exactly("covariates", x, Constraint.REAL)
         for block, x in given.items()
         if x is not None
     }

@@ -16,7 +16,7 @@ from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.inference.point.redundancy import emit_alike
 from jaxhmm.inference.point.varied_starts import reseeded, varied_start
 from jaxhmm.model.coordinates import Fixed
-from jaxhmm.model.hmm import HMM
+from jaxhmm.model.hmm import BLOCKS, HMM
 from jaxhmm.model.observations import Data, values_of
 from jaxhmm.model.parameters import checked, whole_number
 from jaxhmm.model.prior import Prior, stays_scalable
@@ -101,7 +101,7 @@ def from_many_starts(
     *,
     starts: int,
     max_iterations: int,
-    given: tuple[str, ...] = ("transition", "emission"),
+    given: tuple[str, ...] = BLOCKS,
 ) -> PointFit:
     """`em`, unchecked. The first start takes the `given` blocks from the model."""
     problem, model, valid = pose(model, y, prior, held)
@@ -111,7 +111,7 @@ def from_many_starts(
     tiles, trial = -(-starts // width), min(_TRIAL, max_iterations)
 
     def start(index: Array) -> _Climb:
-        is_given = starts == 1 and len(given) == 2
+        is_given = starts == 1 and given == BLOCKS
         varied = model if is_given else varied_start(key, index, model, problem)
         first = varied.replace(initial=model.initial, **{x: getattr(model, x) for x in given})
         pending = Visit.pending(select(index == 0, first, varied))

@@ -20,6 +20,7 @@ from jaxhmm.model.coordinates import settle
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.specification import Specification
+from jaxhmm.posterior.relabelling import blocks_in_order
 
 MOST_STATES = 12
 
@@ -43,8 +44,7 @@ def in_best_order(mode: HMM, template: HMM, problem: Problem) -> HMM:
     orders = _orders_to_try(mode.states)
 
     def climbed(model: HMM, order: Array) -> tuple[HMM, Array]:
-        moved = jax.tree.map(lambda x: x[order], model)
-        moved = moved.replace(transition=moved.transition[:, order])
+        moved = blocks_in_order(model, order).replace(initial=member(model.initial, order))
         start = problem.as_start(settle(template, problem.held, moved))
         end, objectives = lax.scan(iterate, start, length=_ITERATIONS)
         is_regular = jnp.isfinite(objectives[-1]) & ~problem.collapsed_by_chance(end).any()

@@ -10,7 +10,7 @@ from jax import Array
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.matrices import inverse, product, times_matrix
 from jaxhmm.errors import InputError
-from jaxhmm.model.hmm import HMM
+from jaxhmm.model.hmm import BLOCKS, HMM
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.predictors.terms import Term
@@ -69,7 +69,7 @@ class Group(NamedTuple):
 
 def varying(model: HMM) -> list[Parameter]:
     """The parameters that can differ between subjects. They are the model's first arrays."""
-    return [p for p in parameters_of(model) if p.name.startswith(("transition", "emission"))]
+    return [p for p in parameters_of(model) if p.name.startswith(BLOCKS)]
 
 
 def to_rows(parameter: Parameter, value: Any) -> Any:

@@ -19,7 +19,7 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_offsets import SubjectOffsets, links_of, varying
 from jaxhmm.model.specification import Part
 from jaxhmm.posterior.matching import orders_like
-from jaxhmm.posterior.relabelling import reordered
+from jaxhmm.posterior.relabelling import blocks_in_order, reordered
 
 
 class LabelSwap(Update):
@@ -42,7 +42,7 @@ class LabelSwap(Update):
         other = (one + 1 + (second * (states - 1)).astype(int)) % states
         order = jnp.where(label == one, other, jnp.where(label == other, one, label))
 
-        swapped = jax.vmap(_in_order)(subjects, order)
+        swapped = jax.vmap(blocks_in_order)(subjects, order)
         gain = self._log_density(state, swapped, jnp.take_along_axis(firsts, order, 1))
         gain -= self._log_density(state, subjects, firsts)
         accepted = jnp.log(threshold[:, 0]) < gain
@@ -65,8 +65,3 @@ class LabelSwap(Update):
         turned = reordered(state.model, orders_like(state.model, self.pooled))
         arrays = jax.tree.leaves((turned.transition, turned.emission))
         return state._replace(model=self.part.replaced(state.model, arrays))
-
-
-def _in_order(model: HMM, order: Array) -> HMM:
-    emission = jax.tree.map(lambda x: x[order], model.emission)
-    return model.replace(transition=model.transition[order][:, order], emission=emission)
