@@ -27,7 +27,10 @@ from .inference.point.information import Uncertainty as Uncertainty
 from .inference.point.information import standard_errors as standard_errors
 from .inference.point.point_fit import PointFit as PointFit
 from .model.coordinates import Coordinates as Coordinates
+from .model.families.beta import Beta as Beta
 from .model.families.categorical import Categorical as Categorical
+from .model.families.circular import VonMises as VonMises
+from .model.families.circular import WrappedCauchy as WrappedCauchy
 from .model.families.emission_prior import EmissionPrior as EmissionPrior
 from .model.families.family import Emission as Emission
 from .model.families.family import Reads as Reads
@@ -36,9 +39,25 @@ from .model.families.gaussian import NormalInverseGamma as NormalInverseGamma
 from .model.families.independent import Independent as Independent
 from .model.families.link_normal import LinkNormal as LinkNormal
 from .model.families.multinomial import Multinomial as Multinomial
+from .model.families.multivariate_gaussian import MultivariateGaussian as MultivariateGaussian
+from .model.families.negative_binomial import NegativeBinomial as NegativeBinomial
+from .model.families.ordinal import Ordinal as Ordinal
 from .model.families.poisson import Gamma as Gamma
 from .model.families.poisson import Poisson as Poisson
+from .model.families.positive import GammaFamily as GammaFamily
+from .model.families.positive import Lognormal as Lognormal
+from .model.families.positive import Weibull as Weibull
 from .model.families.simplex import Dirichlet as Dirichlet
+from .model.families.student_t import StudentT as StudentT
+from .model.families.zero_inflated import ZeroInflated as ZeroInflated
+from .model.families.zero_inflated import ZeroInflatedBeta as ZeroInflatedBeta
+from .model.families.zero_inflated import ZeroInflatedGamma as ZeroInflatedGamma
+from .model.families.zero_inflated import ZeroInflatedLognormal as ZeroInflatedLognormal
+from .model.families.zero_inflated import (
+    ZeroInflatedNegativeBinomial as ZeroInflatedNegativeBinomial,
+)
+from .model.families.zero_inflated import ZeroInflatedPoisson as ZeroInflatedPoisson
+from .model.families.zero_inflated import ZeroInflatedWeibull as ZeroInflatedWeibull
 from .model.hmm import HMM as HMM
 from .model.parameters import parameter as parameter
 from .model.predictors.group_prior import GroupPrior as GroupPrior

@@ -26,7 +26,7 @@ def parameter(
 
     Args:
         constraint: The values that it may take.
-        axes: 1 for [state], or 2 for [state, category].
+        axes: 1 for [state], 2 for [state, category], or 3 for [state, column, column].
         unit: For a real parameter, the name of the sibling field that is its natural step, as an
             sd is that of a mean.
         **options: For `equinox.field`, such as `default`.
@@ -128,7 +128,7 @@ def checked(name: str, value: Any, constraint: Constraint) -> Array:
     exact = exactly(name, value, constraint)
     single = getattr(value, "dtype", None) == np.float32
     dtype = np.dtype(np.float32 if single else jnp.result_type(float))
-    if not constraint.value.has_unit:
+    if constraint.value.is_positive:
         # Rounding must not make a possible event impossible.
         exact = np.where(exact > 0, np.maximum(exact, np.finfo(dtype).tiny), 0)
     if np.abs(exact).max() > np.finfo(dtype).max:

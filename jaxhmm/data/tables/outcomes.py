@@ -12,9 +12,10 @@ from jaxhmm.data.tables import labels
 from jaxhmm.data.tables.labels import Label
 from jaxhmm.data.tables.numbers import BLANK, as_numbers
 from jaxhmm.data.tables.table import Cells
-from jaxhmm.errors import InputError, suggestion
+from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.model.families.family import Emission, Reads
-from jaxhmm.model.families.registry import families, family_named, name_of_family
+from jaxhmm.model.families.ordinal import Ordinal
+from jaxhmm.model.families.registry import ZERO_INFLATED, families, family_named, name_of_family
 
 MOST_CATEGORIES = 1000
 DEFAULT_FAMILY = "categorical"
@@ -59,17 +60,19 @@ class Outcome:
         present = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
             wrong = present & ~blank.accepts(values)
+        lacking = blank.partly_missing(present)
         for i, cells in enumerate(columns):
             if wrong[:, i].any():
                 cells.refuse(wrong[:, i], f"but {self.family} data must be {blank.support(i)}")
-            if (lacking := ~present[:, i] & present.any(1)).any():
-                cells.refuse(lacking, f"but {self.name} must be missing whole or not at all")
+            if lacking[:, i].any():
+                cells.refuse(lacking[:, i], f"but {self.name} must be missing whole or not at all")
         return outcome, values
 
     def _read_labels(
         self, cells: Cells, missing: Collection[str]
     ) -> tuple[tuple[Label, ...], np.ndarray]:
         categories = self.categories
+        is_stated = bool(categories) or getattr(cells.values.dtype, "ordered", False)
         if not categories and isinstance(cells.values.dtype, pd.CategoricalDtype):
             absent = {*BLANK, *map(labels.as_label, missing)}
             declared = map(labels.as_label, cells.values.cat.categories)
@@ -87,7 +90,25 @@ class Outcome:
             labels.check_spellings(cells, index, found, ", or list them with --categories")
         if len(categories) > MOST_CATEGORIES:
             raise InputError(self._too_many(len(categories)))
+        if issubclass(self.kind, Ordinal):
+            categories = self._ranked(categories, is_stated)
         return categories, labels.coded(cells, index, found, categories)
+
+    def _ranked(self, categories: tuple[Label, ...], is_stated: bool) -> tuple[Label, ...]:
+        """An ordinal outcome's categories, from lowest to highest."""
+        if len(categories) < 2:
+            raise InputError(
+                f"{self.name} is {self.family}, so it needs at least 2 categories, but has "
+                f"{len(categories)}"
+            )
+        if is_stated:
+            return categories
+        if not all(map(labels.is_numeric, categories)):
+            raise InputError(
+                f"{self.name} is {self.family}, but its labels have no stated order: "
+                f"{listed(categories, 20)}. List them from lowest to highest with --categories"
+            )
+        return tuple(labels.in_order(categories))
 
     def _too_many(self, count: int) -> str:
         return (
@@ -125,6 +146,8 @@ def split_family(text: str) -> tuple[str, str | None]:
     name, colon, suffix = text.rpartition(":")
     if colon and (suffix := suffix.strip().lower()) in families():
         return name, suffix
+    if colon and suffix.startswith(ZERO_INFLATED):
+        return name, name_of_family(family_named(suffix))
     if colon and (suggestion(suffix, families()) or suffix in ("normal", "count", "continuous")):
         family_named(suffix)
     return text, None

@@ -1,1 +1,1 @@
-"""Emission families, one a file, each with its conjugate prior."""
+"""Emission families, with their priors."""

@@ -1,6 +1,6 @@
 """One symbol at each step."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,39 @@ from jax import Array
 from jaxhmm._jax.generators import cumulative, pick, uniforms
 from jaxhmm._jax.numerics import safe_log
 from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.rough import in_every_state
 from jaxhmm.model.families.simplex import SimplexFamily
 
 _MOST_BY_SELECTS = 6  # unlike a gather, they vectorise
 _MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scatter
+
+
+def rows_at(table: Array, y: Array) -> Array:
+    """[time, state], from a [symbol, state] table and [time] symbols."""
+    if len(table) > _MOST_BY_SELECTS:
+        return table[y.astype(jnp.int32)]
+    rows = jnp.broadcast_to(table[0], (len(y), table.shape[1]))
+    for symbol in range(1, len(table)):
+        rows = jnp.where(y[:, None] == symbol, table[symbol], rows)
+    return rows
+
+
+def bracket_of_symbols(probs: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From [state, symbol] or [time, state, symbol] probabilities."""
+    probs = np.asarray(probs)
+    symbol = y.astype(int)[:, None, None]
+
+    def at_symbol(table: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(table.reshape(-1, *table.shape[-2:]), symbol, -1)[..., 0]
+
+    through = probs.cumsum(-1)
+    return at_symbol(through - probs), at_symbol(through)
+
+
+def shares_of_symbols(y: np.ndarray, symbols: int) -> np.ndarray:
+    """[symbol], with half a count added so that none is 0."""
+    counts = np.bincount(y[~np.isnan(y)].astype(int), minlength=symbols) + 0.5
+    return np.asarray(counts / counts.sum())
 
 
 class Categorical(SimplexFamily):
@@ -26,13 +55,7 @@ class Categorical(SimplexFamily):
     reads = Reads.LABEL
 
     def log_density(self, y: Array) -> Array:
-        table = safe_log(self.probs).T
-        if self.symbols > _MOST_BY_SELECTS:
-            return table[y.astype(jnp.int32)]
-        density = jnp.broadcast_to(table[0], (len(y), table.shape[1]))
-        for symbol in range(1, self.symbols):
-            density = jnp.where(y[:, None] == symbol, table[symbol], density)
-        return density
+        return rows_at(safe_log(self.probs).T, y)
 
     def sample(self, key: Array, states: Array) -> Array:
         return pick(cumulative(self.probs)[states], uniforms(key, len(states)))
@@ -61,9 +84,10 @@ class Categorical(SimplexFamily):
         return self.probs
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probs = np.asarray(self.probs).T
-        symbol = y.astype(int)
-        return (probs.cumsum(0) - probs)[symbol], probs.cumsum(0)[symbol]
+        return bracket_of_symbols(self.probs, y)
+
+    def guess(self, y: np.ndarray) -> Self:
+        return in_every_state(self, probs=shares_of_symbols(y, self.symbols))
 
     def rounding(self, dtype: Any) -> float:
         return 0.0

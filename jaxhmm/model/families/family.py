@@ -17,7 +17,7 @@ from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.link_normal import LinkNormal
-from jaxhmm.model.families.scale import link_sds
+from jaxhmm.model.families.scale import link_sds, pooled_fit
 from jaxhmm.model.families.scoring import StateCoordinates, Weighted
 from jaxhmm.model.parameters import Parameterised, parameters_of
 
@@ -46,14 +46,18 @@ class Emission(Parameterised):
     That is enough for every fit and study. One with a conjugate prior is fitted faster if it also
     gives `statistics`, `maximise` and `default_prior`.
 
-    `y` always has time as its first axis, and only `default_prior` and `floors` see NaN in it.
+    `y` always has time as its first axis, and only `default_prior`, `guess` and `floors` see NaN.
 
     Attributes:
         reads: What a table holds for the family: a number (the default), a label, or a column for
             each category.
+        is_discrete: Whether observations are counts or labels.
+        shares: The names of the parameters that a fit to a table gives one value for all states.
     """
 
     reads: ClassVar[Reads] = Reads.NUMBER
+    is_discrete: ClassVar[bool] = False
+    shares: ClassVar[tuple[str, ...]] = ()
     definition: ClassVar[int] = 0  # its place in the order in which families were defined
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -178,6 +182,8 @@ class Emission(Parameterised):
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """The distribution function just below and at each value, for pseudo-residuals only.
 
+        A parameter that varies by step has time as an extra first axis.
+
         Args:
             y: [time, ...] observations, in NumPy.
 
@@ -198,6 +204,22 @@ class Emission(Parameterised):
             [time, ...] new observations.
         """
         return self.sample(key, states)
+
+    def guess(self, y: np.ndarray) -> Self:
+        """Rough parameters that suit all the data, from which a fit can start.
+
+        Args:
+            y: [time, ...] observations in NumPy, with NaN where they are missing.
+
+        Returns:
+            The family with the same NumPy float64 parameters in every state. By default, they
+            are those of one state fitted to the data.
+        """
+        with jax.enable_x64(True):
+            exact = jax.tree.map(lambda x: np.asarray(x, np.float64), self)
+            pooled = jax.device_get(pooled_fit(exact, np.asarray(y, np.float64)))
+        guessed: Self = jax.tree.map(lambda x: np.repeat(x, self.states, 0), pooled)
+        return guessed
 
     def floors(self, y: Array) -> Self:
         """The lowest value of each parameter in a point fit, where the likelihood is unbounded.
@@ -238,12 +260,12 @@ class Emission(Parameterised):
                 if field.default is field.default_factory is dataclasses.MISSING:
                     raise InputError(f"{where} is not estimated, so for a table it needs a default")
                 continue
-            if field.metadata["axes"] == 2 and cls.reads is Reads.NUMBER:
+            if field.metadata["axes"] > 1 and cls.reads is Reads.NUMBER:
                 raise InputError(
                     f"{where} is a matrix, but one column of numbers does not say how wide. "
                     "Declare a parameter for each of its columns"
                 )
-            shape = (states, max(categories, 1))[: field.metadata["axes"]]
+            shape = (states, *[max(categories, 1)] * (field.metadata["axes"] - 1))
             values[field.name] = field.metadata["constraint"].value.neutral(shape)
         return cls(**values)
 

@@ -13,7 +13,8 @@ from scipy.special import ndtr
 from jaxhmm.model.conjugate import log_gamma
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
-from jaxhmm.model.parameters import parameter, with_values
+from jaxhmm.model.families.rough import in_every_state, seen, spread_of, with_floors
+from jaxhmm.model.parameters import parameter
 from jaxhmm.model.transforms import Constraint
 
 SD_FLOOR = 1e-6  # in a point fit, as a share of the data's standard deviation
@@ -29,6 +30,11 @@ def _centre_and_spread(y: Array) -> tuple[Array, Array]:
     centre = anchor + jnp.nan_to_num(jnp.nanmean(y - anchor))
     spread = jnp.nanstd(y - anchor)
     return centre, jnp.where(spread > 0, spread, jnp.maximum(jnp.abs(centre), 1))
+
+
+def lowest_sd(y: Array, like: Array) -> Array:
+    """The floor of a scale parameter, shaped `like` it."""
+    return jnp.full_like(like, SD_FLOOR * _centre_and_spread(y.astype(like.dtype))[1])
 
 
 def _squares_about(shift: Array, moments: Moments) -> Array:
@@ -89,11 +95,11 @@ class Gaussian(Emission):
         return NormalInverseGamma(centre, (sd / spread / 10) ** 2, jnp.ones_like(sd), sd**2 / 2)
 
     def floors(self, y: Array) -> Self:
-        lowest_sd = SD_FLOOR * _centre_and_spread(y.astype(self.sd.dtype))[1]
-        floors: Self = with_values(
-            self, [jnp.full_like(self.mean, -jnp.inf), jnp.full_like(self.sd, lowest_sd)]
-        )
-        return floors
+        return with_floors(self, sd=lowest_sd(y, self.sd))
+
+    def guess(self, y: np.ndarray) -> Self:
+        values = seen(y)
+        return in_every_state(self, mean=values.mean(), sd=spread_of(values))
 
     def expectation(self) -> Array:
         return self.mean

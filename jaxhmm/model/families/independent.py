@@ -125,6 +125,9 @@ class Independent(Emission):
     def weighted(self, y: Array, present: Array, weights: Array) -> list[Weighted]:
         return list(chain(*self._each(lambda x, *data: x.weighted(*data, weights), y, present)))
 
+    def guess(self, y: np.ndarray) -> "Independent":
+        return Independent(self._each(lambda x, part: x.guess(part), y))
+
     def floors(self, y: Array) -> "Independent":
         return Independent(self._each(lambda x, part: x.floors(part), y))
 

@@ -1,5 +1,6 @@
 """The prior of a family that has no conjugate one."""
 
+import math
 from typing import Any, NoReturn
 
 import jax
@@ -10,7 +11,7 @@ from jaxhmm.errors import InputError
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.scale import complete, link_sds, pooled_fit
 from jaxhmm.model.families.scoring import Local, StateCoordinates, Weighted, by_state, climb
-from jaxhmm.model.parameters import parameter, parameters_of
+from jaxhmm.model.parameters import Parameter, parameter, parameters_of
 from jaxhmm.model.transforms import Constraint
 
 _SD_OF_LOGS = 3.0
@@ -21,7 +22,8 @@ class LinkNormal(EmissionPrior):
     """Independent normal priors on the link scale, for a family without a prior of its own.
 
     The link is the number itself, its log, or its log odds, as its constraint says. A row of
-    probabilities is uniform instead, and ignores its entries here.
+    probabilities, or an angle, is uniform instead, and ignores its entries here. So do the first
+    of ordered numbers and the upper triangle of a covariance, which are not free.
 
     Args:
         centre: [entry], or [state, entry]. The entries are a state's parameters, in the order in
@@ -56,22 +58,16 @@ class LinkNormal(EmissionPrior):
                 f"of shape {shape}"
             ) from None
 
+    def entry_log_densities(self, emission: Any) -> list[Array]:
+        """The terms of `log_density`: for each parameter, an array of its shape."""
+        coordinates = StateCoordinates(emission)
+        centres = coordinates.arrays(self.centre)
+        sds = coordinates.arrays(self.sd)
+        return list(map(_log_densities, parameters_of(emission), coordinates.free, centres, sds))
+
     def state_log_densities(self, emission: Any) -> Array:
         """[state]: the terms of `log_density`."""
-        coordinates = StateCoordinates(emission)
-        terms = []
-        priors = zip(coordinates.arrays(self.centre), coordinates.arrays(self.sd), strict=True)
-        for p, is_zero, (centre, sd) in zip(
-            parameters_of(emission), coordinates.held, priors, strict=True
-        ):
-            if p.transform.is_row:
-                terms.append(jnp.zeros_like(p.value))
-                continue
-            value = jnp.where(is_zero, 1, p.value)
-            z = (p.transform.to_link(value) - centre) / sd
-            term = jax.scipy.stats.norm.logpdf(z) - jnp.log(sd * p.transform.slope(value))
-            terms.append(jnp.where(is_zero, 0, term))
-        return by_state(terms).sum(1)
+        return by_state(self.entry_log_densities(emission)).sum(1)
 
     def log_density(self, emission: Any) -> Array:
         return self.state_log_densities(emission).sum()
@@ -81,3 +77,16 @@ class LinkNormal(EmissionPrior):
 
     def draw(self, key: Array, emission: Any, statistics: Any) -> NoReturn:
         raise NotImplementedError("its posterior has no closed form, so it takes Metropolis steps")
+
+
+def _log_densities(parameter: Parameter, free: Array, centre: Array, sd: Array) -> Array:
+    """With respect to the value. A structural zero, or an entry that others determine, has 0."""
+    transform = parameter.transform
+    if transform.is_row:
+        return jnp.zeros_like(parameter.value)
+    if transform.is_circular:
+        return jnp.full_like(parameter.value, -math.log(math.tau))
+    value = jnp.where(free, parameter.value, 1) if transform.has_zeros else parameter.value
+    z = (transform.to_link(value) - centre) / sd
+    terms = jax.scipy.stats.norm.logpdf(z) - jnp.log(sd) - transform.log_jacobian(value)
+    return jnp.where(free, terms, 0)

@@ -1,6 +1,6 @@
 """Counts of several symbols at each step."""
 
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ from scipy.special import bdtr
 
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.families.poisson import is_count, log_below_peak, log_peak
+from jaxhmm.model.families.rough import in_every_state
 from jaxhmm.model.families.simplex import SimplexFamily
 from jaxhmm.model.parameters import whole_number
 
@@ -58,6 +59,10 @@ class Multinomial(SimplexFamily):
 
     def expectation(self) -> Array:
         return self.trials * self.probs
+
+    def guess(self, y: np.ndarray) -> Self:
+        counts = np.nansum(y, 0, dtype=float) + 0.5
+        return in_every_state(self, probs=counts / counts.sum())
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[time, state, symbol], for each count on its own."""

@@ -15,6 +15,7 @@ from jaxhmm.errors import InputError
 from jaxhmm.model.conjugate import log_gamma, mode_counts, posterior_concentration, with_inner_mode
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.rough import in_every_state, seen
 from jaxhmm.model.parameters import parameter, with_values
 from jaxhmm.model.transforms import Constraint
 
@@ -57,12 +58,31 @@ def is_count(y: Any) -> Any:
     return (y >= 0) & (y % 1 == 0)
 
 
+def poisson_counts(key: Array, rate: Array) -> Array:
+    """One draw for each rate, or -1 where no integer holds it."""
+    # JAX's sampler works in float32, where large rates get the wrong variance.
+    z = jax.random.normal(key, rate.shape, rate.dtype)
+    large = jnp.rint(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)  # Cornish and Fisher
+    large = jnp.where(large < float(jnp.iinfo(jnp.result_type(int)).max), large, -1).astype(int)
+    return jnp.where(
+        rate < _NORMAL_FROM, jax.random.poisson(key, jnp.minimum(rate, _NORMAL_FROM)), large
+    )
+
+
+def mean_count(y: np.ndarray) -> float:
+    """The mean of counts, as if at least half an event had been seen."""
+    counts = seen(y)
+    return float(max(counts.sum(), 0.5) / len(counts))
+
+
 class Poisson(Emission):
     """A count at each step. Observations are [time].
 
     Attributes:
         rate: [state] mean counts. A rate of 0 is a state that emits only zeros.
     """
+
+    is_discrete = True
 
     rate: Array = parameter(Constraint.NONNEGATIVE)
 
@@ -71,14 +91,7 @@ class Poisson(Emission):
         return log_peak(count) + log_below_peak(count, self.rate)
 
     def sample(self, key: Array, states: Array) -> Array:
-        # JAX's sampler works in float32, where large rates get the wrong variance.
-        rate = self.rate[states]
-        z = jax.random.normal(key, states.shape, self.rate.dtype)
-        large = jnp.rint(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)  # Cornish and Fisher
-        large = jnp.where(large < float(jnp.iinfo(jnp.result_type(int)).max), large, -1).astype(int)
-        return jnp.where(
-            rate < _NORMAL_FROM, jax.random.poisson(key, jnp.minimum(rate, _NORMAL_FROM)), large
-        )
+        return poisson_counts(key, self.rate[states])
 
     def statistics(self, y: Array, weights: Array) -> tuple[Array, Array]:
         return weights.sum(0), (weights * y[:, None]).sum(0)
@@ -104,6 +117,9 @@ class Poisson(Emission):
 
     def expectation(self) -> Array:
         return self.rate
+
+    def guess(self, y: np.ndarray) -> Self:
+        return in_every_state(self, rate=mean_count(y))
 
     def bracket(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = y[:, None]

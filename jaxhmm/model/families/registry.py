@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,9 @@ from jaxhmm.errors import FitWarning, InputError, listed, suggestion
 from jaxhmm.model import families as package
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import Independent
+from jaxhmm.model.families.zero_inflated import ZeroInflated, is_made_on_demand, zero_inflated
+
+ZERO_INFLATED = "zero_inflated_"
 
 for _module in pkgutil.iter_modules(package.__path__, "jaxhmm.model.families."):
     importlib.import_module(_module.name)
@@ -30,10 +34,20 @@ def _is_built_in(kind: type[Emission]) -> bool:
 def _defined() -> list[type[Emission]]:
     return [
         kind
-        for kind in _descendants(Emission)
+        for kind in set(_descendants(Emission))
         if not inspect.isabstract(kind)
         and any("constraint" in field.metadata for field in dataclasses.fields(kind))
+        and kind is not ZeroInflated
+        and not is_made_on_demand(kind)
     ]
+
+
+def _built_in_name(kind: type[Emission]) -> str:
+    """StudentT is student_t, and GammaFamily is gamma."""
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__.removesuffix("Family")).lower()
+
+
+_BUILT_IN = {_built_in_name(kind): kind for kind in _defined() if _is_built_in(kind)}
 
 
 def families() -> dict[str, type[Emission]]:
@@ -45,26 +59,36 @@ def families() -> dict[str, type[Emission]]:
 
 
 def name_of_family(kind: type[Emission]) -> str:
-    """Its class's name in lower case, after "user_" if a built-in family has that name."""
-    name = kind.__name__.lower()
-    taken = {x.__name__.lower() for x in _defined() if _is_built_in(x) and x is not kind}
-    return f"user_{name}" if name in taken else name
+    """A user's class has its name in lower case, after "user_" if a built-in family has that."""
+    if issubclass(kind, ZeroInflated) and is_made_on_demand(kind):
+        return ZERO_INFLATED + name_of_family(kind.plain_kind())
+    if _is_built_in(kind):
+        return _built_in_name(kind)
+    return name_of_users_family(kind.__name__.lower())
+
+
+def name_of_users_family(name: str) -> str:
+    return f"user_{name}" if name in _BUILT_IN else name
 
 
 def family_named(name: str) -> type[Emission]:
     known = families()
-    if name.lower() not in known:
+    key = name.lower()
+    plain = key.removeprefix(ZERO_INFLATED)
+    if plain not in known:
+        inflated = [ZERO_INFLATED + x for x in known] if plain != key else []
+        hint = suggestion(name, [x for x in inflated if x in known] or known)
         raise InputError(
-            f"{name} is not a family{suggestion(name, known)}. "
-            f"The families are: {listed(sorted(known), 30)}"
+            f"{name} is not a family{hint}. The families are: {listed(sorted(known), 40)}"
         )
-    if f"user_{name.lower()}" in known:
+    if f"user_{plain}" in known:
+        own = f"{key.removesuffix(plain)}user_{plain}"
         warnings.warn(
-            f'"{name}" is the built-in family. Your class of that name is "user_{name.lower()}".',
+            f'"{name}" is the built-in family. Your class of that name is "{own}".',
             FitWarning,
             stacklevel=2,
         )
-    return known[name.lower()]
+    return known[key] if key in known else zero_inflated(known[plain], plain)
 
 
 def outcomes_of(emission: Emission) -> list[Emission]:

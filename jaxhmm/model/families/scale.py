@@ -10,7 +10,7 @@ from jax import Array
 from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.model.families.scoring import Local, StateCoordinates, Weighted, climb
-from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 
 _QUANTILES = 64  # of the data, on which the guesses are tried
 _MOST_GUESSES = 4096
@@ -57,6 +57,9 @@ def _best_guess(family: Any, data: Weighted) -> Any:
     arrays = []
     for p, choice in zip(parameters, choices, strict=False):
         shape = (count, *p.value.shape[1:])
+        if p.transform.is_joint:
+            arrays.append(jnp.broadcast_to(_joint_guess(p, sample_values), shape))
+            continue
         guess = jnp.expand_dims(guesses[choice], range(1, p.value.ndim))
         if p.axes == 2 and shape[1:] == sample.shape[1:]:  # each column has its own scale
             guess = jax.vmap(_guesses, 1, 1)(sample_values)[choice]
@@ -68,6 +71,14 @@ def _best_guess(family: Any, data: Weighted) -> Any:
     tried = with_values(family, arrays)
     totals = jnp.nan_to_num(tried.log_density(sample).sum(0), nan=-jnp.inf, posinf=-jnp.inf)
     return member(tried, totals.argmax()[None])
+
+
+def _joint_guess(parameter: Parameter, sample: Array) -> Array:
+    """A covariance of the data's columns starts at their variances. Others stay as they are."""
+    if parameter.value.shape[1:] != 2 * sample.shape[1:]:
+        return parameter.value
+    variances = sample.var(0)
+    return jnp.diag(jnp.where(variances > 0, variances, 1))
 
 
 def _within(transform: Any, value: Array) -> Array:

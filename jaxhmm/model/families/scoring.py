@@ -26,10 +26,13 @@ class Weighted(NamedTuple):
 
     y: Array  # [time, ...]
     weights: Array  # [time, state], and 0 where the value is missing
+    present: Array | None = None  # as `y`, for a family that marginalises a missing part
 
     def log_densities(self, family: Any) -> Array:
         """[time, state], and 0 where there is no weight."""
-        return jnp.where(self.weights > 0, family.log_density(self.y), 0)
+        if self.present is None:
+            return jnp.where(self.weights > 0, family.log_density(self.y), 0)
+        return jnp.where(self.weights > 0, family.present_log_density(self.y, self.present), 0)
 
     def total(self, values: Array) -> Array:
         """[state]: the weighted sum. Differences of log-densities keep more digits than they do."""

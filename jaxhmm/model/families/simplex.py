@@ -45,6 +45,8 @@ def without_zeros_of(concentration: Array, rows: Array) -> Array:
 class SimplexFamily(Emission):
     """Its statistics are [state, symbol] counts."""
 
+    is_discrete = True
+
     probs: Array = parameter(Constraint.SIMPLEX, axes=2)
 
     @property

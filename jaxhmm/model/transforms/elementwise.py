@@ -1,11 +1,6 @@
-"""The constraints on a parameter, each with its link to unconstrained numbers.
+"""Constraints on single numbers, and what every constraint owes."""
 
-Everything that depends on a constraint is here: the link and its Jacobian, the ends of an
-interval, the mean of draws, and the scale on which two values are compared. The methods that take
-only values work on NumPy and JAX arrays alike.
-"""
-
-import enum
+import math
 from typing import Any
 
 import jax
@@ -13,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, normalise, safe_log
-from jaxhmm.model.conjugate import to_simplex
+from jaxhmm._jax.numerics import SMALLEST_PROBABILITY
+
+ANGLE_SLACK = 0.05  # radians, so that pi or 2 pi may be rounded to one decimal
 
 
-def _namespace(x: Any) -> Any:
-    return jnp if isinstance(x, Array) else np
+def namespace(*arrays: Any) -> Any:
+    """NumPy, unless one of the arrays is JAX's."""
+    return jnp if any(isinstance(x, Array) for x in arrays) else np
 
 
-def _floored(values: Array) -> Array:
+def floored(values: Array) -> Array:
     """High enough that a derivative, which is a count over a probability, stays finite."""
     floor = 1e8 * jnp.finfo(values.dtype).tiny
     return jnp.where(values < floor, floor, values)
@@ -34,6 +31,9 @@ class Transform:
         description: The allowed values, for an error message.
         has_unit: Whether the link is in the outcome's units, and not a log or log odds.
         has_zeros: Whether a value may be exactly 0. It is then structural, and stays 0.
+        is_positive: Whether no value is below 0.
+        is_circular: Whether values that are a whole turn apart are the same.
+        is_joint: Whether an entry's link depends on other entries, so that none can be fixed alone.
         is_row: Whether the entries along the last axis sum to 1.
         longest_step: On the link scale, for Newton's method.
     """
@@ -41,6 +41,9 @@ class Transform:
     description = "a finite number"
     has_unit = True
     has_zeros = False
+    is_positive = False
+    is_circular = False
+    is_joint = False
     is_row = False
     longest_step = np.inf
 
@@ -59,7 +62,11 @@ class Transform:
 
     def slope(self, value: Any) -> Any:
         """The derivative of each entry with respect to its own link."""
-        return _namespace(value).ones_like(value)
+        return namespace(value).ones_like(value)
+
+    def log_jacobian(self, value: Any) -> Any:
+        """Each entry's term in the log Jacobian determinant of `from_link`. Not for rows."""
+        return namespace(value).log(self.slope(value))
 
     def shifted(self, value: Any, shift: Any) -> Any:
         """The value after a predictor's terms have added `shift` to its link."""
@@ -71,10 +78,14 @@ class Transform:
 
     def observation_sd(self, value: Any, unit: Any) -> Any:
         """Roughly how precisely one observation measures the value, if its family does not say."""
-        return _namespace(value).ones_like(value) * (1 if unit is None else unit)
+        return namespace(value).ones_like(value) * (1 if unit is None else unit)
 
     def mean(self, draws: Any, axis: Any) -> Any:
         return draws.mean(axis)
+
+    def on_a_line(self, draws: Any, axis: Any) -> Any:
+        """The draws along those axes, in a form whose quantiles and variance make sense."""
+        return draws
 
     def features(self, value: Any) -> Any:
         """The numbers by whose distance two draws are compared."""
@@ -108,16 +119,17 @@ class Positive(Transform):
 
     description = "a finite number above 0"
     has_unit = False
+    is_positive = True
     longest_step = 1.0
 
     def allows(self, values: np.ndarray) -> np.ndarray:
         return np.isfinite(values) & (values > 0)
 
     def to_link(self, value: Any) -> Any:
-        return _namespace(value).log(value)
+        return namespace(value).log(value)
 
     def from_link(self, link: Any) -> Any:
-        return _namespace(link).exp(link)
+        return namespace(link).exp(link)
 
     def slope(self, value: Any) -> Any:
         return value
@@ -148,7 +160,7 @@ class Nonnegative(Positive):
         return super().settled(current, held, jnp.maximum(proposed, SMALLEST_PROBABILITY))
 
     def _with_log_jacobian(self, x: Array) -> tuple[Array, Array]:
-        return _floored(jnp.exp(x)), x
+        return floored(jnp.exp(x)), x
 
 
 class UnitInterval(Transform):
@@ -156,110 +168,66 @@ class UnitInterval(Transform):
 
     description = "a number between 0 and 1"
     has_unit = False
+    is_positive = True
     longest_step = 1.0
 
     def allows(self, values: np.ndarray) -> np.ndarray:
         return (values > 0) & (values < 1)
 
     def to_link(self, value: Any) -> Any:
-        return _namespace(value).log(value / (1 - value))
+        return namespace(value).log(value / (1 - value))
 
     def from_link(self, link: Any) -> Any:
-        return _namespace(link).exp(-_namespace(link).logaddexp(0, -link))
+        return namespace(link).exp(-namespace(link).logaddexp(0, -link))
 
     def slope(self, value: Any) -> Any:
         return value * (1 - value)
 
     def observation_sd(self, value: Any, unit: Any) -> Any:
-        return _namespace(value).full_like(value, 0.5)
+        return namespace(value).full_like(value, 0.5)
 
     def settled(self, current: Array, held: Array, proposed: Array) -> Array:
         highest = 1 - jnp.finfo(current.dtype).epsneg
         return super().settled(current, held, jnp.clip(proposed, SMALLEST_PROBABILITY, highest))
 
     def _with_log_jacobian(self, x: Array) -> tuple[Array, Array]:
-        return _floored(jax.nn.sigmoid(x)), jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x)
+        return floored(jax.nn.sigmoid(x)), jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x)
 
 
-class Simplex(UnitInterval):
-    """Rows of probabilities. A row's link is its log odds against the first entry."""
+class Circle(Transform):
+    """An angle in radians. Its link is the angle itself, which comes back within (-pi, pi]."""
 
-    description = "a probability"
-    has_zeros = True
-    is_row = True
+    description = "an angle in radians, from -2 pi to 2 pi"
+    has_unit = False
+    is_circular = True
+    longest_step = 1.0
 
     def allows(self, values: np.ndarray) -> np.ndarray:
-        return np.isfinite(values) & (values >= 0)
-
-    def to_link(self, value: Any) -> Any:
-        logs = _namespace(value).log(value)
-        return logs[..., 1:] - logs[..., :1]
+        return np.abs(values) <= math.tau + ANGLE_SLACK
 
     def from_link(self, link: Any) -> Any:
-        padding = [(0, 0)] * (link.ndim - 1) + [(1, 0)]
-        if isinstance(link, Array):
-            return to_simplex(jnp.pad(link, padding), jnp.array(True))
-        log_weights = np.pad(link, padding)
-        return np.exp(log_weights - np.logaddexp.reduce(log_weights, -1, keepdims=True))
-
-    def shifted(self, value: Any, shift: Any) -> Any:
-        """`shift` has an entry for each log weight. Zeros stay zero, and no others are made."""
-        rows = jax.nn.softmax(safe_log(value) + shift)
-        return jnp.where(value > 0, jnp.maximum(rows, jnp.finfo(rows.dtype).tiny), 0)
+        turns = namespace(link).ceil((link - math.pi) / math.tau)
+        return link - math.tau * turns
 
     def interval_end(self, value: Any, distance: Any) -> Any:
-        return UnitInterval().interval_end(value, distance)
+        """Not wrapped, so that the ends lie on either side of the value, at most a turn apart."""
+        return value + namespace(distance).clip(distance, -math.pi, math.pi)
+
+    def mean(self, draws: Any, axis: Any) -> Any:
+        xp = namespace(draws)
+        return xp.arctan2(xp.sin(draws).mean(axis), xp.cos(draws).mean(axis))
+
+    def on_a_line(self, draws: Any, axis: Any) -> Any:
+        axes = tuple(range(draws.ndim)) if axis is None else axis
+        centre = namespace(draws).expand_dims(self.mean(draws, axes), axes)
+        return centre + self.from_link(draws - centre)
+
+    def features(self, value: Any) -> Any:
+        xp = namespace(value)
+        return xp.stack([xp.cos(value), xp.sin(value)], -1)
 
     def settled(self, current: Array, held: Array, proposed: Array) -> Array:
-        """The free entries share out what the held ones leave, in proportion to `proposed`.
+        return super().settled(current, held, self.from_link(proposed))
 
-        A row without any weight stays as it is.
-        """
-        weights = jnp.where(held | ~jnp.isfinite(proposed), 0, proposed)
-        rows = _free_share(current, held) * normalise(weights, weights)
-        rows = jnp.where((weights > 0).any(-1, keepdims=True), rows, current)
-        return jnp.where(held, current, jnp.maximum(rows, SMALLEST_PROBABILITY))
-
-    def free(self, preference: Any, held: Any) -> Any:
-        reference = _namespace(held).where(held, -np.inf, preference).argmax(-1, keepdims=True)
-        return ~held & (np.arange(held.shape[-1]) != reference)
-
-    def to_coordinates(self, value: Array, held: Array, free: Array) -> Array:
-        logs = jnp.log(jnp.where(held, 1, value))
-        return jnp.where(free, logs - jnp.where(held | free, 0, logs).sum(-1, keepdims=True), 0)
-
-    def from_coordinates(
-        self, x: Array, current: Array, held: Array, free: Array
-    ) -> tuple[Array, Array]:
-        left_out = held & ~held.all(-1, keepdims=True)
-        log_rows = jax.nn.log_softmax(jnp.where(left_out, -jnp.inf, x))
-        share = _free_share(current, held)
-        value = jnp.where(held, current, _floored(share * jnp.exp(log_rows)))
-        return value, jnp.where(held, 0, log_rows) + jnp.log(jnp.where(free, share, 1))
-
-
-def _free_share(rows: Array, held: Array) -> Array:
-    """What the held entries of a row leave, by whichever sum keeps its digits."""
-    taken = jnp.where(held, rows, 0).sum(-1, keepdims=True)
-    return jnp.where(taken < 0.5, 1 - taken, jnp.where(held, 0, rows).sum(-1, keepdims=True))
-
-
-class Constraint(enum.Enum):
-    """The values that a parameter may take, for `jaxhmm.parameter`.
-
-    Attributes:
-        REAL: Any number.
-        POSITIVE: Above 0, such as an sd.
-        NONNEGATIVE: The mean of a count. An exact 0 is structural.
-        UNIT_INTERVAL: One probability, above 0 and below 1.
-        SIMPLEX: Probabilities that sum to 1 along the last axis. An exact 0 is structural.
-    """
-
-    REAL = Transform()
-    POSITIVE = Positive()
-    NONNEGATIVE = Nonnegative()
-    UNIT_INTERVAL = UnitInterval()
-    SIMPLEX = Simplex()
-
-
-SIMPLEX: Transform = Constraint.SIMPLEX.value
+    def _with_log_jacobian(self, x: Array) -> tuple[Array, Array]:
+        return self.from_link(x), jnp.zeros_like(x)
