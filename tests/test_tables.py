@@ -205,10 +205,6 @@ def test_covariates_are_standardised_by_subject_or_by_step(from_text):
         ({"covariate": "same"}, "same is constant"),
         ({"covariate": ["age", "twice"]}, "twice follows from age"),
         ({"covariate": "y"}, "y is an outcome"),
-        (
-            {"covariate": "y", "outcome": "arm"},
-            "'b' at line 3, and a at line 2.*one value for each",
-        ),
         ({"covariate": "x", "subjects": {"id": [1, 2], "x": [0, 1]}}, "no row for 1 subject: id 3"),
         ({"covariate": "x", "subjects": {"id": [1, 2, 3], "x": [0, 1, NAN]}}, "cannot be missing"),
         ({"covariate": "age", "multilevel": False}, "age is empty at line 3"),

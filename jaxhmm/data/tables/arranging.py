@@ -40,7 +40,7 @@ def joined_name(parts: Sequence[Label]) -> Label:
 
 
 def sequence_of_row(
-    table: Table, keys: Sequence[str], once: bool = False
+    table: Table, keys: Sequence[str], once: bool = False, what: str = "sequence"
 ) -> tuple[np.ndarray, list[Label]]:
     """Each row's sequence, and their names. Sorted, so that the rows' order does not matter.
 
@@ -48,8 +48,9 @@ def sequence_of_row(
         table: The rows.
         keys: The columns whose combination names a sequence.
         once: Whether a sequence may have only one row.
+        what: What the keys name, for messages.
     """
-    codes, known = zip(*(_key(table.cells(name)) for name in keys), strict=True)
+    codes, known = zip(*(_key(table.cells(name), what) for name in keys), strict=True)
     sequence = np.zeros(len(table.frame), int)
     for code in codes:
         combined = sequence * (code.max() + 1) + code
@@ -66,12 +67,10 @@ def sequence_of_row(
     return sequence, names
 
 
-def _key(cells: Cells) -> tuple[np.ndarray, list[Label]]:
+def _key(cells: Cells, what: str) -> tuple[np.ndarray, list[Label]]:
     index, found = labels.found_labels(cells, ())
     if None in found:
-        cells.refuse(
-            np.array([x is None for x in found])[index], "but every row needs its sequence"
-        )
+        cells.refuse(np.array([x is None for x in found])[index], f"but every row needs its {what}")
     labels.check_spellings(cells, index, found, "")
     names = labels.in_order({x for x in found if x is not None})
     return labels.coded(cells, index, found, names).astype(int), names

@@ -19,33 +19,50 @@ from jaxhmm.data.tables.numbers import (
     is_number,
 )
 from jaxhmm.data.tables.table import Cells
-from jaxhmm.errors import InputError, listed
+from jaxhmm.errors import InputError
+from jaxhmm.model.formulas.factors import MOST_COLUMNS
 from jaxhmm.model.hmm import BLOCKS
 
-MOST_TERMS = 50
+MOST_TERMS = MOST_COLUMNS
 
 
 @dataclass(frozen=True)
 class Covariate:
-    """A number becomes (x - centre) / scale. Each category but the first gets an indicator."""
+    """A column that terms are made from.
+
+    Attributes:
+        name: As the user spelt it.
+        acts_on: The blocks to which `covariate` adds it. Empty if only formulas name it.
+        is_categorical: Whether even numbers are labels in it.
+        categories: In order, if it has any. The first is the reference.
+        centre: A number's value at the reference point.
+        scale: A number's sd, or its range if it has two values. None until the data are read.
+    """
 
     name: str
     acts_on: tuple[str, ...] = BLOCKS
     is_categorical: bool = False
     categories: tuple[Label, ...] = ()
     centre: float = 0.0
-    scale: float | None = None  # None until the data are read
+    scale: float | None = None
 
     @classmethod
-    def parse(cls, text: Any) -> "Covariate":
-        """COLUMN, with any of the suffixes :transition, :emission and :categorical."""
-        name, colon, suffix = str(text).rpartition(":")
-        if not colon or (suffix := suffix.lower()) not in (*BLOCKS, "categorical"):
-            return cls(str(text))
-        rest = cls.parse(name)
-        if suffix not in BLOCKS:
-            return dataclasses.replace(rest, is_categorical=True)
-        return dataclasses.replace(rest, acts_on=(suffix,) if suffix in rest.acts_on else BLOCKS)
+    def parse(cls, text: Any, usual: tuple[str, ...] = BLOCKS) -> "Covariate":
+        """COLUMN, with any of the suffixes :transition, :emission and :categorical.
+
+        It acts on the `usual` blocks, unless its suffixes name some.
+        """
+        name = str(text)
+        suffixes = set()
+        while ":" in name and name.rpartition(":")[2].lower() in (*BLOCKS, "categorical"):
+            name, _, suffix = name.rpartition(":")
+            suffixes.add(suffix.lower())
+        acts_on = tuple(block for block in BLOCKS if block in suffixes)
+        return cls(name, acts_on or usual, "categorical" in suffixes)
+
+    @property
+    def has_numeric_labels(self) -> bool:
+        return bool(self.categories) and all(map(labels.is_numeric, self.categories))
 
     @property
     def reference(self) -> Label | float:
@@ -135,19 +152,26 @@ def terms_of(covariates: Sequence[Covariate], block: str) -> list[tuple[int, str
     return [(i, term, x.scale or 1) for i, (x, term) in enumerate(every) if block in x.acts_on]
 
 
-def check_independent(covariates: Sequence[Covariate], values: np.ndarray) -> None:
-    for block in BLOCKS:
-        terms = terms_of(covariates, block)
-        if len(terms) > MOST_TERMS:
-            raise InputError(
-                f"the covariates make {len(terms)} terms, above the limit of {MOST_TERMS}"
-            )
-        design = np.column_stack([np.ones(len(values)), values[:, [i for i, *_ in terms]]])
-        residuals = np.abs(np.diagonal(np.linalg.qr(design, "r")))[1:] / np.sqrt(len(values))
-        for i, (_, name, _) in enumerate(terms):
-            if i >= len(residuals) or residuals[i] < 1e-4:
-                earlier = listed([name for _, name, _ in terms[:i]]) or "a constant"
-                raise InputError(
-                    f"the covariate {name} follows from {earlier}, so their effects cannot be told "
-                    "apart. Leave one out"
-                )
+def merged(covariates: Sequence[Covariate]) -> tuple[Covariate, ...]:
+    """One for each name, so that x:transition and x:emission may be given apart."""
+    found: dict[str, Covariate] = {}
+    for x in covariates:
+        other = found.get(x.name, x)
+        acts_on = tuple(block for block in BLOCKS if block in x.acts_on + other.acts_on)
+        found[x.name] = Covariate(x.name, acts_on, x.is_categorical or other.is_categorical)
+    return tuple(found.values())
+
+
+def restored(covariates: Sequence[Covariate], standardised: np.ndarray) -> np.ndarray:
+    """[row, covariate] numbers or codes, from the [row, term] values of `Covariate.columns`."""
+    ends = np.cumsum([len(x.terms) for x in covariates])
+    found = []
+    for x, own in zip(covariates, np.split(standardised, ends[:-1], axis=1), strict=True):
+        if x.categories:
+            found.append(own @ np.arange(1, len(x.categories)))
+            continue
+        scale = x.scale or 1
+        values = own[:, 0] * scale + x.centre
+        values[np.abs(values) < 1e-12 * scale] = 0  # what standardising leaves of a zero
+        found.append(values)
+    return np.column_stack(found)

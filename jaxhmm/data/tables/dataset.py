@@ -1,7 +1,7 @@
 """A table's outcomes as sequences, with the way back to its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ import pandas as pd
 
 from jaxhmm.data.sequences import Padded, Sequences
 from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.covariates import restored
 from jaxhmm.data.tables.labels import Label
-from jaxhmm.data.tables.numbers import range_of
+from jaxhmm.data.tables.numbers import as_numbers, range_of
 from jaxhmm.data.tables.outcomes import Outcome
-from jaxhmm.data.tables.table import Table
+from jaxhmm.data.tables.table import Table, matches
 from jaxhmm.data.tables.times import Timeline, in_time_order
+from jaxhmm.data.tables.variables import Variables
 from jaxhmm.errors import InputError, counted, listed
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.families.independent import Independent
@@ -32,9 +34,14 @@ class Dataset:
     rows: pd.DataFrame  # the input; a wide table has one row for each of its cells here
     steps: np.ndarray  # of each row
     remarks: tuple[str, ...] = ()
-    covariates: np.ndarray | None = None  # standardised: [step, term], or [subject, term]
+    # Standardised: [step, column] of the designs side by side, or [subject, term] by subject.
+    covariates: np.ndarray | None = None
     doubts: tuple[str, ...] = ()  # notices about wild values
     sources: tuple[Path, ...] = ()  # the files that were read, which no output may replace
+    variables: np.ndarray | None = None  # [step, covariate] numbers or codes; NaN where missing
+    known: np.ndarray | None = None  # [step] states from 0, and -1 where unknown
+    subject_names: list[Label] = field(default_factory=list)
+    subject_of_sequence: np.ndarray | None = None  # [sequence] places among those names
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
@@ -52,6 +59,23 @@ class Dataset:
     def covariates_by_step(self) -> np.ndarray | None:
         return None if self.columns.by_subject else self.covariates
 
+    @property
+    def observed(self) -> np.ndarray:
+        """[step, outcome]: whether it has a value."""
+        return np.column_stack([~np.isnan(x).all(1) for x in self.by_outcome()])
+
+    def positions(self) -> np.ndarray | None:
+        """[step, 2] coordinates, with NaN where they are missing. None without a track."""
+        track = self.columns.track
+        table = Table(self.rows)
+        if track is None or not matches(track.x, table.header):
+            return None
+        positions = np.full((len(self.values), 2), np.nan)
+        for i, name in enumerate((track.x, track.y)):
+            cells = table.cells(name)
+            positions[self.steps, i] = as_numbers(cells, self.columns.missing, self.columns.decimal)
+        return positions
+
     def by_outcome(self) -> list[np.ndarray]:
         """Each outcome's [step, column] part of the values."""
         ends = np.cumsum([len(outcome.columns) for outcome in self.outcomes])
@@ -60,9 +84,9 @@ class Dataset:
     def blank_model(self, states: int, initial: str, copies: Any) -> HMM:
         even: Any = np.full((states, states), 1 / states)
         parts = [outcome.blank(states) for outcome in self.outcomes]
-        x = self.covariates_by_step
+        terms = sum(len(x.names) for x in self.columns.designs if x.target == "transition")
         emission = parts[0] if len(parts) == 1 else Independent(parts)
-        effects: Any = None if x is None else np.zeros((states, states, x.shape[1]))
+        effects: Any = np.zeros((states, states, terms)) if terms else None
         return HMM(even, emission, even[0] if initial == "estimated" else None, copies, effects)
 
     def timeline(self) -> Timeline | None:
@@ -97,10 +121,18 @@ class Dataset:
         return name, by_step.interpolate().to_numpy()
 
     def sequences(self, hidden: np.ndarray | None = None) -> Sequences:
-        """For the array functions. The `hidden` steps become missing."""
+        """For the array functions. The `hidden` steps become missing.
+
+        With offsets, the covariates have one more column, which holds each step's subject.
+        """
         values = self.values if hidden is None else np.where(hidden[:, None], np.nan, self.values)
         values = values[:, 0] if values.shape[1] == 1 else values
-        return Sequences.end_to_end(values, self.lengths, self.covariates_by_step)
+        covariates = self.covariates_by_step
+        if covariates is not None and self.subject_of_sequence is not None:
+            subject = self.subject_of_sequence[self.sequence_of_step]
+            covariates = np.column_stack([covariates, subject])
+        known = () if self.known is None else (self.known,)
+        return Sequences.end_to_end(values, self.lengths, covariates, *known)
 
     def padded(self, hidden: np.ndarray | None = None) -> Padded:
         """The same with room to spare, so that tables of about one size share their programs."""
@@ -132,23 +164,32 @@ class Dataset:
                     each = zip(outcome.columns, values[~absent].T, strict=True)
                     what = ", ".join(f"{name} {range_of(x)}" for name, x in each)
             lines.append(f"{outcome.name} ({outcome.family}): {what}; {absent.sum():,} missing.")
-        return [*lines, *self._covariate_lines(), *self.remarks]
+        lines += self._covariate_lines()
+        if self.subject_names:
+            lines.append(f"{self.columns.subject}: {counted(len(self.subject_names), 'subject')}.")
+        if self.known is not None:
+            count = counted((self.known >= 0).sum(), "step")
+            lines.append(f"{self.columns.known}: the state is known at {count}.")
+        return [*lines, *self.remarks]
 
     def _covariate_lines(self) -> list[str]:
-        if self.covariates is None:
+        columns = self.columns
+        if self.covariates is None or not columns.covariates:
             return []
-        design = self.covariates
-        if not self.columns.by_subject:  # no move leads into a first step
-            design = np.delete(design, self.starts, axis=0)
+        if self.variables is not None:
+            variables = Variables(columns, self.variables, self.lengths)
+            used = variables.in_use(variables.acting(self.observed))
+        else:
+            used = restored(columns.covariates, self.covariates)
+            if not columns.by_subject:  # no move leads into a first step
+                used[self.starts] = np.nan
         lines = []
-        column = 0
-        for x in self.columns.covariates:
-            scale = x.scale or 1
-            values = design[:, column] * scale + x.centre
-            values[np.abs(values) < 1e-12 * scale] = 0  # what standardising leaves of a zero
-            what = f"categories {listed(x.categories)}" if x.categories else range_of(values)
-            lines.append(f"{x.name} (covariate): {what}.")
-            column += len(x.terms)
+        for x, values in zip(columns.covariates, used.T, strict=True):
+            what = range_of(values[~np.isnan(values)])
+            if x.categories:
+                what = f"categories {listed(x.categories)}"
+            if not columns.is_outcome(x.name):
+                lines.append(f"{x.name} (covariate): {what}.")
         return lines
 
 

@@ -5,81 +5,120 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxhmm.data.tables.arranging import check_size, from_long, from_wide, sequence_of_row
+from jaxhmm.data.tables.arranging import check_size, from_long, from_wide
 from jaxhmm.data.tables.columns import Columns
-from jaxhmm.data.tables.covariates import Covariate, check_independent
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.frames import SEQUENCE, as_table, is_list_of_sequences
+from jaxhmm.data.tables.known import known_states
 from jaxhmm.data.tables.opening import read_table
 from jaxhmm.data.tables.outliers import wild_value_notice
-from jaxhmm.data.tables.table import Cells, Table, matches
+from jaxhmm.data.tables.sources import Source
+from jaxhmm.data.tables.subjects import rows_of_sequences, with_subject_covariates, with_subjects
+from jaxhmm.data.tables.table import Table, find_column, matches
+from jaxhmm.data.tables.terms import with_terms
+from jaxhmm.data.tables.track_columns import with_track
 from jaxhmm.data.tables.value_labels import with_codes
 from jaxhmm.data.tables.wide import find_span
-from jaxhmm.errors import InputError, counted, listed
+from jaxhmm.errors import InputError, listed
 from jaxhmm.model.families.family import Reads
 
 
-class _Found(NamedTuple):
-    covariate: Covariate
-    values: np.ndarray  # by step or by subject; NaN where it cannot act
-    doubt: str | None
-
-
-@contextlib.contextmanager
-def _opened(data: Any, wanted: Sequence[str], **options: Any) -> Iterator[Table]:
-    """An error about a file begins with its name."""
-    if not isinstance(data, str | os.PathLike):
-        yield as_table(data, wanted)
-        return
-    try:
-        yield read_table(Path(data), wanted, **options)
-    except InputError as error:
-        raise InputError(f"{data}: {error}") from None
-
-
 def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
-    """From a file's path, a data frame, an array, or a list of sequences.
+    """Read the outcomes, and everything else that the columns name.
 
-    `subjects` is a second table, with a row of covariates for each sequence.
+    Args:
+        data: A file's path, a data frame, an array, or a list of sequences.
+        columns: What they mean. If it has `designs`, the table is encoded with those.
+        subjects: A second table, with a row of covariates for each subject or each sequence.
     """
     if is_list_of_sequences(data) and not columns.sequence and not columns.wide:
         columns = dataclasses.replace(columns, sequence=SEQUENCE)
-    if subjects is not None and not (
-        columns.by_subject and columns.sequence and columns.covariates
-    ):
-        raise InputError("--subjects needs --multilevel, --sequence and at least one --covariate")
-    names = [x.name for x in columns.covariates]
-    wanted = columns.wanted + names if subjects is None else columns.wanted
+    if subjects is not None and not (columns.subject_keys and columns.covariates):
+        raise InputError("--subjects needs --sequence, and a --covariate or a --formula to use it")
+    wanted = columns.wanted + _further(columns, subjects)
+    if columns.known and not columns.is_new:
+        wanted.append(columns.known)
+    with _naming(data):
+        table = _table(data, wanted, columns)
+        dataset, table, row_of = _outcomes_and_track(table, columns)
+        if columns.known and (not columns.is_new or matches(columns.known, table.header)):
+            known = known_states(dataset, table.cells(columns.known))
+            dataset = dataclasses.replace(dataset, known=known)
+    return _with_covariates(dataset, data, table, row_of, subjects)
+
+
+def read_covariates(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
+    """Read a long table that has no outcomes, for simulating or forecasting.
+
+    Args:
+        data: As for `read`. The columns of the sequences, the times and the subjects are optional.
+        columns: A fit's, from its `anew`.
+        subjects: As for `read`.
+
+    Returns:
+        A dataset whose `values` are all missing, as are its variables that are outcomes.
+    """
+    if is_list_of_sequences(data):
+        columns = dataclasses.replace(columns, sequence=SEQUENCE)
+    time_format = columns.time_format if columns.time else None
+    columns = dataclasses.replace(columns, wide=None, known=None, time_format=time_format)
+    optional = [*columns.keys, *filter(None, [columns.time, columns.subject])]
+    needed = [x.name for x in columns.covariates if not columns.is_response(x.name)]
+    with _naming(data):
+        is_file = isinstance(data, str | os.PathLike)
+        wanted = needed if is_file and needed and subjects is None else needed + optional
+        table = _table(data, wanted, columns)
+        keys = [x for x in columns.keys if matches(x, table.header)]
+        if not keys:
+            columns = dataclasses.replace(columns, sequence=None)
+        if columns.time and not matches(columns.time, table.header):
+            columns = dataclasses.replace(columns, time=None, time_format=None)
+        check_size(len(table.frame), "the table has")
+        width = sum(len(outcome.columns) for outcome in columns.outcomes)
+        dataset = from_long(table, columns, np.full((len(table.frame), width), np.nan))
+    names_subjects = keys if columns.is_multilevel else matches(columns.subject or "", table.header)
+    if columns.subject and not names_subjects:
+        # Numbers could be mistaken for the names of fitted subjects.
+        each = np.arange(len(dataset.lengths))
+        names: list[Any] = [f"new subject {i + 1}" for i in each]
+        dataset = dataclasses.replace(dataset, subject_names=names, subject_of_sequence=each)
+    return _with_covariates(dataset, data, table, np.arange(len(table.frame)), subjects)
+
+
+@contextlib.contextmanager
+def _naming(data: Any) -> Iterator[None]:
+    """An error about a file begins with its name."""
+    try:
+        yield
+    except InputError as error:
+        if not isinstance(data, str | os.PathLike):
+            raise
+        raise InputError(f"{data}: {error}") from None
+
+
+def _opened(data: Any, wanted: Sequence[str], **options: Any) -> Table:
+    if isinstance(data, str | os.PathLike):
+        return read_table(Path(data), wanted, **options)
+    return as_table(data, wanted)
+
+
+def _table(data: Any, wanted: Sequence[str], columns: Columns) -> Table:
     # A row without a sequence or a time cannot be a step.
     empty_rows = columns.empty_rows or ("skip" if columns.sequence or columns.time else None)
     options = {"wide": bool(columns.wide), "sheet": columns.sheet, "empty_rows": empty_rows}
-    with _opened(data, wanted, encoding=columns.encoding, **options) as table:
-        table = with_codes(table, _numeric(columns), columns.missing, bool(columns.wide))
-        dataset, row_of = _outcomes(table, columns)
-        found = {
-            x: _own_values(dataset, x, table.cells(x.name), row_of)
-            for x in columns.covariates
-            if subjects is None or matches(x.name, table.header)
-        }
-    if subjects is not None:
-        options = {"wide": False, "sheet": None, "empty_rows": "skip"}
-        with _opened(subjects, columns.keys, encoding=columns.encoding, **options) as second:
-            second = with_codes(second, [], columns.missing)
-            rows = _rows_of_subjects(second, dataset)
-            for x in columns.covariates:
-                if x in found and matches(x.name, second.header):
-                    raise InputError(f"{x.name} is in both tables. Rename it in one of them")
-                if x not in found:
-                    found[x] = _values(
-                        dataset, x, second.cells(x.name), rows, np.ones(len(rows), bool)
-                    )
-    sources = [Path(x).resolve() for x in (data, subjects) if isinstance(x, str | os.PathLike)]
-    dataset = dataclasses.replace(dataset, sources=tuple(sources))
-    return _with_covariates(dataset, [found[x] for x in columns.covariates])
+    table = _opened(data, wanted, encoding=columns.encoding, **options)
+    return with_codes(table, _numeric(columns), columns.missing, bool(columns.wide))
+
+
+def _further(columns: Columns, subjects: Any) -> list[str]:
+    """The columns of covariates and subjects that the data's own table must have."""
+    names = [x.name for x in columns.covariates if not columns.is_response(x.name)]
+    names = names if subjects is None else []
+    return [x for x in dict.fromkeys([*names, *columns.subject_keys]) if x not in columns.wanted]
 
 
 def _numeric(columns: Columns) -> list[str]:
@@ -89,7 +128,21 @@ def _numeric(columns: Columns) -> list[str]:
     ]
     if columns.wide:
         return list(columns.wide) if names else []
-    return [*names, columns.time] if columns.time else names
+    return [*names, *filter(None, [columns.time, columns.known])]
+
+
+def _outcomes_and_track(table: Table, columns: Columns) -> tuple[Dataset, Table, np.ndarray]:
+    """As `_outcomes`, and between its results the table with any derived columns."""
+    track = columns.track
+    if track and columns.is_new and not any(matches(x, table.header) for x in (track.x, track.y)):
+        track = None  # a simulated table has steps and angles, but no coordinates
+    numbers: dict[int, np.ndarray] = {}
+    if track:
+        table, numbers = with_track(table, columns, track)
+    data, row_of = _outcomes(table, columns)
+    for place, values in numbers.items():
+        data.rows.isetitem(place, values)
+    return data, table, row_of
 
 
 def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
@@ -118,76 +171,84 @@ def _outcomes(table: Table, columns: Columns) -> tuple[Dataset, np.ndarray]:
     return dataclasses.replace(data, doubts=tuple(doubts)), row_of
 
 
-def _rows_of_subjects(table: Table, data: Dataset) -> np.ndarray:
-    sequence, names = sequence_of_row(table, data.columns.keys, once=True)
-    rows = dict(zip([names[i] for i in sequence], range(len(sequence)), strict=True))
-    if absent := [name for name in data.names if name not in rows]:
-        key = "/".join(data.columns.keys)
-        raise InputError(
-            f"there is no row for {counted(len(absent), 'subject')}: {key} {listed(absent)}"
-        )
-    return np.array([rows[name] for name in data.names])
-
-
-def _values(
-    data: Dataset, covariate: Covariate, cells: Cells, rows: np.ndarray, needed: np.ndarray
-) -> _Found:
-    """At the given rows, where they are `needed`, and otherwise NaN."""
-    chosen = cells._replace(
-        values=cells.values.iloc[rows].reset_index(drop=True), place=lambda i: cells.place(rows[i])
-    )
-    covariate = covariate.learn(chosen, data.columns.missing)
-    values = covariate.read(chosen, data.columns.missing, data.columns.decimal)
-    if (lacking := needed & ~np.isfinite(values)).any():
-        chosen.refuse(lacking, "but a covariate cannot be missing")
-    values = np.where(needed, values, np.nan)
-    is_repeat = np.append(False, rows[1:] == rows[:-1])  # the steps of a gap share a row
-    once = np.where(is_repeat, np.nan, values)
-    return _Found(
-        covariate, values, None if covariate.categories else wild_value_notice(chosen, once)
-    )
-
-
-def _own_values(data: Dataset, covariate: Covariate, cells: Cells, row_of: np.ndarray) -> _Found:
-    """From the data's own table: by subject, or by step."""
-    order = np.argsort(data.steps)
-    steps = data.steps[order]
-    rows = row_of[order]
-    if not data.columns.by_subject:
-        # A step in a gap takes the row that ends the gap. No move leads into a first step.
-        by_step = rows[np.searchsorted(steps, np.arange(len(data.values)))]
-        return _values(
-            data, covariate, cells, by_step, ~np.isin(np.arange(len(by_step)), data.starts)
-        )
-
-    # It may be given in only one of the subject's rows.
-    subject = data.sequence_of_step[steps]
-    known = covariate.learn(cells, data.columns.missing)
-    values = known.read(cells, data.columns.missing, data.columns.decimal)[rows]
-    first = np.lexsort((np.isnan(values), subject))[
-        np.searchsorted(subject, np.arange(len(data.names)))
-    ]
-    if (differs := ~np.isnan(values) & (values != values[first][subject])).any():
-        other = rows[first[subject[differs.argmax()]]]
-        cells.refuse(
-            np.arange(len(cells.values)) == rows[differs.argmax()],
-            f"and {cells.values.iloc[other]} at {cells.place(other)}, but with "
-            "--multilevel a covariate has one value for each subject",
-        )
-    return _values(data, covariate, cells, rows[first], np.ones(len(first), bool))
-
-
-def _with_covariates(data: Dataset, found: list[_Found]) -> Dataset:
-    if not found:
+def _with_covariates(
+    data: Dataset, given: Any, table: Table, row_of: np.ndarray, subjects: Any
+) -> Dataset:
+    """With its subjects and its covariates. `given` is what `table` was opened from."""
+    files = [Path(x).resolve() for x in (given, subjects) if isinstance(x, str | os.PathLike)]
+    data = dataclasses.replace(data, sources=tuple(files))
+    if not data.columns.covariates and not data.columns.subject:
         return data
-    used = ~np.isnan(found[0].values)
-    covariates = tuple(x.covariate.standardised(x.values[used]) for x in found)
-    design = np.hstack([x.columns(own.values) for x, own in zip(covariates, found, strict=True)])
-    if found[0].covariate.scale is None:
-        check_independent(covariates, design[used])
+    # A step in a gap takes the row that ends the gap.
+    order = np.argsort(data.steps)
+    rows = row_of[order][np.searchsorted(data.steps[order], np.arange(len(data.values)))]
+    with _naming(given):
+        if data.subject_of_sequence is None:
+            data = with_subjects(data, table, rows)
+        found = _own_sources(data, table, rows, may_lack=subjects is not None)
+    if subjects is not None:
+        with _naming(subjects):
+            found |= _subjects_sources(data, subjects, found)
+    sources = [found[x.name] for x in data.columns.covariates]
+
+    with _naming(given):
+        is_fitted = all(x.covariate.scale is not None for x in sources)
+        may_change = data.columns.by_subject and not is_fitted
+        if may_change and (varying := [x.covariate.name for x in sources if x.change_within(data)]):
+            data = with_subjects(_as_formulas(data, varying), table, rows)
+        if data.columns.by_subject:
+            return with_subject_covariates(data, sources)
+        if data.columns.is_multilevel:  # a subject's value may be given in only one of its rows
+            sources = [
+                x.by_sequence(data) if x.covariate.acts_on and not x.change_within(data) else x
+                for x in sources
+            ]
+        return with_terms(data, sources, lambda step: table.place(rows[step]))
+
+
+def _own_sources(
+    data: Dataset, table: Table, rows: np.ndarray, may_lack: bool
+) -> dict[str, Source]:
+    """The covariates in the data's own table, by name."""
+    columns = data.columns
+    found = {}
+    spellings: dict[int, str] = {}
+    for x in columns.covariates:
+        is_there = bool(matches(x.name, table.header))
+        if columns.is_outcome(x.name):
+            found[x.name] = Source.of_outcome(data, x, rows)
+        elif columns.is_response(x.name) and not is_there and not data.observed.any():
+            found[x.name] = Source.without_cells(x, rows, np.full(len(rows), np.nan))
+        elif is_there or not may_lack:
+            found[x.name] = Source.read(data, x, table.cells(x.name), rows)
+        if is_there:
+            other = spellings.setdefault(find_column(x.name, table.header), x.name)
+            if other != x.name:
+                raise InputError(f"{other} and {x.name} are the same column. Spell them alike")
+    return found
+
+
+def _subjects_sources(data: Dataset, subjects: Any, own: dict[str, Source]) -> dict[str, Source]:
+    """The other covariates, from the second table."""
+    columns = data.columns
+    options = {"wide": False, "sheet": None, "empty_rows": "skip", "encoding": columns.encoding}
+    table = with_codes(_opened(subjects, columns.subject_keys, **options), [], columns.missing)
+    rows = rows_of_sequences(table, data)[data.sequence_of_step]
+    found = {}
+    for x in columns.covariates:
+        if x.name not in own:
+            found[x.name] = Source.read(data, x, table.cells(x.name), rows).by_sequence(data)
+            found[x.name].require(data.starts)
+        elif matches(x.name, table.header) and not matches(x.name, columns.subject_keys):
+            raise InputError(f"{x.name} is in both tables. Rename it in one of them")
+    return found
+
+
+def _as_formulas(data: Dataset, varying: list[str]) -> Dataset:
+    remark = (
+        f"There is more than one value of {listed(varying)} within a subject, so the model is "
+        "fitted as formulas, with an offset for each subject."
+    )
     return dataclasses.replace(
-        data,
-        columns=dataclasses.replace(data.columns, covariates=covariates),
-        covariates=np.nan_to_num(design),
-        doubts=(*data.doubts, *(x.doubt for x in found if x.doubt)),
+        data, columns=data.columns.as_formulas(), remarks=(*data.remarks, remark)
     )
