@@ -1,14 +1,19 @@
 """The rows of a fit's tables, in the user's labels."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
 from jaxhmm._jax.batching import member
+from jaxhmm.analysis.form import design_of
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.model.coordinates import acted_on, terms_by_place
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import Entry, Label, entries_by_array, entries_of
-from jaxhmm.model.predictors.subject_offsets import varying
+from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
 from jaxhmm.posterior.draws import Drawn
 
 _Row = tuple[Label, float]  # and what its number is divided by, to be in the user's units
@@ -21,25 +26,41 @@ def _frame(labels: list[Label]) -> pd.DataFrame:
 def layout(drawn: Drawn, data: Dataset) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """The table's labels, its rows among all the numbers, and what to divide each by.
 
-    The numbers are the model's arrays, then the derived ones, then each group's effects and sds.
+    The numbers are the model's arrays, then the derived ones, then each group's effects and sds,
+    and then the formulas' intercepts.
     """
     model = member(drawn.draws, (0, 0))
-    terms = terms_of(data.columns.covariates, "transition")
-    names = [name for _, name, _ in terms]
-    rows: list[_Row | None] = []
-    for entry in entries_of(model):
-        label = entry.label(data.outcomes, names)
-        if entry.block != "effects":
-            rows.append((label, 1.0))
-        else:  # staying is the reference, and has no effects
-            rows.append(None if label.to == label.state else (label, terms[entry.index[2]][2]))
+    arrays = entries_by_array(model)[: -len(terms_by_place(model)) or None]
+    rows: list[_Row | None] = [(x.label(data.outcomes), 1.0) for own in arrays for x in own]
+    of_intercepts: list[_Row | None] = []
+    for term in model.all_terms:
+        labels_of_links = _labels_of_links(model, term, data)
+        if isinstance(term, Offsets):
+            rows += [x and (x._replace(block="between"), 1.0) for x in labels_of_links]
+            continue
+        design = design_of(term, data)
+        for x in labels_of_links:
+            for name, scale in zip(design.names, design.scale, strict=True):
+                rows.append(x and (x._replace(block="effect", covariate=name), scale))
+        of_intercepts += [x and (x._replace(block="intercept"), 1.0) for x in labels_of_links]
     for block in ("stationary", "stay"):
         rows += [(Label(block, state + 1), 1.0) for state in range(model.states)]
     for entries, _ in zip(entries_by_array(model), drawn.groups or [], strict=False):
         rows += _rows_of_group(entries, data)
+    rows += of_intercepts
     labels, scales = zip(*filter(None, rows), strict=True)
     shown = [i for i, row in enumerate(rows) if row]
     return _frame(list(labels)), np.array(shown), np.array(scales)
+
+
+def _labels_of_links(model: HMM, term: LinkTerm, data: Dataset) -> list[Label | None]:
+    """For each entry of a term's target: its label, or None for a reference, which has no terms."""
+    place, target = next(
+        (i, p) for i, p in enumerate(parameters_of(model)) if p.name == term.target
+    )
+    has_link = acted_on(target, np.zeros(target.value.shape, bool)).ravel()
+    entries = zip(entries_by_array(model)[place], has_link, strict=True)
+    return [entry.label(data.outcomes) if is_shown else None for entry, is_shown in entries]
 
 
 def _rows_of_group(entries: list[Entry], data: Dataset) -> list[_Row]:
@@ -59,10 +80,13 @@ def _rows_of_group(entries: list[Entry], data: Dataset) -> list[_Row]:
     return effects + [(x._replace(block="between"), 1.0) for row in links.values() for x in row]
 
 
-def subject_labels(model: HMM, data: Dataset) -> pd.DataFrame:
-    arrays = entries_by_array(model)[: len(varying(model))]
-    labels = _frame([entry.label(data.outcomes) for array in arrays for entry in array])
-    subjects = pd.DataFrame({"sequence": np.array(data.names, object)})
+def subject_labels(model: HMM, arrays: Collection[str], data: Dataset) -> pd.DataFrame:
+    """A row for each subject and each entry of those `arrays`."""
+    entries = [entry for entry in entries_of(model) if entry.array in arrays]
+    labels = _frame([entry.label(data.outcomes) for entry in entries])
+    names = data.names if data.columns.by_subject else data.subject_names
+    key = "sequence" if list(names) == list(data.names) else "subject"
+    subjects = pd.DataFrame({key: np.array(names, object)})
     return subjects.merge(labels.drop(columns="covariate"), how="cross")
 
 

@@ -1,6 +1,6 @@
 """What a fit to a table holds, and how its draws are worked through."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,6 +34,9 @@ class Settings(NamedTuple):
     draws: int
     warmup: int
     thin: int | None  # None until the sampler has chosen it
+    shared: Sequence[str] = ()
+    fix: Sequence[str] = ()
+    has_start: bool = False  # whose labels the states keep
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +48,7 @@ class Fitted:
     subjects: pd.DataFrame | None  # each subject's estimates, in a multilevel model
     log_likelihood: float | None  # of a point fit
     notices: tuple[str, ...]
+    covariance: np.ndarray | None = None  # of all the entries of a point fit that has terms
 
     @property
     def draws(self) -> HMM:

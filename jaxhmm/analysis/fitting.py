@@ -1,7 +1,8 @@
 """`fit`: the one call from a table to a result."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 import jax
@@ -9,7 +10,9 @@ import numpy as np
 
 from jaxhmm.analysis.comparison import Comparison, compare
 from jaxhmm.analysis.fitted import Settings
-from jaxhmm.analysis.fitter import Fitter
+from jaxhmm.analysis.fitter import Fitter, Request
+from jaxhmm.analysis.fixing import as_texts
+from jaxhmm.analysis.given import ModelFile, Priors
 from jaxhmm.analysis.holding_out import check_enough, held_out_scores
 from jaxhmm.analysis.result import Fit
 from jaxhmm.analysis.sufficiency import check_data
@@ -18,7 +21,7 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.frames import sole_column
 from jaxhmm.data.tables.reading import read
 from jaxhmm.errors import FitWarning, InputError, one_of
-from jaxhmm.model.hmm import MOST_STATES
+from jaxhmm.model.hmm import HMM, MOST_STATES
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import Prior
@@ -26,12 +29,12 @@ from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 
 
 @overload
-def fit(table: Any, states: int, **options: Any) -> Fit: ...
+def fit(table: Any, states: int | None = None, **options: Any) -> Fit: ...
 @overload
 def fit(table: Any, states: Sequence[int], **options: Any) -> Comparison: ...
 def fit(  # type: ignore[misc]
     table: Any,
-    states: int | Sequence[int],
+    states: int | Sequence[int] | None = None,
     *,
     outcome: Any = None,
     family: Any = None,
@@ -41,6 +44,13 @@ def fit(  # type: ignore[misc]
     rows_as_steps: bool = False,
     wide: str | tuple[Any, Any] | None = None,
     categories: Any = None,
+    track: Any = None,
+    formula: str | Sequence[str] | None = None,
+    shared: str | Sequence[str] | None = None,
+    fix: str | Sequence[str] | Mapping[str, float] | None = None,
+    known: str | None = None,
+    model: str | Path | None = None,
+    start: HMM | None = None,
     multilevel: bool = False,
     covariate: Any = None,
     subjects: Any = None,
@@ -52,7 +62,7 @@ def fit(  # type: ignore[misc]
     method: str = "gibbs",
     initial: str | None = None,
     copies: int | Sequence[int] | None = None,
-    prior: Prior | GroupPrior | None = None,
+    prior: Prior | GroupPrior | Sequence[Prior | GroupPrior] | None = None,
     chains: int = 4,
     draws: int | None = None,
     warmup: int | None = None,
@@ -69,7 +79,7 @@ def fit(  # type: ignore[misc]
     Args:
         table: A data frame, an array, a list of sequences, or a file's path. A file is CSV, TSV,
             .csv.gz, xlsx, Parquet, Feather, Stata or SPSS.
-        states: The number of states, or a list of numbers to compare.
+        states: The number of states, or a list of numbers to compare. A model file may give it.
         outcome: The columns to model, as "gaze" or ["gaze", "rt:gaussian"], or a mapping from
             columns to families. Data in memory with only one column to choose from need none.
         family: The family of the outcomes that name none. It is categorical by default.
@@ -80,9 +90,18 @@ def fit(  # type: ignore[misc]
         wide: "FIRST:LAST", the columns of a table with one sequence in each row. It replaces
             `outcome`.
         categories: All the categories in order, as a list, or a mapping from columns to lists.
+        track: Two columns of coordinates, as "x,y" or "lon,lat:degrees". They give the columns
+            `step` and `angle`.
+        formula: One "TARGET ~ TERMS" or several, such as "transition ~ x + (1 | id)".
+        shared: One OUTCOME.PARAMETER or several, each with one value for all states.
+        fix: One NAME=VALUE or several, such as "transition[2,1]=0", or a mapping of the same.
+        known: The column that has the state where it is known, counted from 1.
+        model: The path of a model file, with any of these options, starting values and priors.
+        start: A model to start from, in place of the search. The states keep its order, and its
+            zeros are structural.
         multilevel: Makes each sequence a subject with its own parameters.
-        covariate: One column or several. With `multilevel`, they have one value for each subject.
-            Without it, they act on the transition into their own row.
+        covariate: One column or several. They act on the transition into their own row or, with
+            `multilevel`, on every parameter.
         subjects: A second table with the subjects' covariates, joined by `sequence`.
         missing: Further codes for a missing value, such as -99.
         decimal: The decimal mark, "." or ",", if the file leaves it open.
@@ -90,10 +109,11 @@ def fit(  # type: ignore[misc]
         empty_rows: "missing" or "skip", if the file leaves open what an empty row is.
         encoding: Of a text file, such as "cp1252". It is UTF-8 by default.
         method: "gibbs", "em" or "gradient".
-        initial: "stationary" (the default for one sequence, and for subjects) or "estimated".
+        initial: "stationary" or "estimated". By default it is stationary for one sequence and for
+            subjects, unless a state cannot be returned to.
         copies: For negative-binomial stays: one number, or one for each state.
-        prior: A `Prior`, or a `GroupPrior` with `multilevel`. Without one, Gibbs uses the default
-            prior, and a point fit maximises the likelihood.
+        prior: A `Prior`, a `GroupPrior` for subjects, or a list of both. Without one, Gibbs uses
+            the default prior, and a point fit maximises the likelihood.
         chains: How many Gibbs chains to run.
         draws: How many sweeps to keep of each chain; 1000 by default.
         warmup: How many to run before those; 500 by default.
@@ -108,25 +128,44 @@ def fit(  # type: ignore[misc]
     Raises:
         InputError: If the table or an option cannot be used.
     """
-    counts = [
-        whole_number("states", x, 1, MOST_STATES) for x in np.atleast_1d(np.array(states, object))
-    ]
-    if not counts:
-        raise InputError("states is empty")
+    asked: dict[str, Any] = {
+        "states": states,
+        "outcome": outcome,
+        "family": family,
+        "categories": categories,
+        "wide": wide,
+        "formula": formula,
+        "shared": shared,
+        "fix": fix,
+        "known": known,
+        "covariate": covariate,
+        "multilevel": multilevel,
+        "initial": initial,
+        "copies": copies,
+    }
+    file = None if model is None else ModelFile.read(model)
+    asked = asked if file is None else file.options(asked)
+    states = asked.pop("states")
+    counts = _counts(states)
     if thin is None and (draws is not None or warmup is not None):
         thin = 1  # None would let the sampler extend the chains
     settings = Settings(
         method=one_of("method", method, ("gibbs", "em", "gradient")),
-        initial=one_of("initial", initial, (None, "stationary", "estimated")) or "",
+        initial=one_of("initial", asked.pop("initial"), (None, "stationary", "estimated")) or "",
         seed=whole_number("seed", seed, 0, 2**63 - 1),
         chains=whole_number("chains", chains, 1, 256),
         draws=whole_number("draws", 1000 if draws is None else draws, FEWEST_DRAWS),
         warmup=whole_number("warmup", 500 if warmup is None else warmup, 0),
         thin=None if thin is None else whole_number("thin", thin, 1, 10**6),
+        shared=as_texts(asked.pop("shared")),
+        fix=as_texts(asked.pop("fix")),
+        has_start=start is not None or (file is not None and file.has_start),
     )
-    if outcome is None and wide is None:
-        taken = [np.atleast_1d(np.array(x, object)) for x in (sequence, time, covariate)]
-        outcome = sole_column(table, list(np.concatenate(taken)))
+    request = Request(settings, asked.pop("copies"), Priors.of(prior), start, file)
+    if asked["outcome"] is None and wide is None:
+        others = (sequence, time, asked["covariate"], asked["known"])
+        taken = [np.atleast_1d(np.array(x, object)) for x in others]
+        asked["outcome"] = sole_column(table, list(np.concatenate(taken)))
     reading: dict[str, Any] = {
         "missing": missing,
         "decimal": decimal,
@@ -136,29 +175,19 @@ def fit(  # type: ignore[misc]
         "time_format": time_format,
         "rows_as_steps": bool(rows_as_steps),
     }
-    layout: dict[str, Any] = {"sequence": sequence, "time": time, "wide": wide}
-    refusal = f"--method {method} cannot fit this model"
-    if multilevel and method != "gibbs":
-        raise InputError(f"{refusal}: --multilevel needs --method gibbs")
-    if covariate is not None and method == "em":
-        raise InputError(f"{refusal}: covariates need gibbs or gradient")
-    model = {
-        "family": family,
-        "categories": categories,
-        "covariate": covariate,
-        "multilevel": multilevel,
-    }
-    data = read(table, Columns.parse(outcome, **model, **layout, **reading), subjects)
+    columns = Columns.parse(**asked, sequence=sequence, time=time, track=track, **reading)
+    if columns.by_subject and not request.suits_plain_multilevel(columns):
+        columns = columns.as_formulas()
+    data = read(table, columns, subjects)
+    if method != "gibbs" and (data.columns.by_subject or data.subject_of_sequence is not None):
+        raise InputError(
+            f"--method {method} cannot fit this model: offsets for subjects need --method gibbs"
+        )
     check_data(data, max(counts))
     on_read(data)
-    usual = "stationary" if len(data.lengths) == 1 or multilevel else "estimated"
-    settings = settings._replace(initial=initial or usual)
 
     with jax.enable_x64(True):
-        fitters = [
-            Fitter(data, count, _copies(copies, count), prior, settings, progress)
-            for count in sorted(set(counts))
-        ]
+        fitters = [Fitter(data, count, request, progress) for count in counts]
         result = (
             fitters[0].fit() if np.ndim(states) == 0 else _compared(fitters, data, settings.seed)
         )
@@ -167,8 +196,13 @@ def fit(  # type: ignore[misc]
     return result
 
 
-def _copies(copies: Any, states: int) -> Any:
-    return (copies,) * states if copies is not None and np.ndim(copies) == 0 else copies
+def _counts(states: Any) -> list[int]:
+    if states is None:
+        raise InputError("give the number of states with --states")
+    given = np.atleast_1d(np.array(states, object))
+    if not len(given):
+        raise InputError("states is empty")
+    return sorted({whole_number("states", x, 1, MOST_STATES) for x in given})
 
 
 def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:

@@ -12,6 +12,7 @@ from jaxhmm._jax.compiling import side_by_side
 from jaxhmm.analysis import storage, unrecorded
 from jaxhmm.analysis.decoding import state_columns
 from jaxhmm.analysis.storage import FILE_NAME
+from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
 from jaxhmm.files.record import recorded_files
 from jaxhmm.files.staging import Contents, recover, replace_files, writing_to
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger("jaxhmm")
 
 _USUAL_BLOCKS = ("transition", "emission", "initial", "stationary", "stay")
-_BLOCKS = (*_USUAL_BLOCKS, "effects", "between", "subjects")
+_BLOCKS = (*_USUAL_BLOCKS, "effects", "intercepts", "between", "subjects")
 _USUAL_NAMES = (
     FILE_NAME,
     "report.html",
@@ -35,16 +36,17 @@ _USUAL_NAMES = (
 )
 
 
-def further_names(states: Collection[int], multilevel: bool, covariates: bool) -> list[str]:
-    """The files that such a fit will write besides those of every fit, for `earlier_output`.
+def further_names(states: Collection[int], data: Dataset) -> list[str]:
+    """The files that a fit will write besides those of every fit, for `earlier_output`.
 
     Args:
         states: The numbers of states. Several are compared.
-        multilevel: Whether each subject has its own parameters.
-        covariates: Whether the model has any.
+        data: What is fitted.
     """
-    names = ["effects.csv"] if covariates else []
-    if multilevel:
+    names = ["effects.csv"] if data.columns.covariates else []
+    if any(design.names for design in data.columns.designs):
+        names += ["intercepts.csv"]
+    if data.columns.by_subject or data.subject_of_sequence is not None:
         names += ["between.csv", "subjects.csv"]
     if len(set(states)) > 1:
         names += ["comparison.csv", *(f"fit-{count}.nc" for count in states)]

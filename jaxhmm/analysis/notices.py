@@ -18,7 +18,9 @@ from jaxhmm.posterior.diagnostics import rhat_and_ess
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.matching import orders_like
 
-MAX_RHAT, MIN_ESS = CONVERGENCE
+MAX_RHAT = CONVERGENCE.max_rhat
+MIN_ESS = CONVERGENCE.min_ess
+_SPREADS = {"sd", "scale"}
 _MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some pass 1.01 by chance
 
 
@@ -75,9 +77,12 @@ def of_draws(drawn: Drawn, data: Dataset, table: pd.DataFrame, settings: Setting
 
 def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
     found = []
+    table = table.rename(columns={"subject": "sequence"})
     names = np.array(data.names, object)
-    means = jax.tree.map(lambda x: x.mean(1), drawn.subjects)  # [chain, subject]
-    swapped = (orders_like(means, drawn.model) != np.arange(drawn.draws.states)).any((0, 2))
+    swapped = np.zeros(len(names), bool)
+    if drawn.subjects is not None:
+        means = jax.tree.map(lambda x: x.mean(1), drawn.subjects)  # [chain, subject]
+        swapped = (orders_like(means, drawn.model) != np.arange(drawn.draws.states)).any((0, 2))
     if swapped.any():
         found.append(
             f"For {_subjects(names[swapped])}, in at least one chain, the states "
@@ -85,7 +90,9 @@ def of_subjects(drawn: Drawn, data: Dataset, table: pd.DataFrame) -> list[str]:
             "group's do: see their rows of the subjects' table, and try fewer states."
         )
     positive = [p for p in varying(drawn.draws) if p.transform is Constraint.POSITIVE.value]
-    spreads = table[table["parameter"].isin([p.name.rpartition(".")[2] for p in positive])]
+    spreads = table[
+        table["parameter"].isin({p.name.rpartition(".")[2] for p in positive} & _SPREADS)
+    ]
     usual = spreads.groupby(["outcome", "parameter", "state"])["estimate"].transform("median")
     if len(flat := spreads[spreads["lower"] < usual / 8]):
         found.append(

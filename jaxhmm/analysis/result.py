@@ -48,6 +48,7 @@ class Fit(Fitted):
         subjects: A table of each subject's estimates. None unless the fit is multilevel.
         log_likelihood: That of a point fit. None for Gibbs.
         notices: The fit's troubles, in words.
+        covariance: For a point fit with formulas, that of all the entries of `model`.
     """
 
     @property
@@ -83,6 +84,11 @@ class Fit(Fitted):
         return block_table(self.estimates, "effect")
 
     @property
+    def intercepts(self) -> pd.DataFrame:
+        """Each formula's link where all its terms are 0, on the scale of `effects`."""
+        return block_table(self.estimates, "intercept")
+
+    @property
     def between(self) -> pd.DataFrame:
         """The sd between subjects, on the scale of `effects`."""
         return block_table(self.estimates, "between")
@@ -110,7 +116,7 @@ class Fit(Fitted):
     @property
     def draws_by_row(self) -> np.ndarray:
         """[row, chain, draw]: the draws behind each row of `estimates`."""
-        return series(self.drawn, self.data)
+        return series(self.drawn, self.data)[: len(self.estimates)]  # formats 1 and 2 have fewer
 
     @functools.cached_property
     def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:

@@ -17,25 +17,35 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.analysis.fitted import Fitted, Settings
+from jaxhmm.analysis.form import blank_model, design_of
 from jaxhmm.analysis.frame_storage import packed, unpacked
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.terms import with_designs
 from jaxhmm.errors import InputError
 from jaxhmm.files.staging import recover
 from jaxhmm.files.writing import write_whole
+from jaxhmm.model.coordinates import terms_by_place
 from jaxhmm.model.hmm import BLOCKS, HMM
 from jaxhmm.model.names import entries_by_array
-from jaxhmm.model.parameters import with_values
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.link_terms import Slopes
 from jaxhmm.model.predictors.subject_offsets import Group, varying
 from jaxhmm.posterior.draws import Drawn
 
 if TYPE_CHECKING:
     import xarray
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "fit.nc"
 
+# For each array of a term: what it is called after its target, and its last axis.
+_OF_TERMS = {
+    "coefficients": ("effects", "{}_covariate"),
+    "values": ("offsets", "subject"),
+    "sd": ("between", ""),
+}
 _UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 
@@ -53,12 +63,24 @@ def _column_names(columns: Columns) -> list[str]:
 def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
     """The name and the dimensions of each of the model's arrays, in their order."""
     names = _plain_names([outcome.name for outcome in data.outcomes])
-    found = {}
-    for entry, *_ in entries_by_array(model):
-        axes: tuple[str, ...] = ("state", "to", "covariate")
+    terms = terms_by_place(model)
+    found: dict[str, tuple[str, ...]] = {}
+    variables = {}
+    for place, p in enumerate(parameters_of(model)):
+        if place in terms and p.name != "effects":
+            target = variables[terms[place].target]
+            kind, last = _OF_TERMS[p.name.rpartition(".")[2]]
+            axes: tuple[str, ...] = ("state", f"{target}_entry", last.format(target))
+            found[f"{target}_{kind}"] = axes[: p.axes]
+            continue
+        entry = entries_by_array(model)[place][0]
+        axes = ("state", "to", "covariate")
         if entry.outcome is not None:
-            axes = ("state", f"{names[entry.outcome]}_category")
-        found[entry.variable(names)] = axes[: len(entry.index)]
+            own = names[entry.outcome]
+            is_whole = p.value.shape[-1] == len(data.outcomes[entry.outcome].categories)
+            axes = ("state", f"{own}_{'category' if is_whole else 'cut'}", f"{own}_other_category")
+        variables[p.name] = entry.variable(names)
+        found[variables[p.name]] = axes[: p.axes]
     return found
 
 
@@ -73,14 +95,17 @@ def as_datatree(fit: Fitted) -> "xarray.DataTree":
     labels: dict[str, Any] = {
         "state": states,
         "to": states,
-        "covariate": moves,
-        "subject": data.names,
+        "subject": data.names if data.columns.by_subject else data.subject_names,
     }
+    arrays = list(variables.values())
+    for place, term in terms_by_place(draws).items():
+        if isinstance(term, Slopes):
+            labels[arrays[place][-1]] = list(design_of(term, data).names)
     labels |= {"transition_term": ["intercept", *moves], "emission_term": ["intercept", *emits]}
     for name, outcome in zip(
         _plain_names([x.name for x in data.outcomes]), data.outcomes, strict=True
     ):
-        labels[f"{name}_category"] = list(outcome.categories)
+        labels[f"{name}_category"] = labels[f"{name}_other_category"] = list(outcome.categories)
 
     def group_of(models: HMM, *leading: str, **more: Any) -> "xarray.Dataset":
         arrays = zip(variables.items(), jax.tree.leaves(models), strict=True)
@@ -146,8 +171,14 @@ def as_bytes(fit: Fitted) -> bytes:
     tree = as_datatree(fit)
     described = {}
     own: dict[str, Any] = {"lengths": ("sequence", data.lengths), "steps": ("rows_row", data.steps)}
-    if data.covariates is not None:
-        own["covariates"] = (("unit", "term"), data.covariates)
+    optional = {
+        "covariates": (("unit", "term"), data.covariates),
+        "variables": (("step", "variable"), data.variables),
+        "known": ("step", data.known),
+        "subject_of_sequence": ("sequence", data.subject_of_sequence),
+        "covariance": (("entry", "other_entry"), fit.covariance),
+    }
+    own |= {name: x for name, x in optional.items() if x[1] is not None}
     frames = {"rows": data.rows, "estimates": fit.estimates, "subjects": fit.subjects}
     for name, frame in frames.items():
         if frame is not None:
@@ -161,6 +192,7 @@ def as_bytes(fit: Fitted) -> bytes:
         "notices": fit.notices,
         "columns": data.columns.as_json(),
         "names": data.names,
+        "subject_names": data.subject_names,
         "remarks": data.remarks,
         "doubts": data.doubts,
         "frames": described,
@@ -236,17 +268,26 @@ def _restored(tree: Any) -> Fitted:
     )
     record = json.loads(own["record"].tobytes())
     columns = Columns.from_json(record["columns"])
-    settings = Settings(**record["settings"])
+    settings = Settings(
+        **{k: tuple(x) if isinstance(x, list) else x for k, x in record["settings"].items()}
+    )
     frames = _frames(own, record)
     values = np.column_stack([observed[name] for name in _column_names(columns)])
     layout = (own["lengths"], record["names"], frames["rows"], own["steps"])
     data = Dataset(columns, values, *layout, tuple(record["remarks"]), own.get("covariates"))
-    if tree.attrs["jaxhmm_fit_format"] == 1:
+    version = tree.attrs["jaxhmm_fit_format"]
+    if version == 1:
         data = _with_its_step(data)
     else:
         data = dataclasses.replace(data, doubts=tuple(record["doubts"]))
+    if version < 3:
+        data = with_designs(data)
+    else:
+        arrays = {name: own.get(name) for name in ("variables", "known", "subject_of_sequence")}
+        data = dataclasses.replace(data, subject_names=record["subject_names"], **arrays)
 
-    blank = data.blank_model(posterior["transition"].shape[-1], settings.initial, record["copies"])
+    states = posterior["transition"].shape[-1]
+    blank = blank_model(data, states, settings.initial, record["copies"])
     names = list(_variables(blank, data))
     drawn = Drawn(with_values(blank, [posterior[name] for name in names]))
     if columns.by_subject:
@@ -265,5 +306,11 @@ def _restored(tree: Any) -> Fitted:
         )
     tables = (frames["estimates"], frames.get("subjects"))
     return Fitted(
-        data, settings, drawn, *tables, record["log_likelihood"], tuple(record["notices"])
+        data,
+        settings,
+        drawn,
+        *tables,
+        record["log_likelihood"],
+        tuple(record["notices"]),
+        own.get("covariance"),
     )

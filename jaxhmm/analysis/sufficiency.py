@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from jaxhmm.analysis.contradictions import place_of
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.families.family import Reads
@@ -38,11 +39,10 @@ def check_densities(data: Dataset) -> None:
         densities = with_values(blank, arrays).log_density(y)
         is_impossible = ~np.isfinite(densities[:, 0]) & ~np.isnan(values).any(1)
         if is_impossible.any():
-            step = is_impossible.argmax()
-            sequence = data.sequence_of_step[step]
+            step = int(is_impossible.argmax())
             raise InputError(
-                f"{outcome.name} is {listed([f'{x:g}' for x in values[step]])} at step "
-                f"{step - data.starts[sequence] + 1} of sequence {data.names[sequence]}, where the "
+                f"{outcome.name} is {listed([f'{x:g}' for x in values[step]])} at "
+                f"{place_of(data, step)}, where the "
                 f"{outcome.family} family has no finite log-density"
             )
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.markup import escape
 
 from jaxhmm.cli import options
 from jaxhmm.errors import FitWarning, InputError
@@ -16,6 +17,12 @@ from jaxhmm.errors import FitWarning, InputError
 
 def _sampling(text: str, least: int = 1) -> Any:
     return options.count(text, least, "Gibbs sampling")
+
+
+def _model(metavar: str, text: str) -> Any:
+    return typer.Option(
+        metavar=metavar, help=escape(text), rich_help_panel="Formulas and constraints"
+    )
 
 
 def _subjects(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -27,14 +34,16 @@ def _subjects(text: str, *names: str, metavar: str | None = None) -> Any:
 def fit(
     file: Annotated[Path, typer.Argument(help=f"A table: {options.FILE_KINDS}.")],
     states: Annotated[
-        list[str], typer.Option(metavar="K", help="Several, as 2,3,4, are compared.")
-    ],
+        list[str] | None, typer.Option(metavar="K", help="Several, as 2,3,4, are compared.")
+    ] = None,
     outcome: Annotated[
         list[str] | None,
         typer.Option(
             metavar="COLUMN[:FAMILY]",
-            help="Repeat for several. The family is categorical (the default), poisson, gaussian, "
-            "or multinomial, whose columns are joined as in a+b:multinomial.",
+            help="Repeat for several. The family is categorical (the default), ordinal, poisson, "
+            "negative_binomial, gaussian, student_t, gamma, weibull, lognormal, beta, von_mises, "
+            "wrapped_cauchy or zero_inflated_FAMILY; or, for columns joined as a+b, multinomial or "
+            "multivariate_gaussian.",
         ),
     ] = None,
     method: Annotated[str, typer.Option(metavar="gibbs|em|gradient")] = "gibbs",
@@ -42,7 +51,7 @@ def fit(
         str | None,
         typer.Option(
             metavar="stationary|estimated",
-            help="Default: stationary for one sequence or --multilevel, else estimated.",
+            help="Default: stationary for one sequence or for subjects, else estimated.",
         ),
     ] = None,
     copies: Annotated[
@@ -55,6 +64,24 @@ def fit(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     seed: options.Seed = 0,
+    formula: Annotated[
+        list[str] | None,
+        _model('"TARGET ~ TERMS"', "For transition, initial or OUTCOME[.PARAMETER]. Repeatable."),
+    ] = None,
+    shared: Annotated[
+        list[str] | None, _model("OUTCOME.PARAMETER", "One value for all states. Repeatable.")
+    ] = None,
+    fix: Annotated[
+        list[str] | None, _model("NAME=VALUE", "Such as y.mean=0 or transition[2,1]=0. Repeatable.")
+    ] = None,
+    known: Annotated[str | None, _model("COLUMN", "The state, from 1, where it is known.")] = None,
+    model: Annotated[
+        Path | None, _model("FILE", "A TOML file with such options, starting values or priors.")
+    ] = None,
+    track: Annotated[
+        str | None,
+        options.reading("X,Y[:degrees]", "Coordinates, which give the columns step and angle."),
+    ] = None,
     sequence: options.Sequence = None,
     time: options.Time = None,
     time_format: options.TimeFormat = None,
@@ -74,7 +101,7 @@ def fit(
     covariate: Annotated[
         list[str] | None,
         _subjects(
-            "Of each subject or, without --multilevel, of the transition into each row.",
+            "Acts on the transition into its row or, with --multilevel, on every parameter.",
             metavar="COLUMN",
         ),
     ] = None,
@@ -105,7 +132,7 @@ def fit(
     ] = None,
 ) -> None:
     """Fit a hidden Markov model to a table."""
-    counts = options.whole_numbers("--states", states)
+    counts = options.whole_numbers("--states", states) if states else []
     tied = None if copies is None else options.whole_numbers("--copies", [copies])
     from jaxhmm.analysis import fitting, folder
     from jaxhmm.model.predictors.group_prior import GroupPrior
@@ -117,18 +144,21 @@ def fit(
     }
     if group and not multilevel:
         raise InputError("--group-weight and --group-sd need --multilevel")
+    inputs = [x for x in (file, subjects, model) if x]
     if out is not None:
-        names = folder.further_names(counts, multilevel, bool(covariate))
-        folder.earlier_output(out, overwrite, names, [x for x in (file, subjects) if x])
+        folder.earlier_output(out, overwrite, [], inputs)
 
     def say_what_was_read(data: Any) -> None:
+        if out is not None:
+            folder.earlier_output(out, overwrite, folder.further_names(counts, data), inputs)
         print(plain_text([Section(f"Read {file}", data.describe())]) + "\n", file=sys.stderr)
 
     warnings.filterwarnings("ignore", category=FitWarning)  # they open the summary
     with Console(stderr=True).status("Reading") as status:
+        asked: Any = counts[0] if len(set(counts)) == 1 else counts or None
         result = fitting.fit(
             file,
-            counts[0] if len(set(counts)) == 1 else counts,
+            asked,
             outcome=outcome or None,
             sequence=sequence or None,
             time=time,
@@ -136,6 +166,12 @@ def fit(
             rows_as_steps=rows_as_steps,
             wide=wide,
             categories=_declared(categories or []),
+            track=track,
+            formula=formula or None,
+            shared=shared or None,
+            fix=fix or None,
+            known=known,
+            model=model,
             multilevel=multilevel,
             covariate=covariate or None,
             subjects=subjects,

@@ -88,18 +88,21 @@ class Sequences(eqx.Module):
         self.covariates = None if covariates is None else _covariates(covariates, lengths)
 
     @classmethod
-    def end_to_end(cls, values: Any, lengths: Any, covariates: Any = None) -> Self:
+    def end_to_end(
+        cls, values: Any, lengths: Any, covariates: Any = None, states: Any = None
+    ) -> Self:
         """From arrays that are joined already. Nothing is checked.
 
         Args:
             values: [time, ...] observations of all the sequences.
             lengths: [sequence] numbers of steps.
             covariates: [time, covariate], or None.
+            states: [time] known states or -1, or None.
 
         Returns:
-            The sequences, with no known states.
+            The sequences.
         """
-        return unchecked(cls, values=values, lengths=lengths, states=None, covariates=covariates)
+        return unchecked(cls, values=values, lengths=lengths, states=states, covariates=covariates)
 
     def __len__(self) -> int:
         return int(self.lengths.shape[-1])
@@ -148,7 +151,8 @@ class Padded(Sequences):
         count = 3 if 1 < len(y) <= 3 else capacity_for(len(y))
         lengths = padded(y.lengths, count, 0) if more_sequences and len(y) > 1 else y.lengths
         covariates = None if y.covariates is None else padded(y.covariates, steps, 0)
-        return cls.end_to_end(padded(y.values, steps, np.nan), lengths, covariates)
+        states = None if y.states is None else padded(y.states, steps, -1)
+        return cls.end_to_end(padded(y.values, steps, np.nan), lengths, covariates, states)
 
 
 def capacity_for(size: int) -> int:

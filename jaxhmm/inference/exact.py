@@ -27,6 +27,7 @@ from jaxhmm.model.observations import (
     checked_data,
     locate,
     observe,
+    restarts,
     sequence_count,
     trellis_of,
     values_of,
@@ -57,7 +58,7 @@ def _solved(recursion: Callable[..., Array], model: HMM, y: Data, *extra: Any) -
 
 
 @jax.jit
-def _possible_steps(model: HMM, y: Data) -> Array:
+def possible_steps(model: HMM, y: Data) -> Array:
     return jnp.isfinite(reference.log_filtered(prepared(model, y)[0])).any(1)
 
 
@@ -65,7 +66,7 @@ def check_possible(model: HMM, y: Data) -> None:
     """Refuse concrete data to which the model gives probability zero."""
     if not is_concrete(model, y):
         return
-    possible = precisely(_possible_steps, model, y, fitting=True)
+    possible = precisely(possible_steps, model, y, fitting=True)
     if is_concrete(possible) and not np.all(possible):
         step = int(np.argmin(possible))
         raise InputError(
@@ -153,9 +154,10 @@ def smoothed(model: HMM | MarkovChain, y: Data) -> Array:
 
 def _pairs(trellis: Trellis, copies: Copies, y: Data) -> Array:
     pairs = copies.merge(copies.merge(tuned.pairs(trellis)[1:]), 1)
-    if trellis.restart is None:
+    if sequence_count(y) == 1:
         return pairs
-    return pairs[jnp.flatnonzero(~trellis.restart[1:], size=trellis.steps - sequence_count(y))]
+    begins = restarts(y.lengths, trellis.steps)
+    return pairs[jnp.flatnonzero(~begins[1:], size=trellis.steps - sequence_count(y))]
 
 
 def smoothed_pairs(model: HMM | MarkovChain, y: Data) -> Array:

@@ -97,6 +97,8 @@ def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = No
         InputError: If concrete input is invalid, or the data are impossible under the model.
     """
     model = as_hmm(model)
+    if model.terms:
+        raise InputError("a model with formulas is forecast by its fit: use Fit.forecast")
     steps = whole_number("steps", steps, 1)
     last = last_filters(model, y)
     if model.effects is not None:

@@ -102,7 +102,7 @@ class Search:
     ) -> tuple[HMM, HMM]:
         """From where each start of EM ended, and how far below the best that is."""
         chains, like = len(keys), specification.model
-        modes = [member(ends, i) for i in _rivals(gaps, chains)]
+        modes = [member(ends, i) for i in rival_modes(gaps, chains)]
         if specification.by_subject:  # one labelling for all chains, and for good
             if not self.given and not specification.has_fixed_initial:
                 modes[0] = reordered(
@@ -136,8 +136,8 @@ def alike_for_chains(models: HMM, chains: int) -> HMM:
     return copies
 
 
-def _rivals(gaps: np.ndarray, chains: int) -> np.ndarray:
-    """A start of EM for each chain: the best, and any that rival it, so that R-hat shows them."""
+def rival_modes(gaps: np.ndarray, chains: int) -> np.ndarray:
+    """An end of the search for each chain: the best, and any rival, so that R-hat shows it."""
     near = np.flatnonzero(np.abs(gaps) < _RIVAL)
     if not len(near):  # the data are impossible, which the sampler will report
         return np.zeros(chains, int)

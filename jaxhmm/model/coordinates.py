@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_of
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
-from jaxhmm.model.predictors.step_covariates import has_effect
+from jaxhmm.model.predictors.link_terms import LinkTerm
 from jaxhmm.model.transitions.chain import check_single
 
 Fixed = str | Iterable[str] | Mapping[str, Any]
@@ -31,8 +32,11 @@ def held_entries(model: HMM, fixed: Fixed = ()) -> HMM:
     parameters = parameters_of(model)
     xp: Any = np if is_concrete(model, masks) else jnp
     held = [(xp.asarray(p.value) == 0) & p.transform.has_zeros for p in parameters]
-    if model.effects is not None:
-        held[-1] = held[-1] | ~has_effect(xp.asarray(model.transition))[..., None]
+    zeros = {p.name: mask for p, mask in zip(parameters, held, strict=True)}
+    for i, term in terms_by_place(model).items():
+        target = next(p for p in parameters if p.name == term.target)
+        idle = ~acted_on(target, zeros[term.target])
+        held[i] = held[i] | idle.reshape(idle.shape + (1,) * (parameters[i].axes - 2))
     for name, given in masks.items():
         starts = (f"{name}.", f"{name}[")
         matches = [i for i, p in enumerate(parameters) if f"{p.name}.".startswith(starts)]
@@ -48,6 +52,22 @@ def held_entries(model: HMM, fixed: Fixed = ()) -> HMM:
                 )
             held[i] = held[i] | mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim))
     return with_values(model, held)
+
+
+def terms_by_place(model: HMM) -> dict[int, LinkTerm]:
+    """The term that owns each of the model's last arrays, by that array's place."""
+    owners = [term for term in model.all_terms for _ in jax.tree.leaves(term)]
+    return dict(enumerate(owners, len(jax.tree.leaves(model)) - len(owners)))
+
+
+def acted_on(target: Parameter, held: Any) -> Any:
+    """[state, entry]: the entries whose links a term can move.
+
+    The reference of a row has no terms. It is staying for a transition, and otherwise the first.
+    """
+    shape = target.value.shape
+    preference = np.eye(shape[0]) if target.name == "transition" else -np.arange(shape[-1])
+    return target.transform.free(preference, held).reshape(shape[0], -1)
 
 
 def with_zeros_held(held: HMM, model: HMM) -> HMM:
@@ -79,6 +99,8 @@ class Coordinates(eqx.Module):
         free: An `HMM` of masks, true for the entries that have a coordinate.
         units: For each array, how far one unit of a coordinate moves its link.
         places: [size]: the index of each coordinate among all the model's entries.
+        leaders: For each of those entries, the one whose coordinate it shares. None if each has
+            its own.
     """
 
     template: HMM
@@ -86,6 +108,7 @@ class Coordinates(eqx.Module):
     free: HMM
     units: list[Any]
     places: Any
+    leaders: Any
 
     def __init__(self, model: HMM, fixed: Fixed = ()) -> None:
         check_single(model.transition)
@@ -98,10 +121,16 @@ class Coordinates(eqx.Module):
             for p, held in zip(parameters, jax.tree.leaves(self.held), strict=True)
         ]
         self.free = with_values(model, free)
-        self.units = [jnp.ones((), model.transition.dtype)] * len(parameters)
+        self.units = [np.ones((), model.transition.dtype)] * len(parameters)
         if any(p.transform.has_unit for p in parameters_of(model.emission)):
             for i, sd in enumerate(model.emission.observation_sds(), 1):
                 self.units[i] = sd if parameters[i].transform.has_unit else self.units[i]
+        unit_of = {p.name: unit for p, unit in zip(parameters, self.units, strict=True)}
+        for i, term in terms_by_place(model).items():
+            unit = unit_of[term.target]
+            if parameters[i].transform.has_unit and unit.ndim:
+                self.units[i] = unit.reshape(len(unit), -1, 1)
+        self.leaders = None
         flat = xp.concatenate([mask.ravel() for mask in free])
         self.places = np.flatnonzero(flat) if xp is np else np.arange(len(flat))
 
@@ -110,6 +139,39 @@ class Coordinates(eqx.Module):
         """From masks as `held_entries` gives them."""
         names = [parameter.name for parameter in parameters_of(model)]
         return cls(model, dict(zip(names, jax.tree.leaves(held), strict=True)))
+
+    def sharing(self, leaders: np.ndarray) -> "Coordinates":
+        """With one coordinate for all the entries that have the same leader. It must be concrete.
+
+        Args:
+            leaders: For each of the model's entries, the index of the one that it equals.
+
+        Returns:
+            The shorter coordinates.
+        """
+        shapes = [x.shape for x in jax.tree.leaves(self.template)]
+        units = np.concatenate([np.ravel(x) for x in map(np.broadcast_to, self.units, shapes)])
+        changed = {
+            "units": self._arrays(units[leaders]),
+            "places": self.places[leaders[self.places] == self.places],
+            "leaders": leaders,
+        }
+        return unchecked(Coordinates, **vars(self) | changed)
+
+    def _arrays(self, every: Any) -> list[Any]:
+        """From a number for each of the model's entries to an array for each parameter."""
+        arrays = jax.tree.leaves(self.template)
+        ends = np.cumsum([x.size for x in arrays])
+        return [
+            every[end - x.size : end].reshape(x.shape) for x, end in zip(arrays, ends, strict=True)
+        ]
+
+    @property
+    def leading(self) -> list[Any]:
+        """For each array, a mask of the entries that do not merely repeat another."""
+        if self.leaders is None:
+            return [np.array(True)] * len(self.units)
+        return self._arrays(self.leaders == np.arange(len(self.leaders)))
 
     @property
     def size(self) -> int:
@@ -142,10 +204,10 @@ class Coordinates(eqx.Module):
             raise InputError(f"the vector has shape {jnp.shape(vector)}, but needs ({self.size},)")
         masks = jax.tree.leaves(self.free)
         vector = jnp.asarray(vector)
-        ends = np.cumsum([mask.size for mask in masks])
-        every = jnp.zeros(ends[-1], vector.dtype).at[self.places].set(vector)
-        parts = zip(jnp.split(every, ends[:-1]), masks, strict=True)
-        return [jnp.where(mask, x.reshape(mask.shape), 0) for x, mask in parts]
+        every = jnp.zeros(sum(mask.size for mask in masks), vector.dtype)
+        every = every.at[self.places].set(vector)
+        arrays = self._arrays(every if self.leaders is None else every[self.leaders])
+        return [jnp.where(mask, x, 0) for x, mask in zip(arrays, masks, strict=True)]
 
     def to_vector(self, model: HMM) -> Array:
         """The coordinates of a model.
@@ -164,10 +226,11 @@ class Coordinates(eqx.Module):
     def _constrain(self, vector: Array) -> tuple[list[Array], Array]:
         values = []
         log_jacobian = jnp.zeros(())
-        for p, held, free, unit, x in self._each(self.unflatten(vector)):
+        each = self._each(self.unflatten(vector))
+        for (p, held, free, unit, x), leads in zip(each, self.leading, strict=True):
             value, own = p.transform.from_coordinates(x * unit, p.value, held, free)
             values.append(value)
-            log_jacobian += (own + jnp.where(free, jnp.log(unit), 0)).sum()
+            log_jacobian += (own + jnp.where(free, jnp.log(unit), 0)).sum(where=leads)
         return values, log_jacobian
 
     def to_model(self, vector: Array) -> HMM:

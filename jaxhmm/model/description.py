@@ -7,8 +7,11 @@ from typing import Any
 from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import Independent
-from jaxhmm.model.families.registry import family_named
+from jaxhmm.model.families.registry import family_named, outcomes_of
 from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import checked
+from jaxhmm.model.prior import Prior
+from jaxhmm.model.transforms import Constraint
 
 LABEL_KEYS = ("name", "categories")  # of an outcome's table. They are for its columns
 
@@ -55,8 +58,40 @@ def emission_from(tables: list[dict[str, Any]], where: str) -> Emission:
 def model_from(table: Mapping[str, Any], where: str = "") -> HMM:
     """From the keys of `HMM`. `where` is the table's name in its file, for an error message."""
     values = dict(table)
+    if "terms" in values:
+        raise InputError("unknown key terms")
     if "emission" in values:
         place = f"{where}.emission" if where else "emission"
         values["emission"] = emission_from(outcome_tables(values["emission"]), place)
     model: HMM = built(HMM, values, where)
     return model
+
+
+def prior_from(table: Mapping[str, Any], emission: Emission) -> Prior:
+    """From a file's `prior` table, which has the keys of `Prior`, for a model with `emission`."""
+    known = [field.name for field in dataclasses.fields(Prior)]
+    for key in table.keys() - set(known):
+        raise InputError(f"unknown key prior.{key}{suggestion(key, [*known, 'group'])}")
+    families = outcomes_of(emission)
+
+    def of_outcome(where: str, family: Emission, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return None if values is None else checked(where, values, Constraint.NONNEGATIVE)
+        return built(family.kind_of_prior(), values, where) if values else None
+
+    given = table.get("emission")
+    if len(families) == 1:
+        given = of_outcome("prior.emission", families[0], given)
+    elif given is not None:
+        if not isinstance(given, list) or len(given) != len(families):
+            raise InputError(
+                f"prior.emission must list a prior, or {{}}, for each of {len(families)} outcomes"
+            )
+        places = [f"prior.emission[{i}]" for i in range(len(families))]
+        given = tuple(map(of_outcome, places, families, given))
+    others = {
+        key: checked(f"prior.{key}", x, Constraint.NONNEGATIVE)
+        for key, x in table.items()
+        if key != "emission"
+    }
+    return Prior(emission=given, **others)

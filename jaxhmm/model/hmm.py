@@ -13,6 +13,7 @@ from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.supplied import Supplied
 from jaxhmm.model.parameters import Parameterised, parameter, parameters_of, required, with_values
+from jaxhmm.model.predictors.link_terms import LinkTerm, Slopes
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 
@@ -31,7 +32,8 @@ class HMM(Parameterised):
         copies: A whole number for each state. Above 1, it makes that state's stays negative
             binomial.
         effects: [from, to, covariate]: what a unit of a covariate adds to the log weight of a move.
-            A model cannot have both these and copies.
+            They belong to the data's first covariates.
+        terms: What the formulas of a fit to a table add to the other links. `fit` makes them.
 
     Raises:
         InputError: If the shapes disagree, or a concrete value breaks its constraint.
@@ -42,6 +44,7 @@ class HMM(Parameterised):
     initial: Array | None = parameter(Constraint.SIMPLEX, default=None)
     copies: tuple[int, ...] | None = eqx.field(static=True, default=None, converter=as_copies)
     effects: Array | None = parameter(Constraint.REAL, axes=3, default=None)
+    terms: tuple[LinkTerm, ...] = ()
 
     def __check_init__(self) -> None:
         check_chain_shapes(self.transition, self.initial, self.copies)
@@ -51,8 +54,6 @@ class HMM(Parameterised):
             raise InputError(
                 f"effects has shape {self.effects.shape}, but must be [from, to, covariate]"
             )
-        if self.effects is not None and not self.chain.tied.trivial:
-            raise InputError("a model can have copies or effects, but not both")
         leading = self.transition.shape[:-1]
         for name, value, _, axes, _ in parameters_of(self.emission):
             if value.ndim != len(leading) + axes - 1 or value.shape[: len(leading)] != leading:
@@ -74,6 +75,17 @@ class HMM(Parameterised):
             MarkovChain, transition=self.transition, initial=self.initial, copies=self.copies
         )
 
+    @property
+    def all_terms(self) -> tuple[LinkTerm, ...]:
+        """Its `effects` as a term, and then its `terms`: in the order of their arrays."""
+        if self.effects is None:
+            return self.terms
+        effects = unchecked(Slopes, target="transition", first=0, coefficients=self.effects)
+        return (effects, *self.terms)
+
+    def terms_on(self, prefix: str) -> list[LinkTerm]:
+        return [term for term in self.all_terms if term.target.startswith(prefix)]
+
     def replace(self, **fields: Any) -> "HMM":
         """A copy with other values for some of its fields.
 
@@ -90,7 +102,8 @@ class HMM(Parameterised):
 def as_hmm(model: HMM | MarkovChain) -> HMM:
     """A bare chain becomes a model whose observations are [time, state] log-likelihoods."""
     if isinstance(model, MarkovChain):
-        return unchecked(HMM, emission=Supplied(model.states), effects=None, **vars(model))
+        emission = Supplied(model.states)
+        return unchecked(HMM, emission=emission, effects=None, terms=(), **vars(model))
     return model
 
 

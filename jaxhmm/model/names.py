@@ -50,17 +50,16 @@ class Entry:
         """A lone matrix of probabilities is just the emission, as in a design."""
         return self.in_python.replace("emission.probs", "emission").replace(" ", "")
 
-    def label(self, outcomes: Sequence[Any], covariates: Sequence[str] = ()) -> Label:
-        """With the names and categories of the user's `outcomes`, and those of the covariates."""
+    def label(self, outcomes: Sequence[Any]) -> Label:
+        """With the names and categories of the user's `outcomes`. It is not for a term's entry."""
         state, *rest = self.index
-        if self.outcome is not None:
-            outcome = outcomes[self.outcome]
-            parameter = self.array.rpartition(".")[2]
-            category = outcome.categories[rest[0]] if rest else ""
-            return Label("emission", state + 1, "", outcome.name, parameter, category)
-        if self.array == "effects":
-            return Label("effect", state + 1, rest[0] + 1, covariate=covariates[rest[1]])
-        return Label(self.array, state + 1, rest[0] + 1 if rest else "")
+        if self.outcome is None:
+            return Label(self.array, state + 1, rest[0] + 1 if rest else "")
+        outcome = outcomes[self.outcome]
+        parameter = self.array.rpartition(".")[2]
+        categories = [outcome.categories[i] for i in rest] or [""]
+        category = categories[0] if len(categories) == 1 else ", ".join(map(str, categories))
+        return Label("emission", state + 1, "", outcome.name, parameter, category)
 
     def variable(self, outcome_names: Sequence[str]) -> str:
         """The name of its array in a netCDF file."""
@@ -88,6 +87,8 @@ def in_words(row: Any) -> str:
     """From a mapping with the fields of a `Label`."""
     if row["to"] != "":
         what = f"transition {row['state']} to {row['to']}"
+    elif row["category"] != "" and row["parameter"] != "probs":
+        what = f"{row['parameter']} ({row['category']}) of {row['outcome']} in state {row['state']}"
     elif row["category"] != "":
         what = f"{row['outcome']} = {row['category']} in state {row['state']}"
     elif row["outcome"]:
@@ -95,7 +96,10 @@ def in_words(row: Any) -> str:
     elif row["block"] == "stay":
         what = f"stay of state {row['state']}"
     else:
-        what = f"{row['block']} probability of state {row['state']}"
+        kind = "stationary" if row["block"] == "stationary" else "initial"
+        what = f"{kind} probability of state {row['state']}"
+    if row["block"] == "intercept":
+        return f"intercept of {what}"
     if row["block"] == "effect":
         return f"effect of {row['covariate']} on {what}"
     return f"sd between subjects of {what}" if row["block"] == "between" else what

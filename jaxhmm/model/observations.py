@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.numerics import sum_in_blocks
 from jaxhmm.data.sequences import Sequences, as_numbers, real_length
@@ -15,7 +16,7 @@ from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.scoring import Weighted
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import first_where
-from jaxhmm.model.predictors.step_covariates import transitions_at
+from jaxhmm.model.predictors.by_step import chain_by_step, for_each_step, moves_by_step
 from jaxhmm.model.transitions.chain import is_state
 from jaxhmm.recursions.trellis import Trellis
 
@@ -49,9 +50,10 @@ def checked_data(model: HMM, y: Data) -> Data:
 def check_covariates(model: HMM, covariates: Any) -> None:
     """A model without effects ignores covariates, so that it can be fitted to the same data."""
     found = 0 if covariates is None else covariates.shape[-1]
-    if model.effects is not None and found != model.effects.shape[-1]:
+    needed = max((term.columns_needed for term in model.all_terms), default=found)
+    if found < needed or (found > needed and not model.terms):
         raise InputError(
-            f"the model has effects of {model.effects.shape[-1]} covariates, but was given "
+            f"the model has effects of {needed} covariates, but was given "
             f"{found}. Data take them as Sequences([y], covariates=[x])"
         )
 
@@ -203,7 +205,7 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
         known = y.states.astype(jnp.int32)
     restart = restarts(y.lengths, len(values)) if len(y) > 1 else None
     has_gaps = jnp.issubdtype(values.dtype, jnp.floating)
-    covariates = None if model.effects is None else jnp.asarray(y.covariates)
+    covariates = jnp.asarray(y.covariates) if model.all_terms else None
     if covariates is not None:
         valid &= jnp.isfinite(covariates).all()
     gaps = present if has_gaps else None
@@ -213,15 +215,29 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
 def chain_of(model: HMM, covariates: Array | None) -> tuple[Array, Array]:
     """The initial distribution and the transition matrix, or one matrix for each step."""
     first, moves = model.chain.over_copies()
-    if model.effects is None or covariates is None:
-        return first, moves
-    return first, transitions_at(moves, model.effects, covariates)
+    return first, moves if covariates is None else moves_by_step(model, covariates)
 
 
-def trellis_of(model: HMM, data: Observations) -> Trellis:
-    """Over the copies of the states, if the model has any."""
-    codes = data.codes(model.emission)
-    evidence = data.log_evidence(model.emission) if codes is None else data.table(model.emission)
-    first, moves = chain_of(model, data.covariates)
+def evidence_of(model: HMM, data: Observations) -> Array:
+    """[time, state] log-likelihoods, under each step's own parameters."""
+    if data.covariates is None or not model.terms_on("emission"):
+        return data.log_evidence(model.emission)
+
+    def at_one_step(emission: Emission, step: Observations) -> Array:
+        return as_batch(step).log_evidence(emission)[0]
+
+    steps = Observations(data.values, data.present, data.known, None)
+    return jnp.asarray(for_each_step(at_one_step, model, data.covariates, steps))
+
+
+def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
+    """Over the copies of the states, if the model has any. `dense` evidence has no codes."""
+    codes = None if dense or model.terms_on("emission") else data.codes(model.emission)
+    evidence = evidence_of(model, data) if codes is None else data.table(model.emission)
+    if data.covariates is None:
+        first, moves = model.chain.over_copies()
+        restart = data.restart
+    else:
+        first, moves, restart = chain_by_step(model, data.covariates, data.restart)
     evidence = model.chain.tied.repeat(evidence).astype(moves.dtype)
-    return Trellis(first, moves, evidence, codes, data.restart, data.length)
+    return Trellis(first, moves, evidence, codes, restart, data.length)

@@ -12,9 +12,10 @@ from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import cumulative, pick, subkeys, typed_key, uniforms
 from jaxhmm.data.sequences import Sequences, as_numbers
 from jaxhmm.model.hmm import HMM, check_model
-from jaxhmm.model.observations import chain_of, check_covariates, restarts
+from jaxhmm.model.observations import check_covariates, restarts
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.precision import precisely
+from jaxhmm.model.predictors.by_step import chain_by_step, draw_by_step
 
 
 @overload
@@ -94,10 +95,14 @@ def simulate_steps(
     state_key, emission_key = subkeys(key, 2)
     chain = lax.stop_gradient(model.chain)
     restart = jnp.arange(steps) == 0 if lengths is None else restarts(lengths, steps)
-    states = chain.tied.states_of(
-        walk(state_key, *chain_of(lax.stop_gradient(model), covariates), restart)
-    )
-    if like is None:
+    first, moves = chain.over_copies()
+    if covariates is not None:
+        first, moves, restarts_alike = chain_by_step(lax.stop_gradient(model), covariates, restart)
+        restart = jnp.arange(steps) == 0 if restarts_alike is None else restart
+    states = chain.tied.states_of(walk(state_key, first, moves, restart))
+    if covariates is not None and model.terms_on("emission"):
+        y = draw_by_step(subkeys(emission_key, steps), model, covariates, states, like)
+    elif like is None:
         y = model.emission.sample(emission_key, states)
     else:
         y = model.emission.sample_like(emission_key, states, like)

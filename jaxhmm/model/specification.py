@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
+from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
@@ -26,7 +27,7 @@ class Part:
     """The transitions, one outcome, the initial distribution, or the states' labels as a whole.
 
     Attributes:
-        block: "transition", "emission", "initial" or "labels".
+        block: "transition", "emission", "initial", "labels", or "all" for the whole model.
         places: Its arrays, among those of `parameters_of(model)`.
         outcome: Its place among the outcomes, if it is one.
     """
@@ -54,11 +55,13 @@ class Specification(eqx.Module):
             the first start.
         prior: None for maximum likelihood.
         terms: Those of each parameter that has any, by its name.
+        constraints: The entries that are fixed or shared. None if there are only zeros.
     """
 
     model: HMM
     prior: Prior | None
     terms: dict[str, tuple[Term, ...]]
+    constraints: Constraints | None = None
 
     @classmethod
     def of(cls, model: HMM, prior: Prior | None) -> "Specification":
@@ -69,7 +72,7 @@ class Specification(eqx.Module):
     def with_term(self, name: str, term: Term) -> "Specification":
         term.check(self.model, next(p for p in parameters_of(self.model) if p.name == name))
         terms = self.terms | {name: (*self.terms.get(name, ()), term)}
-        return Specification(self.model, self.prior, terms)
+        return Specification(self.model, self.prior, terms, self.constraints)
 
     def with_subjects(
         self, subjects: int, covariates: Mapping[str, Any], prior: Any
@@ -93,7 +96,7 @@ class Specification(eqx.Module):
         return specification
 
     def with_model(self, model: HMM) -> "Specification":
-        return Specification(model, self.prior, self.terms)
+        return Specification(model, self.prior, self.terms, self.constraints)
 
     @property
     def by_subject(self) -> bool:

@@ -13,7 +13,7 @@ from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_offsets import varying
-from jaxhmm.posterior.draws import Drawn, mean_of
+from jaxhmm.posterior.draws import Drawn, mean_of, reported
 from jaxhmm.posterior.relabelling import MOST_LISTED_ORDERS, align, features, is_aligned, reordered
 from jaxhmm.posterior.summaries import Summary, as_series, shaped_like, summarise
 from jaxhmm.posterior.symmetry import Orders
@@ -41,16 +41,23 @@ class Summarised(NamedTuple):
 
 
 class Convergence(NamedTuple):
-    """The limits that every quantity must meet."""
+    """The limits that every quantity must meet.
+
+    Attributes:
+        max_rhat: The largest R-hat.
+        min_ess: The smallest effective sample size.
+        has_fixed_entries: Whether a constant may be a fixed value, and not a chain that is stuck.
+    """
 
     max_rhat: float
     min_ess: float
+    has_fixed_entries: bool = False
 
     def is_met(self, found: Summarised) -> bool:
         summary = Summary(*found.numbers)
         falls_short = (summary.rhat > self.max_rhat) | (summary.ess < self.min_ess)
         # Only a structural zero, or the one entry that its row has, may be constant.
-        for p in varying(found.model):
+        for p in [] if self.has_fixed_entries else varying(found.model):
             own = Summary(*p.value)
             if (np.isnan(own.rhat) & ~np.isin(own.estimate, (0, 1))).any():
                 return False
@@ -107,7 +114,9 @@ def _on_device(draws: HMM, orders: Array) -> tuple[Array, Array]:
     """Each data set's summaries, and whether they hold because no draw needs relabelling."""
 
     def one(draws: HMM) -> tuple[Any, Array]:
-        return summarise(as_series(draws)), is_aligned(features(draws), jnp.asarray(orders))
+        return summarise(as_series(reported(draws))), is_aligned(
+            features(draws), jnp.asarray(orders)
+        )
 
     size = sum(x[0].size for x in jax.tree.leaves(draws))
     at_once = min(max(_VALUES_AT_ONCE // size, 1), len(draws.transition))

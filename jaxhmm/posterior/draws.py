@@ -7,8 +7,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.link_terms import Offsets
 from jaxhmm.model.predictors.subject_offsets import Group, with_links
 from jaxhmm.posterior.symmetry import Symmetry
 
@@ -36,7 +38,7 @@ class Drawn(NamedTuple):
 
     def quantities(self) -> list[Any]:
         """All that is reported: the model, then each group's effects and its sds of subjects."""
-        found: list[Any] = [self.draws]
+        found: list[Any] = [reported(self.draws)]
         for group in self.groups or []:
             found.append(group.coefficients[..., 1:, :])
             found.append(group.covariance.diagonal(0, -2, -1) ** 0.5)
@@ -45,6 +47,20 @@ class Drawn(NamedTuple):
     @property
     def for_the_data(self) -> HMM:
         return self.draws if self.subjects is None else self.subjects
+
+
+def reported(draws: HMM) -> HMM:
+    """[chain, draw] draws as they are summarised: with angles unwrapped, and without offsets."""
+    terms = [
+        unchecked(Offsets, **vars(x) | {"values": x.values[..., :0]})
+        if isinstance(x, Offsets)
+        else x
+        for x in draws.terms
+    ]
+    draws = unchecked(HMM, **vars(draws) | {"terms": tuple(terms)})
+    return with_values(
+        draws, [p.transform.on_a_line(p.value, (0, 1)) for p in parameters_of(draws)]
+    )
 
 
 def mean_of(draws: HMM) -> HMM:

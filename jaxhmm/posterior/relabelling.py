@@ -14,10 +14,11 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
-from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
+from jaxhmm.model.coordinates import terms_by_place
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.link_terms import Slopes
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 
@@ -74,16 +75,25 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
         index = np.expand_dims(orders, tuple(range(orders.ndim, x.ndim)))
         return np.take_along_axis(x, index, orders.ndim - 1)
 
-    rows = jax.tree.map(take, models)
-    pairs = (rows.transition, rows.effects)  # these have a second axis of states
-
     def take_columns(x: np.ndarray) -> np.ndarray:
         index = np.expand_dims(orders[..., None, :], tuple(range(orders.ndim + 1, x.ndim)))
         return np.take_along_axis(x, index, orders.ndim)
 
-    transition, effects = jax.tree.map(take_columns, pairs)
-    changed: HMM = unchecked(HMM, **vars(rows) | {"transition": transition, "effects": effects})
-    return changed
+    arrays = [take(x) for x in jax.tree.leaves(models)]
+    arrays[0] = take_columns(arrays[0])
+    for i, term in terms_by_place(models).items():
+        if term.target == "transition":  # it has a second axis of states
+            arrays[i] = take_columns(arrays[i])
+        elif term.target == "initial" and isinstance(term, Slopes):
+            arrays[i] = _against_the_first(arrays[i], take(models.initial) > 0)
+    return with_values(models, arrays)
+
+
+def _against_the_first(slopes: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+    """[..., state, 1, column] effects on the initial log odds, against the first possible state."""
+    is_possible = is_possible[..., None, None]
+    first = np.take_along_axis(slopes, is_possible.argmax(-3, keepdims=True), -3)
+    return np.where(is_possible, slopes - first, 0)
 
 
 def blocks_in_order(model: HMM, order: Array) -> HMM:
@@ -93,12 +103,13 @@ def blocks_in_order(model: HMM, order: Array) -> HMM:
 
 
 def features(models: HMM) -> Any:
-    """[model, state, feature]: the state's row of the transition matrix, then its emission.
+    """[model, state, feature]: the state's transitions, its emission and that one's slopes.
 
     NumPy arrays give float64, and JAX arrays stay as they are.
     """
     count = models.transition.size // models.states**2
     arrays = [p.transform.features(p.value) for p in parameters_of(models.emission)]
+    arrays += [x.coefficients for x in models.terms_on("emission") if isinstance(x, Slopes)]
     arrays = [x.reshape(count, models.states, -1) for x in (models.transition, *arrays)]
     if isinstance(models.transition, np.ndarray):
         return np.concatenate(arrays, -1, dtype=float)

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxhmm._jax import rounding
 from jaxhmm.errors import InputError
-from jaxhmm.model.description import built, emission_from, model_from, outcome_tables
+from jaxhmm.model.description import built, emission_from, model_from, outcome_tables, prior_from
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM, MOST_STATES
@@ -152,28 +152,8 @@ def _prior_of(settings: Settings, start: HMM) -> Prior | None:
     if settings.prior is None and is_point:
         return None
     given = settings.prior or Concentrations()
-    families = outcomes_of(start.emission)
-
-    def of_outcome(where: str, family: Emission, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return None if values is None else checked(where, values, Constraint.NONNEGATIVE)
-        return built(family.kind_of_prior(), values, where) if values else None
-
-    emission: Any = given.emission
-    if len(families) == 1:
-        emission = of_outcome("prior.emission", families[0], emission)
-    elif emission is not None:
-        if not isinstance(emission, list) or len(emission) != len(families):
-            raise InputError(
-                f"prior.emission must list a prior, or {{}}, for each of {len(families)} outcomes"
-            )
-        places = [f"prior.emission[{i}]" for i in range(len(families))]
-        emission = tuple(map(of_outcome, places, families, emission))
-    initial = checked("prior.initial", given.initial, Constraint.NONNEGATIVE)
-    prior = Prior(
-        checked("prior.transition", given.transition, Constraint.NONNEGATIVE),
-        emission,
-        initial if settings.initial == "estimated" else None,
-    )
+    prior = prior_from(given.model_dump(exclude={"group"}), start.emission)
+    if settings.initial != "estimated":
+        prior = Prior(prior.transition, prior.emission)
     check_prior(prior, start, for_mode=is_point)
     return prior

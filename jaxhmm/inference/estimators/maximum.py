@@ -61,7 +61,7 @@ class Maximiser(Estimator):
         )
         with jax.enable_x64(True), surely_scalable(scalable):
             found = jax.device_get(_maxima(specifications, y, batch.start_keys, estimator=self))
-        return [_estimate(*member(found, i)) for i in wanted]
+        return [point_estimate(*member(found, i)) for i in wanted]
 
     def climb(self, key: Array, specification: Specification, y: Data) -> PointFit:
         """From one traced data set."""
@@ -97,7 +97,7 @@ def _maxima(
     return each(one, specifications, y, keys)
 
 
-def _estimate(maximum: Maximum, symmetry: Symmetry) -> Estimate | None:
+def point_estimate(maximum: Maximum, symmetry: Symmetry) -> Estimate | None:
     model, errors = maximum.fit.model, maximum.errors
     if not all(np.isfinite(x).all() for x in jax.tree.leaves(model)):
         return None

@@ -22,10 +22,12 @@ class State(NamedTuple):
     Attributes:
         model: With the subject as its first axis, if the subjects have parameters of their own.
         groups: The group distribution of each of those parameters, by its name.
+        tuning: What an update carries from sweep to sweep, if any does.
     """
 
     model: HMM
     groups: dict[str, Group]
+    tuning: Any = None
 
     def drawn(self, keep_subjects: bool) -> Drawn:
         """What is kept of it. A group's model is that of a subject with all covariates at 0."""
@@ -80,9 +82,9 @@ class Update(eqx.Module):
     part: Part = eqx.field(static=True)
 
     @classmethod
-    @abc.abstractmethod
     def init(cls, part: Part, setting: Setting) -> Self | None:
         """The update of that part, or None if this kind does not suit it."""
+        return None
 
     @abc.abstractmethod
     def step(self, key: Array, state: State, path: Path) -> tuple[State, Array | bool]:

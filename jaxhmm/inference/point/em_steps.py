@@ -58,8 +58,11 @@ class Expectations(NamedTuple):
 
 
 def _refuse_effects(model: HMM) -> None:
-    if model.effects is not None:
-        raise InputError("EM has no M step for the effects of covariates. Use a gradient fit")
+    if model.all_terms:
+        raise InputError(
+            "the effects of covariates have no M step in closed form. Use jaxhmm.optimise, or "
+            'jaxhmm.fit with method="em"'
+        )
 
 
 def expect(model: HMM, data: Observations) -> Expectations:

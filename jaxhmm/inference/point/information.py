@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -107,21 +108,36 @@ def _errors(model: HMM, y: Data, prior: Prior | None, held: HMM, *, level: float
         identity,
         batch_size=min(at_once, len(vector)) if at_once >= len(vector) else None,
     )
+    return from_curvature(coordinates, model_at, vector, slopes[0], curvature, valid, level)
+
+
+def from_curvature(
+    coordinates: Coordinates,
+    model_at: Callable[[Array], HMM],
+    vector: Array,
+    slope: Array,
+    curvature: Array,
+    valid: Array | bool,
+    level: float,
+) -> Uncertainty:
+    """From the objective's first and second derivatives at `vector`, by the delta method."""
+    identity = jnp.eye(len(vector), dtype=vector.dtype)
     information = -(curvature + curvature.T) / 2
     informed = coordinates.active & (jnp.abs(jnp.diagonal(information)) >= _LEAST_INFORMATION)
     both = informed[:, None] & informed
     scale = lax.rsqrt(jnp.where(informed, jnp.abs(jnp.diagonal(information)), 1))
     axes = inverse(cholesky(jnp.where(both, information * scale * scale[:, None], identity))).T
     root = jnp.where(informed[:, None], scale[:, None] * axes, 0)
-    gain = (jnp.matmul(slopes[0], root, precision="highest") ** 2).sum() / 2
+    gain = (jnp.matmul(slope, root, precision="highest") ** 2).sum() / 2
     # This is the smallest eigenvalue, to within a factor of their number.
     identified = 1 / (axes**2).sum(1).max() > max(1e-7, 100 * float(jnp.finfo(vector.dtype).eps))
     at_maximum = valid & identified & (gain < _MOST_GAIN_AT_A_MAXIMUM)
 
     loadings = jax.vmap(lambda x: jax.jvp(model_at, (vector,), (x,))[1], 1, -1)(root)
     uninformed = coordinates.unflatten((coordinates.active & ~informed).astype(vector.dtype))
+    model = model_at(vector)
     parameters = parameters_of(model)
-    arrays = map(jax.tree.leaves, (loadings, problem.held, uninformed))
+    arrays = map(jax.tree.leaves, (loadings, coordinates.held, uninformed))
     rows = list(map(_blanked, parameters, *arrays))
     errors = [jnp.sqrt((row**2).sum(-1)) for row in rows]
     z = ndtri((1 + level) / 2)

@@ -1,5 +1,6 @@
 """What EM and gradient fits share: their result, and reporting its troubles."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +25,10 @@ from jaxhmm.model.prior import Prior, restricted
 SAME_OPTIMUM = 0.01  # starts whose objectives differ by less have reached the same value
 _UNVISITED = 1e-3  # expected steps
 _FEW = 10  # expected steps
+_NAN_IF_INVALID = (
+    *("model", "log_likelihood", "objective", "converged"),
+    *("history", "start_models", "start_objectives"),
+)
 
 
 class Visit(NamedTuple):
@@ -77,26 +82,37 @@ class PointFit(eqx.Module):
         cls, end: Visit, problem: Problem, valid: Array, history: Array, ends: Visit
     ) -> "PointFit":
         valid &= end.objective > -jnp.inf
-        redundant = redundant_states(end.model, problem.data) & (end.occupancy >= _UNVISITED)
-        likelihood = end.objective - problem.log_prior(end.model)
-        arrays = {
-            "model": end.model,
-            "log_likelihood": likelihood,
-            "objective": end.objective,
-            "converged": end.converged & ~redundant.any(),
-            "history": history,
-            "start_models": ends.model,
-            "start_objectives": ends.objective,
-        }
-        return cls(
-            **nan_unless(valid, arrays),
-            iterations=(~jnp.isnan(history[1:])).sum(),
-            unvisited=end.occupancy < _UNVISITED,
-            slight=problem.is_unbounded
-            & (end.occupancy >= _UNVISITED)
-            & (end.occupancy < jnp.minimum(_FEW, end.occupancy.sum() / 10)),
+        fit = cls.of(
+            end,
+            history=history,
+            start_models=ends.model,
+            start_objectives=ends.objective,
+            log_prior=problem.log_prior(end.model),
+            is_unbounded=problem.is_unbounded,
             collapsed=problem.collapsed(end.model),
-            redundant=redundant,
+            redundant=redundant_states(end.model, problem.data),
+        )
+        blanked = nan_unless(valid, {name: getattr(fit, name) for name in _NAN_IF_INVALID})
+        return dataclasses.replace(fit, **blanked)
+
+    @classmethod
+    def of(
+        cls, end: Visit, *, log_prior: Any, is_unbounded: Any, redundant: Any, **fields: Any
+    ) -> "PointFit":
+        """From NumPy or JAX arrays. The other `fields` are taken as they are."""
+        is_visited = end.occupancy >= _UNVISITED
+        is_rare = (end.occupancy < _FEW) & (end.occupancy < end.occupancy.sum() / 10)
+        history = fields["history"][1:]
+        return cls(
+            model=end.model,
+            log_likelihood=end.objective - log_prior,
+            objective=end.objective,
+            converged=end.converged & ~(redundant & is_visited).any(),
+            iterations=(history == history).sum(),  # those that are not NaN
+            unvisited=end.occupancy < _UNVISITED,
+            slight=is_unbounded & is_visited & is_rare,
+            redundant=redundant & is_visited,
+            **fields,
         )
 
     @property

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxhmm._jax.numerics import safe_log
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.observations import Observations
+from jaxhmm.model.observations import Observations, evidence_of
 
 _SAME_LOG_DENSITY = 0.05
 _SAME_PROBABILITY = 0.001
@@ -16,10 +16,10 @@ _MOST_STEPS = 1024
 
 def emit_alike(model: HMM, data: Observations) -> Array:
     """[state, state]: whether two different states give each observation the same density."""
-    if data.is_coded(model.emission):
+    if data.is_coded(model.emission) and not model.terms:
         logs = safe_log(data.table(model.emission))
     else:
-        logs = data.log_evidence(model.emission)[:: len(data.values) // _MOST_STEPS + 1]
+        logs = evidence_of(model, data)[:: len(data.values) // _MOST_STEPS + 1]
     logs = jnp.maximum(logs, logs.max(1, keepdims=True) - _NEGLIGIBLE)
     differ = (jnp.abs(logs[:, :, None] - logs[:, None]) > _SAME_LOG_DENSITY).any(0)
     return ~differ & ~np.eye(model.states, dtype=bool)

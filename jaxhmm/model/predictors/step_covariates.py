@@ -17,13 +17,6 @@ class StepCovariates(Term):
     """A multinomial logit for each row. The data hold the values, and `HMM.effects` the slopes."""
 
 
-def transitions_at(transition: Array, effects: Array, covariates: Array) -> Array:
-    """[..., from, to], for [..., covariate] values. Zeros stay zero."""
-    covariates = covariates.astype(effects.dtype)
-    shift = jnp.einsum("...c,ijc->...ij", covariates, effects, precision="highest")
-    return SIMPLEX.shifted(transition, shift)
-
-
 def has_effect(transition: Any) -> Any:
     """[from, to]: the possible moves but each row's reference, which is staying if possible."""
     return SIMPLEX.free(np.eye(len(transition)), transition == 0)
@@ -40,4 +33,5 @@ def covariate_sds(covariates: Array | None) -> Array:
 def effects_times(model: HMM, factors: Array) -> HMM:
     if model.effects is None:
         return model
-    return model.replace(effects=model.effects * factors.astype(model.effects.dtype))
+    own = jnp.atleast_1d(factors)[: model.effects.shape[-1]]
+    return model.replace(effects=model.effects * own.astype(model.effects.dtype))

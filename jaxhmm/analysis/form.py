@@ -1,0 +1,155 @@
+"""The form of a table's model: its arrays, the terms of its formulas, and its constraints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxhmm._jax.modules import unchecked
+from jaxhmm.analysis.fixing import fixed_values, parse_fix
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.targets import target_named
+from jaxhmm.errors import InputError
+from jaxhmm.model.constraints import Constraints, array_named, with_array
+from jaxhmm.model.coordinates import acted_on, terms_by_place
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.formulas.design import Design
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.names import entries_by_array
+from jaxhmm.model.parameters import Parameter, parameters_of, with_values
+from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets, Slopes
+
+_FIRST_SD_BETWEEN = 0.7  # on the link scale, or in sds of an observation
+
+
+def blank_model(data: Dataset, states: int, initial: str, copies: Any) -> HMM:
+    """A NumPy model of the right shapes, with a term for each part of each formula."""
+    model: HMM = jax.device_get(data.blank_model(states, initial, copies))
+    terms: list[LinkTerm] = []
+    first = 0
+    for design in data.columns.designs:
+        shape = array_named(model, design.target).reshape(states, -1).shape
+        if design.names and design.target != "transition":  # those are the model's effects
+            zeros = np.zeros((*shape, len(design.names)))
+            terms.append(unchecked(Slopes, target=design.target, first=first, coefficients=zeros))
+        if design.has_offsets:
+            zeros = np.zeros((*shape, len(data.subject_names)))
+            terms.append(unchecked(Offsets, target=design.target, values=zeros, sd=np.ones(shape)))
+        first += len(design.names)
+    return unchecked(HMM, **vars(model) | {"terms": tuple(terms)})
+
+
+def design_of(term: LinkTerm, data: Dataset) -> Design:
+    return next(x for x in data.columns.designs if x.target == term.target)
+
+
+def with_guesses(model: HMM, data: Dataset) -> HMM:
+    """With emissions that suit all the data, in every state."""
+    arrays = [model.transition]
+    for family, values in zip(outcomes_of(model.emission), data.by_outcome(), strict=True):
+        arrays += jax.tree.leaves(family.guess(values.reshape(-1, *family.event_shape)))
+    arrays += jax.tree.leaves(model)[len(arrays) :]
+    return with_values(model, [np.array(x, float) for x in arrays])
+
+
+def with_zeros(model: HMM, others: Mapping[str, Any]) -> HMM:
+    """With the zeros of arrays such as a prior's concentrations, which are given by name."""
+    for p in parameters_of(model):
+        if p.name in others and p.transform.has_zeros:
+            value = np.where(np.asarray(others[p.name]) == 0, 0, p.value)
+            value = value / value.sum(-1, keepdims=True) if p.transform.is_row else value
+            model = with_array(model, p.name, value)
+    return model
+
+
+def constrained(
+    model: HMM, data: Dataset, shared: Sequence[str], fix: Sequence[str]
+) -> tuple[HMM, Constraints]:
+    """The NumPy model with its fixed values in it, and its constraints.
+
+    Args:
+        model: Its zeros are structural.
+        data: Names the outcomes, and has the formulas.
+        shared: The texts of `--shared`.
+        fix: Those of `--fix`.
+    """
+    shared_arrays = set(_shared_arrays(model, data, shared))
+    fixes = [parse_fix(text, data.outcomes, model) for text in fix]
+    masks = {}
+    for p in parameters_of(model)[: -len(terms_by_place(model)) or None]:
+        own = [x for x in fixes if x.array == p.name]
+        value, masks[p.name] = fixed_values(p, own, p.name in shared_arrays)
+        model = with_array(model, p.name, value)
+
+    constraints = Constraints.none(model)
+    for name, mask in masks.items():
+        constraints = constraints.holding(name, mask)
+        if name in shared_arrays:
+            constraints = constraints.sharing(name)
+
+    parameters = {p.name: p for p in parameters_of(model)}
+    for place, term in terms_by_place(model).items():
+        p = parameters_of(model)[place]
+        design = design_of(term, data)
+        target = parameters[term.target]
+        idle = ~_moved_by(design, target, masks[term.target], model.states)
+        constraints = constraints.holding(p.name, idle.reshape(*idle.shape, *[1] * (p.axes - 2)))
+        if term.target in shared_arrays:
+            constraints = constraints.sharing(p.name)
+        elif isinstance(term, Slopes):
+            axes = (0, 1) if term.target == "transition" else (0,)
+            constraints = constraints.sharing(p.name, axes, np.array(design.shared))
+    return model, constraints
+
+
+def _shared_arrays(model: HMM, data: Dataset, texts: Sequence[str]) -> Iterator[str]:
+    for text in texts:
+        try:
+            name = target_named(text, data.outcomes)
+        except InputError as error:
+            raise InputError(f"--shared {text[:200]}: {error}") from None
+        if not name.startswith("emission"):
+            raise InputError(f"--shared {text}: only an outcome's parameter can be shared")
+        yield name
+    families = outcomes_of(model.emission)
+    for entry, *_ in filter(None, entries_by_array(model)):
+        name = entry.array.rpartition(".")[2]
+        if entry.outcome is not None and name in families[entry.outcome].shares:
+            yield entry.array
+
+
+def _moved_by(design: Design, target: Parameter, held: np.ndarray, states: int) -> np.ndarray:
+    """[state, entry]: the entries on which a formula acts. A fixed one has no terms."""
+    moved = acted_on(target, held)
+    if target.transform.is_row:
+        is_share = held & (target.value > 0)
+        if (is_share.any(-1) & ~held.all(-1)).any():
+            raise InputError(
+                f"the formula {design.text} would change a probability that --fix holds. In a "
+                "row with a formula, fix entries at 0, or fix the whole row"
+            )
+    if not moved.any() and held.any() and states > 1 and not design.is_implied:
+        raise InputError(f"the formula {design.text} is for a parameter that --fix holds")
+    if design.target == "initial" and any(design.shared):
+        raise InputError(f"in {design.text}, an effect that all states share would cancel out")
+    return np.asarray(moved)
+
+
+def with_sds_between(model: HMM, constraints: Constraints) -> HMM:
+    """With a first value for each sd between subjects, and 0 where there are no offsets."""
+    parameters = parameters_of(model)
+    for place, term in terms_by_place(model).items():
+        if isinstance(term, Offsets) and parameters[place].value is term.sd:
+            unit = constraints.coordinates(model).units[place - 1][..., 0]
+            held = jax.tree.leaves(constraints.held)[place]
+            sd = np.where(held, 0, _FIRST_SD_BETWEEN * unit)
+            model = with_array(model, parameters[place].name, sd)
+    return model
+
+
+def has_closed_forms(model: HMM, constraints: Constraints) -> bool:
+    """Whether every part has its conjugate update and its M step. Zeros leave those as they are."""
+    if model.all_terms or not all(x.is_conjugate for x in outcomes_of(model.emission)):
+        return False
+    return constraints.coordinates(model).size == Constraints.none(model).coordinates(model).size

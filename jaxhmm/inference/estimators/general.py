@@ -1,0 +1,216 @@
+"""The estimators of any model: with formulas, constraints, or families without closed forms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxhmm._jax.batching import member, member_or_shared, stacked
+from jaxhmm._jax.compiling import compiled, compiling_quickly
+from jaxhmm.inference.estimators.bayesian import Bayesian
+from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
+from jaxhmm.inference.estimators.maximum import Maximum, point_estimate
+from jaxhmm.inference.general.climbs import Climber
+from jaxhmm.inference.general.curvature import information_along, with_eigenvalues_above
+from jaxhmm.inference.general.labels import symmetry_of
+from jaxhmm.inference.general.objective import Objective, Target
+from jaxhmm.inference.general.search import Ends, Method, ModeSearch
+from jaxhmm.inference.general.subjects import Places, approximated, with_offsets_fitted
+from jaxhmm.inference.mcmc.blocks import Chains
+from jaxhmm.inference.mcmc.sampler import Sampler
+from jaxhmm.inference.mcmc.update import State
+from jaxhmm.inference.mcmc.updates.marginal import MarginalUpdate, Tuning
+from jaxhmm.inference.point.information import Uncertainty, from_curvature
+from jaxhmm.inference.point.point_fit import PointFit, Visit
+from jaxhmm.inference.point.redundancy import redundant_states
+from jaxhmm.inference.starts import rival_modes
+from jaxhmm.model.constraints import Constraints
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.link_prior import LinkPrior
+from jaxhmm.model.observations import Observations
+from jaxhmm.model.prior import Prior
+from jaxhmm.model.specification import Part
+from jaxhmm.posterior.matching import stated_order
+from jaxhmm.posterior.relabelling import reordered
+from jaxhmm.posterior.summaries import LEVEL
+from jaxhmm.posterior.symmetry import Orders, Symmetry
+
+_MOST_ITERATIONS = 1500
+_TOLERANCE = 1e-4  # of the gradient. Towards a boundary, it is about what is left to gain
+_MOST_COLLAPSES = 4  # of the best ends, before one is reported all the same
+_LEAST_INFORMATION = 0.1
+_SPREAD = 1.5  # of the chains' starts, in posterior sds
+
+
+class _Found(NamedTuple):
+    search: ModeSearch
+    ends: Ends
+    places: Places
+    symmetry: Symmetry
+    allowed: Orders
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralSearch:
+    """How the main mode is found. The specification's model suits all the data in every state.
+
+    Attributes:
+        start: A NumPy model from which to climb, in place of a search. It keeps its labels.
+        between_scale: That of the half-t prior on each sd between subjects.
+    """
+
+    start: HMM | None = None
+    between_scale: float = 1.0
+
+    def run(self, batch: Batch, index: int, method: Method, jacobian: bool) -> _Found | None:
+        """For one member of the batch. None if its data are impossible."""
+        specification, y, keys, _ = jax.device_get(member_or_shared(batch, index))
+        model = specification.model
+        constraints = specification.constraints or Constraints.none(model)
+        prior = LinkPrior.of(
+            specification.prior or Prior(), model, y, constraints, self.between_scale
+        )
+        used = None if specification.prior is None else prior
+        objective = Objective.of(model, y, constraints, used, jacobian)
+        symmetry = symmetry_of(model, constraints, prior.matched, objective.data.known)
+        allowed = Orders.allowed_by(symmetry)
+
+        places = Places.of(objective.target.coordinates)
+        search = ModeSearch(objective, method, places.pooled, np.random.default_rng(keys[0]))
+        if not search.is_possible:
+            return None
+        if self.start is None:
+            ends = search.run(tries_labels=allowed != Orders.unrestricted(model.states))
+        else:
+            ends = search.climbed(objective.vector_of(self.start)[None])
+        return _Found(search, ends, places, symmetry, allowed) if ends.value[0] > -np.inf else None
+
+    def ordered(self, found: _Found, end: int) -> HMM:
+        """One end's model, with its states in the order in which a fit reports them."""
+        model = member(found.ends.models, end)
+        if self.start is None:
+            model = reordered(model, stated_order(model, found.allowed))
+        objective = found.search.objective
+        return objective.constraints.imposed_on(model, objective.template)
+
+
+@dataclass(frozen=True)
+class GeneralMaximiser(Estimator):
+    """It must run in float64.
+
+    Attributes:
+        method: "em", or "gradient" for BFGS.
+        search: Where it starts.
+        is_rough: Whether only a model near the maximum is needed, without intervals.
+    """
+
+    method: str
+    search: GeneralSearch
+    is_rough: bool = False
+
+    def begin(
+        self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
+    ) -> list[Estimate | None]:
+        method = Climber.em if self.method == "em" else Climber.gradient
+        searches = (self.search.run(batch, i, method, jacobian=False) for i in wanted)
+        return [
+            found and point_estimate(self._maximum(found), found.symmetry) for found in searches
+        ]
+
+    def _maximum(self, found: _Found) -> Maximum:
+        search, ends = found.search, found.ends
+        for index in range(min(len(ends.value), _MOST_COLLAPSES)):
+            objective = search.objective.around(self.search.ordered(found, index))
+            climber = Climber(objective, search.moves)
+            iterations = 0 if self.is_rough else _MOST_ITERATIONS
+            last = search.method(climber, objective.at_the_template(), iterations, _TOLERANCE)
+            end = member(search.ends_at(objective, last.x, last.value), 0)
+            if not end.collapsed.any():
+                break
+
+        # Centred anew, so that no row's reference is a probability that has gone to 0.
+        objective = objective.around(end.models)
+        x = np.zeros(objective.size)
+        with compiling_quickly():
+            log_prior, redundant = jax.device_get(_details(objective.target, objective.data))
+        families = outcomes_of(end.models.emission)
+        fit = PointFit.of(
+            Visit(end.models, end.value, search.shares(objective, x).sum(0), last.converged[0]),
+            history=np.full(last.iterations + 1, end.value),
+            start_models=ends.models,
+            start_objectives=ends.value + (end.value - ends.value[index]),
+            log_prior=log_prior,
+            is_unbounded=objective.target.prior is None
+            and not all(x.is_discrete for x in families),
+            collapsed=end.collapsed,
+            redundant=redundant,
+        )
+        if self.is_rough:
+            return Maximum(fit, None)
+        curvature = -information_along(objective, x, np.eye(len(x)))
+        with compiling_quickly():
+            errors = _uncertainty(objective.target, objective.slopes(x[None])[0], curvature)
+        return Maximum(fit, jax.device_get(errors))
+
+
+@compiled()
+def _details(target: Target, data: Observations) -> tuple[Array, Array]:
+    x = 0 * target.origin
+    return target.log_prior(x), redundant_states(target.model_at(x), data)
+
+
+@compiled()
+def _uncertainty(target: Target, slope: Array, curvature: Array) -> Uncertainty:
+    x = 0 * target.origin
+    return from_curvature(target.coordinates, target.model_at, x, slope, curvature, True, LEVEL)
+
+
+@dataclass(frozen=True)
+class GeneralBayesian(Bayesian):
+    """Chains whose one update is `MarginalUpdate`. It must run in float64."""
+
+    search: Any  # a GeneralSearch
+
+    def begin(
+        self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
+    ) -> list[Estimate | None]:
+        estimates = []
+        for i in wanted:
+            found = self.search.run(batch, i, Climber.gradient, jacobian=True)
+            if found is None:
+                estimates.append(None)
+                continue
+            _, y, start_keys, chain_keys = member_or_shared(batch, i)
+            update, states = self._posed(found, start_keys)
+            sampler = Sampler((update,), found.symmetry, np.array(True))
+            chains = stacked([jax.device_get(Chains(sampler, y, chain_keys, states))])
+            estimates += self._stage(chains, None, [0], False, progress)
+        return estimates
+
+    def _posed(self, found: _Found, keys: np.ndarray) -> tuple[MarginalUpdate, State]:
+        """The update, and each chain's state: near the best mode, or near one that rivals it."""
+        ends, places = found.ends, found.places
+        is_usable = ends.collapsed.any(1) <= ends.collapsed[0].any()
+        gaps = np.where(is_usable, ends.value[0] - ends.value, np.inf)
+        chosen = rival_modes(gaps, 1 if places.offsets.size else len(keys))
+        models = [self.search.ordered(found, i) for i in chosen]
+
+        objective = found.search.objective.around(models[0])
+        mode = with_offsets_fitted(objective, np.zeros(objective.size), places)
+        standardised, information = approximated(objective, mode, places)
+        covariance = np.linalg.inv(with_eigenvalues_above(information, _LEAST_INFORMATION))
+        covariance = (covariance + covariance.T) / 2
+        update = MarginalUpdate(Part("all", range(0)), objective.target, standardised, covariance)
+
+        centres = [mode[places.common]] + [objective.vector_of(model) for model in models[1:]]
+        tunings = []
+        for i, rng in enumerate(map(np.random.default_rng, keys)):
+            shift = _SPREAD * rng.multivariate_normal(np.zeros(len(covariance)), covariance)
+            common = centres[i % len(centres)] + shift / max(np.abs(shift).max(), 1)
+            position = np.append(common, rng.standard_normal(places.offsets.size))
+            tunings.append(Tuning.first(position, covariance, self.schedule.warmup))
+        return update, State(stacked(models[:1] * len(keys)), {}, stacked(tunings))

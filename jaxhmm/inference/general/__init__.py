@@ -1,0 +1,1 @@
+"""Fitting any model through its free coordinates, where no closed form applies."""

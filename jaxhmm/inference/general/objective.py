@@ -1,0 +1,241 @@
+"""The objective of any model, and its E and M steps, for a tile of points at a time.
+
+By Fisher's identity the gradient of the log-likelihood is that of the expected complete
+log-likelihood at its own weights. So two small programs serve EM, quasi-Newton climbs and the
+curvature alike, and the loops around them run on the host, where they cost no compiling.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm._jax.batching import as_batch
+from jaxhmm._jax.compiling import compiled, compiling_quickly, side_by_side
+from jaxhmm._jax.numerics import weighted_log
+from jaxhmm.model.constraints import Constraints
+from jaxhmm.model.coordinates import Coordinates
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.link_prior import LinkPrior
+from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
+from jaxhmm.model.predictors.by_step import for_each_step
+from jaxhmm.recursions import tuned
+
+_WIDE_TILE, _NARROW_TILE = 16, 4
+_MOST_CELLS_FOR_A_WIDE_TILE = 2**17  # steps x copies squared
+
+
+class Weights(NamedTuple):
+    """What an E step expects of the path through the copies. Each has the point in front."""
+
+    initial: Any  # [copy]
+    transition: Any  # [copy, copy], or [time, copy, copy] if the matrix varies
+    states: Any  # [time, copy]
+
+
+class Target(NamedTuple):
+    """A function of the free coordinates, which count from those of their template.
+
+    Attributes:
+        coordinates: Between vectors and models.
+        origin: The template's own vector.
+        prior: None for maximum likelihood.
+        jacobian: 1 for the density of the coordinates, or 0 for that of the parameters.
+    """
+
+    coordinates: Coordinates
+    origin: Any
+    prior: LinkPrior | None
+    jacobian: Any
+
+    def model_at(self, x: Array) -> HMM:
+        return self.coordinates.to_model(self.origin + x)
+
+    def log_prior(self, x: Array) -> Array:
+        if self.prior is None:
+            return jnp.zeros((), x.dtype)
+        density = self.prior.log_density(self.model_at(x), self.coordinates)
+        return density + self.jacobian * self.coordinates.log_jacobian(self.origin + x)
+
+    def log_density(self, x: Array, data: Observations) -> Array:
+        trellis = trellis_of(self.model_at(x), data, dense=True)
+        return tuned.log_likelihood(trellis) + self.log_prior(x)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """For one data set, in float64. Its methods take [point, coordinate] tiles of `width` points.
+
+    Attributes:
+        target: The prior and the coordinates.
+        data: The observations.
+        constraints: What is held or shared.
+    """
+
+    target: Target
+    data: Observations
+    constraints: Constraints
+
+    @classmethod
+    def of(
+        cls, model: HMM, y: Data, constraints: Constraints, prior: LinkPrior | None, jacobian: bool
+    ) -> "Objective":
+        with compiling_quickly():
+            data = _observed(model, y)
+        target = _target(model, constraints, prior, np.float64(jacobian))
+        objective = cls(target, data, constraints)
+        objective._compile()
+        return objective
+
+    def around(self, model: HMM) -> "Objective":
+        """The same, in coordinates that are centred on a NumPy model and scaled to it."""
+        target = _target(model, self.constraints, self.target.prior, self.target.jacobian)
+        return dataclasses.replace(self, target=target)
+
+    def _compile(self) -> None:
+        x = self.at_the_template()
+        shapes = jax.eval_shape(_expect, self.target, self.data, x)[1]
+        weights = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+        side_by_side(
+            lambda: self.expect(x), lambda: (self.complete(x, weights), self.models_and_peaks(x))
+        )
+
+    @property
+    def template(self) -> HMM:
+        model: HMM = jax.device_get(self.target.coordinates.template)
+        return model
+
+    @property
+    def size(self) -> int:
+        return self.target.coordinates.size
+
+    @property
+    def steps(self) -> int:
+        return int(self.data.real_steps)
+
+    @property
+    def cells(self) -> int:
+        """The work of one evaluation."""
+        return len(self.data.values) * self.target.coordinates.template.chain.tied.total**2
+
+    @property
+    def width(self) -> int:
+        return _WIDE_TILE if self.cells <= _MOST_CELLS_FOR_A_WIDE_TILE else _NARROW_TILE
+
+    def at_the_template(self) -> np.ndarray:
+        return np.zeros((self.width, self.size))
+
+    def expect(self, x: np.ndarray) -> tuple[np.ndarray, Weights]:
+        """The objective at each point, and the E step's weights there."""
+        values, weights = _expect(self.target, self.data, x)
+        return _defined(values), weights
+
+    def complete(self, x: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        """What an M step maximises at those weights, and its gradient."""
+        values, slopes = jax.device_get(_complete(self.target, self.data, x, weights))
+        is_finite = np.isfinite(slopes).all(1)
+        return np.where(is_finite, _defined(values), -np.inf), np.nan_to_num(slopes)
+
+    def value_and_slope(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, weights = self.expect(x)
+        complete, slopes = self.complete(x, weights)
+        return np.where(np.isfinite(complete), values, -np.inf), slopes
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        """The gradients at any number of points."""
+        return np.concatenate([self.value_and_slope(tile)[1] for tile in self.tiles(x)])[: len(x)]
+
+    def tiles(self, rows: np.ndarray) -> np.ndarray:
+        """[tile, point, ...]. The first rows fill up the last tile."""
+        return np.resize(rows, (-(-len(rows) // self.width), self.width, *rows.shape[1:]))
+
+    def models_and_peaks(self, x: np.ndarray) -> tuple[HMM, np.ndarray]:
+        """The models, and [point, outcome, state] highest log-densities of continuous outcomes."""
+        with compiling_quickly():
+            found: tuple[HMM, np.ndarray] = jax.device_get(_describe(self.target, self.data, x))
+        return found
+
+    def vector_of(self, model: HMM) -> np.ndarray:
+        with compiling_quickly():
+            return np.asarray(_vector(self.target.coordinates, model)) - self.target.origin
+
+
+def _defined(values: Any) -> np.ndarray:
+    values = np.asarray(values)
+    return np.where(np.isfinite(values), values, -np.inf)
+
+
+def _target(model: HMM, constraints: Constraints, prior: LinkPrior | None, jacobian: Any) -> Target:
+    coordinates, prior = jax.device_put((constraints.coordinates(model), prior))
+    with compiling_quickly():
+        origin = np.asarray(_vector(coordinates, model))
+    return Target(coordinates, origin, prior, jacobian)
+
+
+@compiled()
+def _observed(model: HMM, y: Data) -> Observations:
+    return observe_like(model, y)[0]
+
+
+@compiled()
+def _vector(coordinates: Coordinates, model: HMM) -> Array:
+    return coordinates.to_vector(model)
+
+
+@compiled()
+def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Weights]:
+    def at(x: Array) -> tuple[Array, Weights]:
+        trellis = trellis_of(target.model_at(x), data, dense=True)
+        slope = tuned.gradient(trellis)
+        is_real = (jnp.arange(trellis.steps) < data.real_steps)[:, None]
+        moves = trellis.transition * slope.transition
+        if trellis.varies:
+            moves = jnp.where(is_real[..., None], moves, 0)
+        states = jnp.where(is_real, slope.evidence, 0)
+        weights = Weights(trellis.initial * slope.initial, moves, states)
+        return slope.log_likelihood + target.log_prior(x), weights
+
+    return jax.vmap(at)(tile)
+
+
+@compiled()
+def _complete(
+    target: Target, data: Observations, tile: Array, weights: Weights
+) -> tuple[Array, Array]:
+    def at(x: Array, weights: Weights) -> Array:
+        trellis = trellis_of(target.model_at(x), data, dense=True)
+        emissions = weights.states * jnp.where(weights.states > 0, trellis.evidence, 0)
+        first = weighted_log(weights.initial, trellis.initial)
+        moves = weighted_log(weights.transition, trellis.transition)
+        return first.sum() + moves.sum() + emissions.sum() + target.log_prior(x)
+
+    return jax.vmap(jax.value_and_grad(at))(tile, weights)
+
+
+@compiled()
+def _describe(target: Target, data: Observations, tile: Array) -> tuple[HMM, Array]:
+    def densities(emission: Emission, step: Observations) -> Array:
+        """[outcome, state], and -inf for one that is discrete or missing."""
+        parts = as_batch(step).weighted(emission, jnp.ones((1, emission.states)))
+        return jnp.stack(
+            [
+                jnp.where(
+                    (x.weights > 0) & (not family.is_discrete), family.log_density(x.y), -jnp.inf
+                )[0]
+                for family, x in zip(outcomes_of(emission), parts, strict=True)
+            ]
+        )
+
+    def at(x: Array) -> tuple[HMM, Array]:
+        model = target.model_at(x)
+        steps = Observations(data.values, data.present, None, None)
+        covariates = data.values if data.covariates is None else data.covariates
+        return model, for_each_step(densities, model, covariates, steps).max(0)
+
+    return jax.vmap(at)(tile)

@@ -1,0 +1,109 @@
+"""A model's parameters at each step, once the terms of its formulas have been added."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm._jax.batching import as_batch
+from jaxhmm._jax.modules import unchecked
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
+from jaxhmm.model.transitions.chain import MarkovChain
+
+
+def shifted_arrays(model: HMM, terms: Iterable[LinkTerm], covariates: Any) -> dict[str, Any]:
+    """By name, the [time, ...] values of each array on which one of the `terms` acts."""
+    shifts: dict[str, Any] = {}
+    for term in terms:
+        shifts[term.target] = shifts.get(term.target, 0) + term.shift(covariates)
+    return {
+        p.name: p.transform.shifted(p.value, shifts[p.name].reshape(-1, *p.value.shape))
+        for p in parameters_of(model)
+        if p.name in shifts
+    }
+
+
+def emission_by_step(model: HMM, covariates: Any) -> Emission:
+    """The family with a leading axis of time on each array that has terms."""
+    terms = [term for term in model.terms if term.target.startswith("emission")]
+    varying = shifted_arrays(model, terms, covariates)
+    arrays = [varying.get(f"emission.{p.name}", p.value) for p in parameters_of(model.emission)]
+    return with_values(model.emission, arrays)
+
+
+def for_each_step(
+    function: Callable[..., Any], model: HMM, covariates: Array, *by_step: Any
+) -> Any:
+    """`function(that step's family, *its row of each of by_step)`, stacked over time."""
+    emission = emission_by_step(model, covariates)
+    axes = [0 if p.value.ndim > p.axes else None for p in parameters_of(emission)]
+
+    def at_one_step(arrays: list[Array], rows: tuple[Any, ...]) -> Any:
+        return function(with_values(emission, arrays), *rows)
+
+    return jax.vmap(at_one_step, (axes, 0), axis_size=len(covariates))(
+        jax.tree.leaves(emission), by_step
+    )
+
+
+def draw_by_step(
+    keys: Array, model: HMM, covariates: Array, states: Array, like: Array | None
+) -> Array:
+    """An observation for each step of a path. `like` is data that they stand in for."""
+
+    def emit(family: Emission, key: Array, state: Array, like: Array | None) -> Array:
+        if like is None:
+            return family.sample(key, state[None])[0]
+        return family.sample_like(key, state[None], as_batch(like))[0]
+
+    return jnp.asarray(for_each_step(emit, model, covariates, keys, states, like))
+
+
+def moves_by_step(model: HMM, covariates: Array) -> Array:
+    """[time, copy, copy]: the matrix of the move into each step. Without terms, [copy, copy]."""
+    copies = model.chain.tied
+    terms = model.terms_on("transition")
+    if not terms:
+        return copies.expand(model.transition)
+    return jax.vmap(copies.expand)(shifted_arrays(model, terms, covariates)["transition"])
+
+
+def firsts_by_step(model: HMM, covariates: Array) -> Array | None:
+    """[time, copy]: how a sequence that begins at each step starts. None if all start alike.
+
+    A stationary start is that of the reference point, with the subject's own offsets.
+    """
+    if terms := model.terms_on("initial"):
+        return model.chain.tied.entering(shifted_arrays(model, terms, covariates)["initial"])
+    offsets = [term for term in model.terms_on("transition") if isinstance(term, Offsets)]
+    if model.initial is not None or not offsets:
+        return None
+
+    def settled(transition: Array) -> Array:
+        chain = unchecked(MarkovChain, transition=transition, initial=None, copies=model.copies)
+        return chain.over_copies()[0]
+
+    subjects = jnp.arange(offsets[0].values.shape[-1])[:, None]
+    by_subject = jax.vmap(settled)(shifted_arrays(model, offsets, subjects)["transition"])
+    return by_subject[covariates[:, -1].astype(jnp.int32)]
+
+
+def chain_by_step(
+    model: HMM, covariates: Array, restart: Array | None
+) -> tuple[Array, Array, Array | None]:
+    """The first distribution, the matrices and the restarts, as a `Trellis` takes them.
+
+    Where sequences start differently, each start is a move whose rows are all alike.
+    """
+    moves = moves_by_step(model, covariates)
+    firsts = firsts_by_step(model, covariates)
+    if firsts is None:
+        return model.chain.over_copies()[0], moves, restart
+    if restart is not None:
+        moves = jnp.where(restart[:, None, None], firsts[:, None], moves)
+    return firsts[0], moves, None
