@@ -49,10 +49,14 @@ def smoothed(lanes: Lanes) -> Array:
 
 def pairs(lanes: Lanes) -> Array:
     """[member, step, state before, state]. A sequence's first step has no meaningful row."""
-    arithmetic = lanes.arithmetic
     total, filters, future = _forward_and_future(lanes)
     _, smoothed = run_backward(lanes, filters, future, "smoothed")
+    return _pairs(lanes, total, filters, smoothed)
+
+
+def _pairs(lanes: Lanes, total: Array, filters: Array, smoothed: Array | None) -> Array:
     assert smoothed is not None
+    arithmetic = lanes.arithmetic
     moves = arithmetic.times(filters[:, :, None], lanes.transition)  # [step, from, to, lane]
     weights = arithmetic.weights(list(moves.swapaxes(0, 1)))
     arriving = SCALED.total(weights)
@@ -62,6 +66,7 @@ def pairs(lanes: Lanes) -> Array:
 
 
 def gradient(lanes: Lanes) -> Gradient:
+    """If the matrix varies by step, `pairs` stand in the place of its derivative."""
     layout = lanes.layout
     codes = lanes.steps.codes
     alphabet = len(lanes.evidence)
@@ -75,9 +80,11 @@ def gradient(lanes: Lanes) -> Gradient:
         assert lanes.log_scale is not None
         table = _sum_by_code(codes, kept, alphabet) if sums.table is None else sums.table
         evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
-    return Gradient(
-        total, layout.sum_chunks(sums.initial), layout.sum_chunks(sums.transition), evidence
-    )
+    moves = layout.sum_chunks(sums.transition)
+    if lanes.varies:
+        smoothed = kept if codes is None else run_backward(lanes, filters, future, "smoothed")[1]
+        moves = _pairs(lanes, total, filters, smoothed)
+    return Gradient(total, layout.sum_chunks(sums.initial), moves, evidence)
 
 
 def _sum_by_code(codes: Array, weights: Array | None, alphabet: int) -> Array:

@@ -77,8 +77,8 @@ def _plain_gradient(trellis: Trellis) -> Gradient:
 
 def _fast_gradient(strategy: Strategy | None, trellis: Trellis) -> Gradient:
     slope: Gradient = _run(kernels.gradient, strategy, trellis)
-    if trellis.varies:  # the kernel sums over the steps
-        moves = _run(kernels.pairs, strategy, trellis)
+    if trellis.varies:
+        moves = slope.transition
         is_move = ~trellis.begins[:, None, None] & (trellis.transition > 0)
         slope = slope._replace(transition=jnp.where(is_move, moves / trellis.transition, 0))
     # The derivative at an exact zero can overflow, and inf times a zero tangent would be NaN.

@@ -16,7 +16,7 @@ from jaxhmm.inference.estimators.maximum import Maximum, point_estimate
 from jaxhmm.inference.general.climbs import Climber
 from jaxhmm.inference.general.curvature import information_along, with_eigenvalues_above
 from jaxhmm.inference.general.labels import symmetry_of
-from jaxhmm.inference.general.objective import Objective, Target
+from jaxhmm.inference.general.objective import Objective, Target, is_scalable, side_by_side_in_lanes
 from jaxhmm.inference.general.search import Ends, Method, ModeSearch
 from jaxhmm.inference.general.subjects import Places, approximated, with_offsets_fitted
 from jaxhmm.inference.mcmc.blocks import Chains
@@ -28,16 +28,20 @@ from jaxhmm.inference.point.point_fit import PointFit, Visit
 from jaxhmm.inference.point.redundancy import redundant_states
 from jaxhmm.inference.starts import rival_modes
 from jaxhmm.model.constraints import Constraints
+from jaxhmm.model.coordinates import Coordinates
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Observations
+from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.prior import Prior
 from jaxhmm.model.specification import Part
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.matching import stated_order
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.summaries import LEVEL
 from jaxhmm.posterior.symmetry import Orders, Symmetry
+from jaxhmm.recursions.arithmetic import surely_scalable
 
 _MOST_ITERATIONS = 1500
 _TOLERANCE = 1e-4  # of the gradient. Towards a boundary, it is about what is left to gain
@@ -116,10 +120,12 @@ class GeneralMaximiser(Estimator):
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
     ) -> list[Estimate | None]:
         method = Climber.em if self.method == "em" else Climber.gradient
-        searches = (self.search.run(batch, i, method, jacobian=False) for i in wanted)
-        return [
-            found and point_estimate(self._maximum(found), found.symmetry) for found in searches
-        ]
+        estimates = []
+        for i in wanted:
+            with surely_scalable(is_scalable(member_or_shared(batch.specifications.model, i))):
+                found = self.search.run(batch, i, method, jacobian=False)
+                estimates.append(found and point_estimate(self._maximum(found), found.symmetry))
+        return estimates
 
     def _maximum(self, found: _Found) -> Maximum:
         search, ends = found.search, found.ends
@@ -178,18 +184,19 @@ class GeneralBayesian(Bayesian):
     def begin(
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
     ) -> list[Estimate | None]:
-        estimates = []
-        for i in wanted:
-            found = self.search.run(batch, i, Climber.gradient, jacobian=True)
+        return [self._begin_one(batch, i, progress) for i in wanted]
+
+    def _begin_one(self, batch: Batch, index: int, progress: Progress) -> Estimate | None:
+        specification, y, start_keys, chain_keys = member_or_shared(batch, index)
+        scalable = is_scalable(specification.model)
+        with surely_scalable(scalable):
+            found = self.search.run(batch, index, Climber.gradient, jacobian=True)
             if found is None:
-                estimates.append(None)
-                continue
-            _, y, start_keys, chain_keys = member_or_shared(batch, i)
+                return None
             update, states = self._posed(found, start_keys)
-            sampler = Sampler((update,), found.symmetry, np.array(True))
-            chains = stacked([jax.device_get(Chains(sampler, y, chain_keys, states))])
-            estimates += self._stage(chains, None, [0], False, progress)
-        return estimates
+        sampler = Sampler((update,), found.symmetry, np.array(True))
+        chains = stacked([jax.device_get(Chains(sampler, y, chain_keys, states))])
+        return self._stage(chains, None, [0], scalable, progress)[0]
 
     def _posed(self, found: _Found, keys: np.ndarray) -> tuple[MarginalUpdate, State]:
         """The update, and each chain's state: near the best mode, or near one that rivals it."""
@@ -204,7 +211,14 @@ class GeneralBayesian(Bayesian):
         standardised, information = approximated(objective, mode, places)
         covariance = np.linalg.inv(with_eigenvalues_above(information, _LEAST_INFORMATION))
         covariance = (covariance + covariance.T) / 2
-        update = MarginalUpdate(Part("all", range(0)), objective.target, standardised, covariance)
+        update = MarginalUpdate(
+            part=Part("all", range(0)),
+            target=objective.target,
+            standardised=standardised,
+            covariance=covariance,
+            is_angle=_angles(objective.target.coordinates)[places.common],
+            strategy=side_by_side_in_lanes(len(keys)),
+        )
 
         centres = [mode[places.common]] + [objective.vector_of(model) for model in models[1:]]
         tunings = []
@@ -214,3 +228,12 @@ class GeneralBayesian(Bayesian):
             position = np.append(common, rng.standard_normal(places.offsets.size))
             tunings.append(Tuning.first(position, covariance, self.schedule.warmup))
         return update, State(stacked(models[:1] * len(keys)), {}, stacked(tunings))
+
+
+def _angles(coordinates: Coordinates) -> np.ndarray:
+    """[coordinate] mask."""
+    circle = Constraint.CIRCLE.value
+    masks = [
+        np.full(p.value.size, p.transform is circle) for p in parameters_of(coordinates.template)
+    ]
+    return np.concatenate(masks)[np.asarray(coordinates.places)]

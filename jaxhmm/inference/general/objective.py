@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.batching import as_batch
-from jaxhmm._jax.compiling import compiled, compiling_quickly, side_by_side
+from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side
 from jaxhmm._jax.numerics import weighted_log
 from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.coordinates import Coordinates
@@ -26,8 +26,12 @@ from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
 from jaxhmm.model.predictors.by_step import for_each_step
 from jaxhmm.recursions import tuned
+from jaxhmm.recursions.strategy import Strategy
+from jaxhmm.recursions.trellis import Trellis
 
-_WIDE_TILE, _NARROW_TILE = 16, 4
+_SMALLEST = 1e-60
+_WIDE_TILE = 16
+_NARROW_TILE = 4
 _MOST_CELLS_FOR_A_WIDE_TILE = 2**17  # steps x copies squared
 
 
@@ -63,9 +67,19 @@ class Target(NamedTuple):
         density = self.prior.log_density(self.model_at(x), self.coordinates)
         return density + self.jacobian * self.coordinates.log_jacobian(self.origin + x)
 
-    def log_density(self, x: Array, data: Observations) -> Array:
+    def trellis_at(self, x: Array, data: Observations) -> Trellis:
+        """No probability but a structural zero is so small that it would need log space."""
         trellis = trellis_of(self.model_at(x), data, dense=True)
-        return tuned.log_likelihood(trellis) + self.log_prior(x)
+        initial, transition = (
+            jnp.where((p > 0) & (p < _SMALLEST), _SMALLEST, p) for p in trellis[:2]
+        )
+        return trellis._replace(initial=initial, transition=transition)
+
+
+def is_scalable(model: HMM) -> bool:
+    """Whether `Target.trellis_at` never has a zero, for a NumPy model with its structural ones."""
+    rows = jax.tree.leaves((model.transition, model.initial))
+    return model.chain.tied.trivial and all(x.min() > 0 for x in rows)
 
 
 @dataclass(frozen=True)
@@ -166,6 +180,11 @@ class Objective:
             return np.asarray(_vector(self.target.coordinates, model)) - self.target.origin
 
 
+def side_by_side_in_lanes(points: int) -> Strategy | None:
+    """On a CPU, cutting so few trellises into chunks would cost more than it gains."""
+    return Strategy(points) if on_cpu() else None
+
+
 def _defined(values: Any) -> np.ndarray:
     values = np.asarray(values)
     return np.where(np.isfinite(values), values, -np.inf)
@@ -191,8 +210,8 @@ def _vector(coordinates: Coordinates, model: HMM) -> Array:
 @compiled()
 def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Weights]:
     def at(x: Array) -> tuple[Array, Weights]:
-        trellis = trellis_of(target.model_at(x), data, dense=True)
-        slope = tuned.gradient(trellis)
+        trellis = target.trellis_at(x, data)
+        slope = tuned.gradient(trellis, side_by_side_in_lanes(len(tile)))
         is_real = (jnp.arange(trellis.steps) < data.real_steps)[:, None]
         moves = trellis.transition * slope.transition
         if trellis.varies:
@@ -209,7 +228,7 @@ def _complete(
     target: Target, data: Observations, tile: Array, weights: Weights
 ) -> tuple[Array, Array]:
     def at(x: Array, weights: Weights) -> Array:
-        trellis = trellis_of(target.model_at(x), data, dense=True)
+        trellis = target.trellis_at(x, data)
         emissions = weights.states * jnp.where(weights.states > 0, trellis.evidence, 0)
         first = weighted_log(weights.initial, trellis.initial)
         moves = weighted_log(weights.transition, trellis.transition)

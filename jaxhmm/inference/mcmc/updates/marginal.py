@@ -7,6 +7,7 @@ learns from the draws, and the step size is tuned; after that both are fixed, an
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +20,8 @@ from jaxhmm.inference.general.subjects import Standardised
 from jaxhmm.inference.mcmc.update import Path, State, Update
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, Observations, observe_like
-from jaxhmm.recursions.strategy import Strategy, choose
+from jaxhmm.recursions import tuned
+from jaxhmm.recursions.strategy import Strategy
 
 _ACCEPTANCE = 0.85
 _FIRST_STEP_SIZE = 0.3
@@ -62,11 +64,15 @@ class Tuning(NamedTuple):
             squares=np.zeros_like(covariance),
         )
 
-    def after(self, position: Array, acceptance: Array) -> "Tuning":
+    def after(self, position: Array, acceptance: Array, is_angle: Array) -> "Tuning":
         """With the sweep's result, from which it learns if the warm-up is not over."""
         gain = jnp.where(self.to_tune > 0, (1 + self.tuned / 5) ** -0.75, 0)
         count = self.count + 1
-        deviation = position[: len(self.mean)] - self.mean
+        common = position[: len(self.mean)]
+        # Whole turns of an angle say nothing about the posterior's width.
+        deviation = (
+            jnp.where(is_angle, (common + jnp.pi) % (2 * jnp.pi) - jnp.pi, common) - self.mean
+        )
         share = 1 / jnp.maximum(count, 1)
         return self._replace(
             position=position,
@@ -86,18 +92,23 @@ class MarginalUpdate(Update):
         target: The posterior of the coordinates.
         standardised: From a chain's position to those.
         covariance: [common, common] from the curvature at the mode.
+        is_angle: [common] mask.
+        strategy: How the chains' trellises are put into lanes.
     """
 
     target: Target
     standardised: Standardised
     covariance: Any
+    is_angle: Any
+    strategy: Strategy | None = eqx.field(static=True)
 
     def model_at(self, position: Array) -> HMM:
         return self.target.model_at(self.standardised.coordinates(position)[0])
 
     def log_density(self, position: Array, data: Observations) -> Array:
         x, log_jacobian = self.standardised.coordinates(position)
-        return self.target.log_density(x, data) + log_jacobian
+        likelihood = tuned.log_likelihood(self.target.trellis_at(x, data), self.strategy)
+        return likelihood + self.target.log_prior(x) + log_jacobian
 
     def step(self, key: Array, state: State, path: Path) -> tuple[State, Array]:
         tuning: Tuning = state.tuning
@@ -113,7 +124,8 @@ class MarginalUpdate(Update):
         acceptance = jnp.where(jnp.isfinite(log_ratio), jnp.exp(jnp.minimum(log_ratio, 0)), 0)
         is_accepted = threshold < acceptance
         position = jnp.where(is_accepted, end, tuning.position)
-        return State(self.model_at(position), {}, tuning.after(position, acceptance)), is_accepted
+        tuning = tuning.after(position, acceptance, self.is_angle)
+        return State(self.model_at(position), {}, tuning), is_accepted
 
     def _trajectory(
         self, tuning: Tuning, momentum: Array, size: Array, leaps: Array, data: Observations
@@ -155,7 +167,7 @@ class NoPaths:
     """The arrangement of chains whose one update needs only the data."""
 
     def strategy(self, size: int, steps: int, states: int) -> Strategy:
-        return Strategy(min(size, choose(size, steps, states).width))
+        return Strategy(size)
 
     def paths(self, strategy: Strategy, models: HMM, y: Data) -> "_OnlyData":
         like = member(models, 0)
