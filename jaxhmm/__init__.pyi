@@ -1,5 +1,6 @@
 from .analysis.comparison import Comparison as Comparison
 from .analysis.fitting import fit as fit
+from .analysis.ranking import compare as compare
 from .analysis.result import Fit as Fit
 from .analysis.result import load as load
 from .data.sequences import Sequences as Sequences

@@ -1,5 +1,6 @@
 """Predictive checks: do data simulated from the fit look like the real ones?"""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from jax import Array
 from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import from_words, subkeys, words_from
+from jaxhmm.analysis.feedback import recipe_of, steps_of
 from jaxhmm.analysis.fitted import Fitted, in_batches, spaced
 from jaxhmm.data.runs import runs
 from jaxhmm.data.sequences import Sequences
@@ -20,6 +22,7 @@ from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_models import simulate_by_subject
+from jaxhmm.model.predictors.unrolling import Recipe, Steps, unroll
 from jaxhmm.model.simulation import simulate_steps
 from jaxhmm.posterior.summaries import TAILS
 
@@ -85,27 +88,49 @@ def _replicates(index: Array, models: HMM, like: Sequences, words: Array) -> Arr
     return jax.vmap(one)(subkeys(from_words(words), len(index), index[0]), models)
 
 
-def _columns(data: Dataset) -> list[tuple[Outcome, str]]:
-    return [(outcome, name) for outcome in data.outcomes for name in outcome.columns]
+@compiled("recipe")
+def _replicates_with_feedback(
+    index: Array, models: HMM, _: Sequences, words: Array, steps: Steps, *, recipe: Recipe
+) -> Array:
+    def one(key: Array, model: HMM) -> Array:
+        return jnp.reshape(unroll(key, model, recipe, steps).y, (len(steps.begins), -1))
+
+    return jax.vmap(one)(subkeys(from_words(words), len(index), index[0]), models)
+
+
+def _columns(data: Dataset, values: np.ndarray) -> Iterator[tuple[Outcome, str, np.ndarray]]:
+    """Of [step, column] values, where the data are not missing. An angle gives two."""
+    columns = iter(np.where(np.isnan(data.values), np.nan, values).T.copy())
+    for outcome in data.outcomes:
+        for name, x in zip(outcome.columns, columns, strict=False):
+            if outcome.is_angle:
+                yield outcome, f"cos({name})", np.cos(x)
+                yield outcome, f"sin({name})", np.sin(x)
+            else:
+                yield outcome, name, x
 
 
 def predictive_checks(fit: Fitted) -> Checks:
     """The replicates have the data's lengths and missing values."""
     data = fit.data
     sequence = data.sequence_of_step
-    medians = np.nanmedian(data.values, 0)
+    medians = [np.nanmedian(x) for *_, x in _columns(data, data.values)]
 
     def statistics(values: np.ndarray) -> dict[Key, float]:
-        columns = np.where(np.isnan(data.values), np.nan, values).T.copy()
         found: dict[Key, float] = {}
-        for (outcome, name), column, median in zip(_columns(data), columns, medians, strict=True):
+        for (outcome, name, column), median in zip(_columns(data, values), medians, strict=True):
             found.update(_statistics(outcome, name, column, median, sequence))
         return found
 
     count = int(np.clip(_STEPS_IN_ALL // data.values.size, _FEWEST_REPLICATES, _MOST_REPLICATES))
     models = spaced(fit.drawn.for_the_data, count)
     models = member(models, np.arange(count) % len(models.transition))
-    batches = in_batches(_replicates, models, data, words_from(fit.settings.seed))
+    words = words_from(fit.settings.seed)
+    if (recipe := recipe_of(data)).has_feedback:
+        replicate = functools.partial(_replicates_with_feedback, recipe=recipe)
+        batches = in_batches(replicate, models, data, words, steps_of(data, is_replicate=True))
+    else:
+        batches = in_batches(_replicates, models, data, words)
     steps = len(data.values)
     simulated = [list(statistics(y[:steps]).values()) for batch in batches for y in batch]
 

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from jaxhmm.analysis.holding_out import FOLDS, holds_out_sequences
 from jaxhmm.analysis.result import Fit
-from jaxhmm.model.coordinates import Coordinates
 from jaxhmm.report.fit_summary import trouble
 from jaxhmm.report.pages import Section, fragment, plain_text
 
@@ -21,7 +19,7 @@ class Comparison:
 
     Attributes:
         table: A row for each number of states, with its count of parameters and its held-out score.
-            Point fits also have their log-likelihood, AIC and BIC.
+            Point fits also have their log-likelihood, AIC, BIC and ICL.
         fits: The fits, by their number of states.
     """
 
@@ -54,7 +52,7 @@ class Comparison:
         paragraphs = [
             f"held_out is the log probability of one-step forecasts of {how}; higher is better. "
             "held_out_loss is its distance from the best."
-            + (" For AIC and BIC, lower is better." if "aic" in self.table else ""),
+            + (" For AIC, BIC and ICL, lower is better." if "aic" in self.table else ""),
             f"The fewest states within one standard error of the best: {self.chosen.states}.",
         ]
         return [*trouble(self.notices), Section("Number of states", paragraphs, shown)]
@@ -81,19 +79,12 @@ class Comparison:
         return fragment(self.sections())
 
 
-def compare(fits: list[Fit], scores: np.ndarray) -> Comparison:
+def compare_states(fits: list[Fit], scores: np.ndarray) -> Comparison:
     """The comparison of `fits`, from their [fit, held-out sequence or block] log scores."""
-    free = [Coordinates(jax.tree.map(np.asarray, fit.model)).size for fit in fits]
-    for i, fit in enumerate(fits):  # a group's effects, and the triangles of its covariances
-        for coefficients, _ in fit.drawn.groups or []:
-            states, terms, size = coefficients.shape[2:]
-            free[i] += states * size * (2 * terms + size - 1) // 2
-    table = pd.DataFrame({"states": [fit.states for fit in fits], "parameters": free})
-    if not fits[0].is_bayesian:
-        observed = (~np.isnan(fits[0].data.values)).any(1).sum()
-        table["log_likelihood"] = [fit.log_likelihood for fit in fits]
-        table["aic"] = 2 * table["parameters"] - 2 * table["log_likelihood"]
-        table["bic"] = np.log(observed) * table["parameters"] - 2 * table["log_likelihood"]
+    table = pd.DataFrame({"states": [fit.states for fit in fits]})
+    names = ["parameters"] + ["log_likelihood", "aic", "bic", "icl"] * (not fits[0].is_bayesian)
+    for name in names:
+        table[name] = [getattr(fit, name) for fit in fits]
     losses = scores[scores.sum(1).argmax()] - scores
     table["held_out"] = scores.sum(1)
     table["held_out_loss"] = losses.sum(1)

@@ -1,26 +1,28 @@
 """Refusing constraints that the data, or a stationary start, cannot meet."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import jax
 import numpy as np
 
+from jaxhmm._jax.batching import member
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
 from jaxhmm.inference.exact import possible_steps
 from jaxhmm.model.hmm import HMM
 
 
-def _reaches(transition: np.ndarray) -> np.ndarray:
+def _reaches(transition: Any) -> np.ndarray:
     """[from, to]: whether any path of moves leads there."""
     states = len(transition)
     return np.asarray(np.linalg.matrix_power((transition > 0) | np.eye(states, dtype=bool), states))
 
 
-def is_irreducible(transition: np.ndarray) -> bool:
+def is_irreducible(transition: Any) -> bool:
     return bool(_reaches(transition).all())
 
 
-def check_one_stationary(transition: np.ndarray) -> None:
+def check_one_stationary(transition: Any) -> None:
     if not _reaches(transition).all(0).any():
         raise InputError(
             "with these zeros no state can be reached from all the others, so there is no unique "
@@ -43,8 +45,10 @@ def check_known_states(data: Dataset, states: int) -> None:
 
 
 def refuse_impossible(data: Dataset, model: HMM) -> NoReturn:
-    """After a fit that found no start: name the first step that the `model`'s zeros rule out."""
-    possible = np.asarray(possible_steps(model, data.sequences()))
+    """Where the likelihood is 0: name the first step that the `model`'s zeros rule out."""
+    with jax.enable_x64(True):
+        one = member(model, 0) if model.transition.ndim == 3 else model  # subjects share the zeros
+        possible = np.asarray(possible_steps(one, data.sequences()))
     if possible.all():
         raise InputError(
             "no start gives the data a finite likelihood. Look for extreme values, and check any "

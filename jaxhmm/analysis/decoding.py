@@ -1,66 +1,84 @@
 """What a fit says about data, its own or new: their states, likelihood and residuals."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri
 
 from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import side_by_side
+from jaxhmm.analysis.contradictions import refuse_impossible
 from jaxhmm.analysis.fitted import Fitted, affordable
-from jaxhmm.analysis.steps import best_path, one_step_ahead, state_probabilities
+from jaxhmm.analysis.steps import best_path, one_step_ahead, sequence_scores, state_probabilities
+from jaxhmm.analysis.subjects import draws_for, draws_of_seen, places_in_fit, scores_as_new_subjects
 from jaxhmm.data.tables.dataset import Dataset
-from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.families.family import Emission
+from jaxhmm.model.families.registry import is_built_in, outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.by_step import emission_by_step
 from jaxhmm.posterior.draws import mean_of
 
 
-def by_step(fit: Fitted, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """[step, state] probabilities averaged over the posterior, and the best path at its mean."""
-    draws = fit.draws_for(data)
-    models = affordable(draws, len(data.values))
-    total, path = side_by_side(
-        lambda: sum(part.sum(0) for part in state_probabilities(models, data)),
+class Decoded(NamedTuple):
+    """Probabilities are averaged over the posterior, and the path is that at its mean."""
+
+    smoothed: np.ndarray  # [step, state]
+    filtered: np.ndarray  # [step, state]
+    path: np.ndarray  # [step]
+
+    def columns(self) -> dict[str, np.ndarray]:
+        found = {"state": self.smoothed.argmax(1) + 1, "viterbi": self.path + 1}
+        found |= {f"p_state_{i}": x for i, x in enumerate(self.smoothed.T, 1)}
+        return found | {f"filtered_{i}": x for i, x in enumerate(self.filtered.T, 1)}
+
+
+def by_step(fit: Fitted, data: Dataset) -> Decoded:
+    draws = draws_for(fit, data)
+    (smoothed, filtered), path = side_by_side(
+        lambda: state_probabilities(affordable(draws, len(data.values)), data),
         lambda: best_path(mean_of(draws), data),
     )
-    return total / len(models.transition), path
-
-
-def state_columns(probabilities: np.ndarray, path: np.ndarray) -> dict[str, np.ndarray]:
-    columns = {f"p_state_{i}": x for i, x in enumerate(probabilities.T, 1)}
-    return {"state": probabilities.argmax(1) + 1, "viterbi": path + 1} | columns
+    if (path < 0).any():
+        refuse_impossible(data, mean_of(draws))
+    return Decoded(smoothed, filtered, path)
 
 
 def scores(fit: Fitted, data: Dataset) -> pd.DataFrame:
-    """Each sequence's likelihood, averaged over the posterior."""
-    models = affordable(fit.draws_for(data), len(data.values))
-    starts = data.starts
-    parts = one_step_ahead(models, data)
-    by_draw = np.concatenate([np.add.reduceat(part.log_score, starts, 1) for part in parts])
-    observed = np.add.reduceat(~np.isnan(data.values).all(1), starts, dtype=int)
-    total = logsumexp(np.nan_to_num(by_draw, nan=-np.inf, neginf=-np.inf), 0) - np.log(len(by_draw))
+    """Each sequence's likelihood, averaged over the posterior, and over a new subject's offsets."""
+    by_draw = sequence_scores(affordable(draws_of_seen(fit, data), len(data.values)), data)
+    total = logsumexp(by_draw, 0) - np.log(len(by_draw))
+    if fit.subjects is not None and (is_new := places_in_fit(fit, data) < 0).any():
+        is_new = is_new if data.columns.by_subject else is_new[data.subject_of_sequence]
+        total = np.where(is_new, scores_as_new_subjects(fit, data), total)
+    observed = np.add.reduceat(data.observed.any(1), data.starts, dtype=int)
     return pd.DataFrame({"sequence": data.names, "steps": observed, "log_likelihood": total})
+
+
+def families_at(model: HMM, data: Dataset, steps: np.ndarray) -> list[Emission]:
+    """Each outcome's NumPy family. An array that varies has those steps as its first axis."""
+    if model.transition.ndim == 3:
+        return outcomes_of(member(model.emission, data.sequence_of_step[steps]))
+    if not model.terms_on("emission"):
+        return outcomes_of(model.emission)
+    with jax.enable_x64(True):
+        emission = emission_by_step(model, data.sequences().covariates[steps])
+    return outcomes_of(jax.device_get(emission))
 
 
 def residuals(fit: Fitted, data: Dataset) -> dict[str, np.ndarray]:
     """[step] normal scores of each observation within its forecast from the earlier steps."""
-    model = mean_of(fit.draws_for(data))
+    model = mean_of(draws_for(fit, data))
     (ahead,) = one_step_ahead(as_batch(model), data)
     rng = np.random.default_rng(fit.settings.seed)
     found: dict[str, np.ndarray] = {}
-    for outcome, family, values in zip(
-        data.outcomes, outcomes_of(model.emission), data.by_outcome(), strict=True
-    ):
+    families = families_at(model, data, np.arange(len(data.values)))
+    for outcome, family, values in zip(data.outcomes, families, data.by_outcome(), strict=True):
         y = np.nan_to_num(values).reshape(-1, *family.event_shape)
-        if model.transition.ndim == 2:
-            parts: Any = [family.bracket(y)]
-        else:
-            parts = [
-                member(family, i).bracket(own) for i, own in enumerate(np.split(y, data.starts[1:]))
-            ]
-        if parts[0] is None:
+        if (bracket := _bracket(family, y)) is None:
             continue
-        bracket = map(np.concatenate, zip(*parts, strict=True))
         below, through = (
             np.einsum("tk,tkc->tc", ahead.states[0], x.reshape(len(x), fit.states, -1))
             for x in bracket
@@ -70,3 +88,16 @@ def residuals(fit: Fitted, data: Dataset) -> dict[str, np.ndarray]:
         normal = np.where(np.isnan(values), np.nan, ndtri(share))
         found |= dict(zip(outcome.columns, normal.T, strict=True))
     return found
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # a missing value's stand-in may be unsupported
+def _bracket(family: Emission, y: np.ndarray) -> Any:
+    """A user's family need not expect parameters with an axis of time, so it gets one step's."""
+    parameters = parameters_of(family)
+    if all(p.value.ndim == p.axes for p in parameters) or is_built_in(type(family)):
+        return family.bracket(y)
+    parts = []
+    for step in range(len(y)):
+        own = [p.value[step] if p.value.ndim > p.axes else p.value for p in parameters]
+        parts.append(with_values(family, own).bracket(y[step, None]))
+    return None if parts[0] is None else tuple(map(np.concatenate, zip(*parts, strict=True)))

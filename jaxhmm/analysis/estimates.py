@@ -50,9 +50,10 @@ def of_draws(drawn: Drawn, data: Dataset) -> pd.DataFrame:
 
 def of_subjects(drawn: Drawn, data: Dataset) -> pd.DataFrame | None:
     """Each subject's own parameters. With formulas, they are those at the reference point."""
+    own: dict[str, Any] = _with_offsets(drawn.draws)
     if drawn.subjects is not None:
         own = {p.name: p.value for p in varying(drawn.subjects)}
-    elif not (own := _with_offsets(drawn.draws)):
+    if not own:
         return None
     transforms = {p.name: p.transform for p in parameters_of(drawn.draws)}
     arrays = [transforms[name].on_a_line(x, (0, 1)) for name, x in own.items()]
@@ -68,7 +69,7 @@ def _with_offsets(draws: HMM) -> dict[str, np.ndarray]:
     found = {}
     for p in parameters_of(draws):
         if p.name in offsets:
-            shifts = np.moveaxis(offsets[p.name], -1, 2)
+            shifts = np.moveaxis(np.asarray(offsets[p.name]), -1, 2)
             shifts = shifts.reshape(*shifts.shape[:3], *p.value.shape[2:])
             found[p.name] = np.asarray(p.transform.shifted(p.value[:, :, None], shifts))
     return found

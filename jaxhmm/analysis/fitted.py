@@ -12,7 +12,6 @@ from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiling_quickly
 from jaxhmm.data.sequences import capacity_for
 from jaxhmm.data.tables.dataset import Dataset
-from jaxhmm.errors import InputError, listed
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.prior import stays_scalable
 from jaxhmm.posterior.aligned_summaries import Convergence
@@ -67,24 +66,6 @@ class Fitted:
         """The posterior mean, or the point estimate, for the array functions."""
         return self.drawn.model
 
-    def draws_for(self, data: Dataset) -> HMM:
-        """In a multilevel model, those of the data's subjects."""
-        if self.drawn.subjects is None or data is self.data:
-            return self.drawn.for_the_data
-        if not (data.columns.sequence and self.data.columns.sequence):
-            raise InputError(
-                "a multilevel fit finds its subjects by --sequence, in its own data and in new ones"
-            )
-        place = {name: i for i, name in enumerate(self.data.names)}
-        if unknown := [name for name in data.names if name not in place]:
-            raise InputError(
-                f"this multilevel fit has not seen the subjects {listed(unknown)}. Fit again with "
-                "them"
-            )
-        return member(
-            self.drawn.subjects, (slice(None), slice(None), [place[x] for x in data.names])
-        )
-
 
 def spaced(draws: HMM, count: int) -> HMM:
     """At most `count` of [chain, draw] draws, evenly spread over the chains."""
@@ -95,7 +76,8 @@ def spaced(draws: HMM, count: int) -> HMM:
 
 def affordable(draws: HMM, steps: int) -> HMM:
     """The draws to average over. Long data need few, since their posterior is narrow."""
-    count = (2**28 if draws.transition.ndim == 4 else 2**26) // (steps * draws.chain.tied.total**2)
+    is_plain = draws.transition.ndim == 4 and not draws.terms
+    count = (2**28 if is_plain else 2**26) // (steps * draws.chain.tied.total**2)
     return spaced(draws, int(np.clip(count, _MOST_AT_ONCE, 512)) // _MOST_AT_ONCE * _MOST_AT_ONCE)
 
 

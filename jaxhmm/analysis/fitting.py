@@ -8,10 +8,11 @@ from typing import Any, overload
 import jax
 import numpy as np
 
-from jaxhmm.analysis.comparison import Comparison, compare
+from jaxhmm.analysis.comparison import Comparison, compare_states
 from jaxhmm.analysis.fitted import Settings
-from jaxhmm.analysis.fitter import Fitter, Request
+from jaxhmm.analysis.fitter import Fitter
 from jaxhmm.analysis.fixing import as_texts
+from jaxhmm.analysis.formulation import Formulation, Request
 from jaxhmm.analysis.given import ModelFile, Priors
 from jaxhmm.analysis.holding_out import check_enough, held_out_scores
 from jaxhmm.analysis.result import Fit
@@ -187,7 +188,7 @@ def fit(  # type: ignore[misc]
     on_read(data)
 
     with jax.enable_x64(True):
-        fitters = [Fitter(data, count, request, progress) for count in counts]
+        fitters = [Fitter(Formulation(data, count, request), progress) for count in counts]
         result = (
             fitters[0].fit() if np.ndim(states) == 0 else _compared(fitters, data, settings.seed)
         )
@@ -212,4 +213,4 @@ def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
     for fitter in fitters:
         fits.append(fitter.fit())
         scores.append(held_out_scores(data, seed, fitter.refit))
-    return compare(fits, np.array(scores))
+    return compare_states(fits, np.array(scores))

@@ -10,7 +10,6 @@ import pandas as pd
 
 from jaxhmm._jax.compiling import side_by_side
 from jaxhmm.analysis import storage, unrecorded
-from jaxhmm.analysis.decoding import state_columns
 from jaxhmm.analysis.storage import FILE_NAME
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
@@ -27,6 +26,11 @@ _LOG = logging.getLogger("jaxhmm")
 
 _USUAL_BLOCKS = ("transition", "emission", "initial", "stationary", "stay")
 _BLOCKS = (*_USUAL_BLOCKS, "effects", "intercepts", "between", "subjects")
+_FURTHER_PLOTS = (
+    ("predictions", "Along each covariate", "Any other covariate is at its reference."),
+    ("densities", "Densities", "The dashed line, which sums the states, should follow the bars."),
+    ("tracks", "Tracks", "Each step has the colour of its state."),
+)
 _USUAL_NAMES = (
     FILE_NAME,
     "report.html",
@@ -150,6 +154,12 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
         lambda: fit.residuals_by_step,
     )
     images |= images_of("stays", "states", "checks", *["residuals"] * bool(residuals))
+    further = {
+        "densities": fit.densities,
+        "tracks": fit.data.columns.track,
+        "predictions": fit.data.columns.covariates and (fit.effects["estimate"] != 0).any(),
+    }
+    images |= images_of(*(kind for kind, applies in further.items() if applies))
     first = fit_summary.trouble(fit.notices) if comparison is None else comparison.sections()
     names = ", ".join(outcome.name for outcome in fit.data.outcomes)
     report = page(f"Hidden Markov model of {names}", first + _report(fit, images))
@@ -159,8 +169,7 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
 
 
 def _decoded_rows(fit: "Fit") -> pd.DataFrame:
-    probabilities, path = fit.states_by_step
-    columns = state_columns(probabilities.round(6), path)
+    columns = {name: x.round(6) for name, x in fit.decoded.columns().items()}
     columns |= {f"{name}_residual": x.round(4) for name, x in fit.residuals_by_step.items()}
     rows = fit.data.joined(columns)
     return rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True)
@@ -172,6 +181,9 @@ def _report(fit: "Fit", images: dict[str, str]) -> list[Section]:
     sections += fit_summary.opening(fit)
     for kind, (*others, last) in fit_summary.results(fit).items():
         sections += [*others, last._replace(images=[images[kind]])]
+    for kind, title, about in _FURTHER_PLOTS:
+        if kind in images:
+            sections.append(Section(title, [about], images=[images[kind]]))
     about = "Each state's probability at each step, given all the data."
     sections.append(Section("States over time", [about], images=[images["states"]]))
     sections.append(checks._replace(images=[images["checks"]]))

@@ -1,7 +1,5 @@
 """The states and outcomes that follow each sequence, averaged over the posterior."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import pandas as pd
@@ -10,7 +8,9 @@ from jax import Array
 from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.fitted import Fitted, affordable, spaced
+from jaxhmm.analysis.forecast_paths import by_paths, future_variables
 from jaxhmm.analysis.steps import one_step_ahead
+from jaxhmm.analysis.subjects import draws_for
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.inference.forecast import states_ahead
@@ -35,9 +35,7 @@ def _samples(key: Array, family: Emission, count: int) -> Array:
 
 
 _states_ahead = compiled("steps")(
-    lambda models, last, steps, covariates: jax.vmap(states_ahead, (0, 0, None, None))(
-        models, last, steps, covariates
-    )
+    lambda models, last, steps: jax.vmap(states_ahead, (0, 0, None))(models, last, steps)
 )
 
 
@@ -51,18 +49,14 @@ def _interval(weights: np.ndarray, samples: np.ndarray) -> list[np.ndarray]:
     return list(grid[np.minimum(places, len(grid) - 1)].T)
 
 
-def _columns(
-    fit: Fitted, models: HMM, last: np.ndarray, steps: int, covariates: Any
-) -> pd.DataFrame:
-    """From [draw] models, and the [draw, sequence, copy] filters at the sequences' ends."""
-    ahead = np.asarray(_states_ahead(models, last, steps, covariates)).reshape(
-        len(last), -1, fit.states
-    )
+def _by_mixtures(fit: Fitted, models: HMM, last: np.ndarray, steps: int) -> pd.DataFrame:
+    """From [draw] plain models, and the [draw, sequence, copy] filters at the sequences' ends."""
+    ahead = np.asarray(_states_ahead(models, last, steps)).reshape(len(last), -1, fit.states)
     weights = ahead.swapaxes(0, 1).reshape(ahead.shape[1], -1) / len(last)
     table = {f"p_state_{i}": x for i, x in enumerate(ahead.mean(0).T, 1)}
     for outcome, family in zip(fit.data.outcomes, outcomes_of(models.emission), strict=True):
         means = weights @ np.asarray(family.expectation()).reshape(weights.shape[1], -1)
-        if outcome.kind.reads is not Reads.NUMBER:
+        if outcome.has_probabilities:
             names = [f"p_{outcome.name}_{label}" for label in outcome.categories]
             table |= dict(zip(names, (means / means.sum(1, keepdims=True)).T, strict=True))
             continue
@@ -75,24 +69,28 @@ def _columns(
     return pd.DataFrame(table)
 
 
-def forecasts(fit: Fitted, data: Dataset, steps: int) -> pd.DataFrame:
-    """A row for each sequence and step ahead. Covariates keep each sequence's last values."""
+def forecasts(fit: Fitted, data: Dataset, steps: int, covariates: Dataset | None) -> pd.DataFrame:
+    """A row for each sequence and step ahead. Without `covariates`, each keeps its last values."""
     rows = whole_number("steps", steps, 1) * len(data.lengths)
-    covariates = data.covariates_by_step
     if rows > MOST_FORECAST_ROWS:
         raise InputError(f"{rows:,} forecasts are above the limit of {MOST_FORECAST_ROWS:,}")
-    models = affordable(fit.draws_for(data), len(data.values))
+    models = affordable(draws_for(fit, data), len(data.values))
     models = spaced(as_batch(models), max(2**25 // (rows * models.chain.tied.total), 1))
     last = np.concatenate([part.last for part in one_step_ahead(models, data)])
-    if covariates is not None:
-        covariates = np.repeat(covariates[np.cumsum(data.lengths) - 1, None], steps, 1)
-    parts = [(models, last)]
-    if data.columns.by_subject:
-        parts = [member(parts[0], (slice(None), i)) for i in range(len(data.names))]
-    with jax.enable_x64(True):
-        table = pd.concat(
-            [_columns(fit, *part, steps, covariates) for part in parts], ignore_index=True
-        )
+    is_a_mixture = all(
+        x.has_probabilities or (x.kind.reads is Reads.NUMBER and not x.is_angle)
+        for x in data.outcomes
+    )
+    if models.all_terms or not is_a_mixture:
+        futures = future_variables(data, steps, covariates)
+        tables = list(by_paths(models, last, data, futures, fit.settings.seed))
+    else:
+        parts = [(models, last)]
+        if data.columns.by_subject:
+            parts = [member(parts[0], (slice(None), i)) for i in range(len(data.names))]
+        with jax.enable_x64(True):
+            tables = [_by_mixtures(fit, *part, steps) for part in parts]
+    table = pd.concat(tables, ignore_index=True)
     table.insert(0, "steps_ahead", np.tile(np.arange(1, steps + 1), len(data.names)))
     table.insert(0, "sequence", pd.Series(data.names).repeat(steps).to_numpy())
     return table

@@ -38,8 +38,9 @@ class Priors(NamedTuple):
     def of(cls, given: Any) -> "Priors":
         """From the `prior` of `fit`: None, one of them, or a list of both."""
         parts = [] if given is None else given if isinstance(given, list | tuple) else [given]
-        model, group = ([x for x in parts if isinstance(x, kind)] for kind in (Prior, GroupPrior))
-        if len(model) > 1 or len(group) > 1 or len(model + group) < len(parts):
+        model = [x for x in parts if isinstance(x, Prior)]
+        group = [x for x in parts if isinstance(x, GroupPrior)]
+        if len(model) > 1 or len(group) > 1 or len(model) + len(group) < len(parts):
             raise InputError(
                 "prior must be a jaxhmm.Prior, a jaxhmm.GroupPrior or a list of both, not "
                 f"{type(given).__name__}"

@@ -18,7 +18,9 @@ _BLOCKS_IN_A_FOLD = 5
 
 
 def holds_out_sequences(data: Dataset) -> bool:
-    return len(data.lengths) >= FEWEST_SEQUENCES and not data.columns.by_subject
+    return len(data.lengths) >= FEWEST_SEQUENCES and not (
+        data.columns.by_subject or data.columns.subject
+    )
 
 
 def _folds(data: Dataset, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -11,8 +11,9 @@ from jaxhmm.model.parameters import Parameter, parameters_of
 from jaxhmm.model.predictors.link_terms import Slopes
 
 
-def _links(p: Parameter) -> np.ndarray:
-    """In the parameter's shape. A row's are log odds against its reference, and NaN at a zero."""
+@np.errstate(divide="ignore")
+def links_of_entries(p: Parameter) -> np.ndarray:
+    """In the parameter's shape. A row's are log odds against its reference, and -inf at a zero."""
     value = np.asarray(p.value, float)
     if not p.transform.is_row:
         return np.asarray(p.transform.to_link(value))
@@ -29,6 +30,5 @@ def intercepts(models: HMM, data: Dataset) -> Iterator[np.ndarray]:
         if isinstance(term, Slopes):
             design = design_of(term, data)
             to_zero = (term.coefficients * np.divide(design.centre, design.scale)).sum(-1)
-            with np.errstate(divide="ignore"):
-                links = _links(parameters[term.target]).reshape(to_zero.shape)
+            links = links_of_entries(parameters[term.target]).reshape(to_zero.shape)
             yield np.where(np.isfinite(links), links - to_zero, np.nan)

@@ -1,6 +1,6 @@
 """A model with names for its outcomes: read from a TOML file, and simulated as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +15,18 @@ from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import parse_toml, read_toml_text
 from jaxhmm.model.description import model_from, outcome_tables
-from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.family import Emission, Reads
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import parameters_of, whole_number
-from jaxhmm.model.predictors.subject_models import simulate_group
 from jaxhmm.model.simulation import simulate_steps
+
+_FOR_FITTING_ONLY = ("prior", "shared", "fix", "known", "states")
 
 
 class LabelledModel(NamedTuple):
     model: HMM
     outcomes: tuple[Outcome, ...]
-    roots: list[Any] | None = None  # of the covariances between subjects
 
     def as_json(self) -> dict[str, Any]:
         """With the keys of a model file."""
@@ -40,52 +40,66 @@ class LabelledModel(NamedTuple):
         given = {name: np.asarray(x).tolist() for name, x in arrays.items() if x is not None}
         return given | {"emission": tables}
 
-    def simulate(
-        self,
-        length: int | Sequence[int],
-        sequences: int,
-        seed: int,
-        keys: Sequence[str] = (),
-        time_name: str | None = None,
-    ) -> pd.DataFrame:
-        """A long table. The first of the `keys` numbers the sequences, and any others are 1."""
-        each = [whole_number("length", x, 1) for x in np.atleast_1d(np.array(length, object))]
-        steps = sum(each) * whole_number("sequences", sequences, 1)
-        if not 0 < steps <= MOST_STEPS:
-            raise InputError(f"that is {steps:,} steps, but the limit is {MOST_STEPS:,}")
+    def simulate(self, length: int | Sequence[int], sequences: int, seed: int) -> pd.DataFrame:
+        lengths = checked_lengths(length, sequences)
         if self.model.effects is not None:
             raise InputError(
                 "a model with effects needs covariates. Simulate it with jaxhmm.simulate"
             )
-        lengths = np.tile(each, sequences)
         with jax.enable_x64(True):
             key = jax.random.key(whole_number("seed", seed, 0, 2**63 - 1))
-            if self.roots is None:
-                states, values = jax.device_get(simulate_steps(key, self.model, lengths, steps))
-            else:
-                states, values = jax.device_get(
-                    simulate_group(key, self.model, self.roots, lengths, steps)
-                )
-        table: dict[str, Any] = {}
-        columns = iter(values.reshape(steps, -1).T)
-        for outcome in self.outcomes:
-            for name, x in zip(outcome.columns, columns, strict=False):
-                # Beyond 2**53 every float is whole, and may not fit an integer.
-                x = x.astype(int) if ((x % 1 == 0) & (np.abs(x) < 2**53)).all() else x
-                is_label = outcome.kind.reads is Reads.LABEL
-                table[name] = np.array(outcome.categories, object)[x] if is_label else x
-        sequence = np.repeat(np.arange(len(lengths)), lengths)
-        time = np.arange(steps) - (np.cumsum(lengths) - lengths)[sequence]
-        frame = pd.DataFrame(table).infer_objects()
-        first, *others = keys or ["sequence"]
-        leading: list[tuple[str, Any]] = [(first, sequence), *((name, 0) for name in others)]
-        leading.append((time_name or "time", time))
-        places = [*range(len(leading)), len(leading) + len(table)]
-        for place, (name, x) in zip(places, [*leading, (TRUE_STATE, states)], strict=True):
-            frame.insert(place, f"hmm_{name}" if name in frame else name, x + 1)
-        if self.roots is not None:  # so that they are not taken for the fitted subjects
-            frame.isetitem(0, np.char.add("new ", (sequence + 1).astype(str)))
-        return frame
+            drawn = simulate_steps(key, self.model, lengths, int(lengths.sum()))
+        states, values = jax.device_get(drawn)
+        return long_table(self.outcomes, states, values, lengths)
+
+
+def checked_lengths(length: int | Sequence[int], sequences: int) -> np.ndarray:
+    """[sequence] numbers of steps, with that many `sequences` of each `length`."""
+    each = [whole_number("length", x, 1) for x in np.atleast_1d(np.array(length, object))]
+    steps = sum(each) * whole_number("sequences", sequences, 1)
+    if not 0 < steps <= MOST_STEPS:
+        raise InputError(f"that is {steps:,} steps, but the limit is {MOST_STEPS:,}")
+    return np.tile(each, sequences)
+
+
+def long_table(
+    outcomes: Sequence[Outcome],
+    states: np.ndarray,
+    values: np.ndarray,
+    lengths: np.ndarray,
+    keys: Sequence[str] = (),
+    time_name: str | None = None,
+    further: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Simulated steps as a table.
+
+    Args:
+        outcomes: They name the columns of `values`, and their labels.
+        states: [step], from 0.
+        values: [step, ...] observations.
+        lengths: [sequence] numbers of steps.
+        keys: The first of these columns numbers the sequences, and any others are 1.
+        time_name: The column that numbers a sequence's steps.
+        further: [step] columns by name, such as covariates.
+    """
+    table = dict(further or {})
+    columns = iter(values.reshape(len(states), -1).T)
+    for outcome in outcomes:
+        for name, x in zip(outcome.columns, columns, strict=False):
+            # Beyond 2**53 every float is whole, and may not fit an integer.
+            x = x.astype(int) if ((x % 1 == 0) & (np.abs(x) < 2**53)).all() else x
+            is_label = outcome.kind.reads is Reads.LABEL
+            table[name] = np.array(outcome.categories, object)[x] if is_label else x
+    sequence = np.repeat(np.arange(len(lengths)), lengths)
+    time = np.arange(len(states)) - (np.cumsum(lengths) - lengths)[sequence]
+    frame = pd.DataFrame(table).infer_objects()
+    first, *others = keys or ["sequence"]
+    leading: list[tuple[str, Any]] = [(first, sequence), *((name, 0) for name in others)]
+    leading.append((time_name or "time", time))
+    places = [*range(len(leading)), len(leading) + len(table)]
+    for place, (name, x) in zip(places, [*leading, (TRUE_STATE, states)], strict=True):
+        frame.insert(place, f"hmm_{name}" if name in frame else name, x + 1)
+    return frame
 
 
 def read_model(path: Path) -> LabelledModel:
@@ -97,6 +111,9 @@ def read_model(path: Path) -> LabelledModel:
 
 
 def _parsed(given: dict[str, Any]) -> LabelledModel:
+    given = {key: x for key, x in given.items() if key not in _FOR_FITTING_ONLY}
+    if isinstance(given.get("initial"), str):  # the word that a fit takes
+        del given["initial"]
     model = model_from(given)
     check_model(model)
     tables = outcome_tables(given["emission"])
@@ -106,7 +123,7 @@ def _parsed(given: dict[str, Any]) -> LabelledModel:
     declared = [table.get("categories") for table in tables]
     outcomes = []
     for name, labels, family in zip(names, declared, outcomes_of(model.emission), strict=True):
-        size = 0 if family.reads is Reads.NUMBER else jax.tree.leaves(family)[0].shape[-1]
+        size = 0 if family.reads is Reads.NUMBER else _categories_of(family)
         usual = [f"{name}_{i + 1}" if family.reads is Reads.COLUMNS else i + 1 for i in range(size)]
         categories = tuple(
             map(as_label, usual if labels is None else np.atleast_1d(np.array(labels, object)))
@@ -119,3 +136,8 @@ def _parsed(given: dict[str, Any]) -> LabelledModel:
     if len(set(columns := [x for outcome in outcomes for x in outcome.columns])) < len(columns):
         raise InputError(f"two outcomes are named {max(columns, key=columns.count)}")
     return LabelledModel(model, tuple(outcomes))
+
+
+def _categories_of(family: Emission) -> int:
+    """How many labels or columns it has."""
+    return family.event_shape[0] if family.event_shape else np.shape(family.expectation())[-1]

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,18 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxhmm.analysis import decoding, storage
+from jaxhmm.analysis import criteria, decoding, storage
 from jaxhmm.analysis.checks import Checks, predictive_checks
+from jaxhmm.analysis.densities import densities
 from jaxhmm.analysis.entries import block_table
 from jaxhmm.analysis.estimates import series
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.analysis.forecasting import forecasts
 from jaxhmm.analysis.model_file import LabelledModel
+from jaxhmm.analysis.new_data import read_new, read_new_covariates
+from jaxhmm.analysis.predicting import predictions
+from jaxhmm.analysis.simulating import layout_of, simulated
 from jaxhmm.data.tables.dataset import Dataset
-from jaxhmm.data.tables.frames import is_list_of_sequences
-from jaxhmm.data.tables.reading import read
-from jaxhmm.errors import FitWarning, InputError
+from jaxhmm.errors import InputError
 from jaxhmm.report import fit_summary
+from jaxhmm.report.fit_view import Density
 from jaxhmm.report.pages import fragment, plain_text
 
 if TYPE_CHECKING:
@@ -33,8 +35,8 @@ class Fit(Fitted):
     """What `fit` returns. Its tables number the states from 1; `model` and `draws` from 0.
 
     A method that takes a `table` reads it as the fitted one was read, and uses the fitted data
-    without one. `sequence`, `time`, `wide` and the other reading options can be given anew.
-    New times are counted in the fitted data's steps.
+    without one. `sequence`, `time`, `wide`, `subjects` and the other reading options can be given
+    anew. New times are counted in the fitted data's steps.
 
     A table of estimates has `estimate`, `sd`, and the 95% interval from `lower` to `upper`. For
     Gibbs it also has `rhat` and `ess`.
@@ -93,25 +95,44 @@ class Fit(Fitted):
         """The sd between subjects, on the scale of `effects`."""
         return block_table(self.estimates, "between")
 
+    @functools.cached_property
+    def parameters(self) -> int:
+        """The number of free parameters. Of subjects, it counts the group's and not their own."""
+        return criteria.parameter_count(self)
+
+    @functools.cached_property
+    def _criteria(self) -> dict[str, float]:
+        if self.log_likelihood is None:
+            raise InputError(
+                "AIC, BIC and ICL need a point fit. Compare Gibbs fits with jaxhmm.compare, or "
+                "with arviz.loo(fit.to_datatree())"
+            )
+        steps = int(criteria.modelled_steps(self).sum())
+        return criteria.of_point(
+            self.log_likelihood, self.parameters, steps, criteria.surprise(self)
+        )
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, of a point fit. Lower is better."""
+        return self._criteria["aic"]
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the steps that have data as the sample size."""
+        return self._criteria["bic"]
+
+    @property
+    def icl(self) -> float:
+        """The BIC, less twice the log posterior probability of the best path."""
+        return self._criteria["icl"]
+
     def _read(self, table: Any, options: dict[str, Any]) -> Dataset:
         if table is None and options:
             raise InputError(
                 f"{next(iter(options))} says how to read new data, but none were given"
             )
-        if table is None:
-            return self.data
-        if self.subjects is not None and is_list_of_sequences(table):
-            raise InputError("a multilevel fit needs new data as a table that names the subjects")
-        try:
-            data = read(table, self.data.columns.anew(**options))
-        except InputError as error:
-            message = str(error)
-            if self.data.columns.wide is not None and "no column" in message:
-                message += '. For a long table, give --wide "".'
-            raise InputError(message) from None
-        for doubt in data.doubts:
-            warnings.warn(doubt, FitWarning, stacklevel=3)
-        return data
+        return self.data if table is None else read_new(self, table, options)
 
     @property
     def draws_by_row(self) -> np.ndarray:
@@ -119,9 +140,19 @@ class Fit(Fitted):
         return series(self.drawn, self.data)[: len(self.estimates)]  # formats 1 and 2 have fewer
 
     @functools.cached_property
+    def decoded(self) -> decoding.Decoded:
+        """The fitted data's smoothed and filtered probabilities, and their Viterbi path."""
+        return decoding.by_step(self, self.data)
+
+    @property
     def states_by_step(self) -> tuple[np.ndarray, np.ndarray]:
         """The fitted data's [time, state] probabilities, and their [time] Viterbi path."""
-        return decoding.by_step(self, self.data)
+        return self.decoded.smoothed, self.decoded.path
+
+    @functools.cached_property
+    def densities(self) -> list[Density]:
+        """For each column of numbers: its histogram, and each state's share of its density."""
+        return list(densities(self, self.decoded.smoothed))
 
     @functools.cached_property
     def residuals_by_step(self) -> dict[str, np.ndarray]:
@@ -141,11 +172,12 @@ class Fit(Fitted):
             **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
 
         Returns:
-            The rows, with `state` (the likeliest), `viterbi` (the best path) and `p_state_N`.
+            The rows, with `state` (the likeliest), `viterbi` (the best path), `p_state_N` (given
+            all the data) and `filtered_N` (given the data up to that row).
         """
         data = self._read(table, options)
-        found = self.states_by_step if table is None else decoding.by_step(self, data)
-        return data.joined(decoding.state_columns(*found))
+        found = self.decoded if table is None else decoding.by_step(self, data)
+        return data.joined(found.columns())
 
     def score(self, table: Any = None, **options: Any) -> pd.DataFrame:
         """The log-likelihood of each sequence, with the likelihood averaged over the posterior.
@@ -159,19 +191,43 @@ class Fit(Fitted):
         """
         return decoding.scores(self, self._read(table, options))
 
-    def forecast(self, steps: int, table: Any = None, **options: Any) -> pd.DataFrame:
+    def forecast(
+        self, steps: int, table: Any = None, *, covariates: Any = None, **options: Any
+    ) -> pd.DataFrame:
         """The states and outcomes of the steps after each sequence.
 
         Args:
             steps: How far to look ahead.
             table: New data, in any form that `fit` takes. By default, the fitted data.
+            covariates: A table with a row for each step ahead: of each sequence if it names them,
+                or else of all. By default, each sequence keeps its last values.
             **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
 
         Returns:
             A row for each `sequence` and number of `steps_ahead`, with `p_state_N`, and each
             category's probability or a number's mean and 95% interval.
         """
-        return forecasts(self, self._read(table, options), steps)
+        if covariates is not None and self.data.columns.by_subject:
+            raise InputError("a subject's covariates are constant, so a forecast takes none")
+        ahead = None if covariates is None else read_new_covariates(self, covariates)
+        return forecasts(self, self._read(table, options), steps, ahead)
+
+    def predict(self, at: Any = None, parameter: str | None = None) -> pd.DataFrame:
+        """The parameters, the stationary distribution and the stays, at chosen covariates.
+
+        Every term follows from the point, so a square follows its column, and a lag is at that
+        column's value too. With subjects, they are those of one at the group's centre.
+
+        Args:
+            at: A mapping from covariates to a value or a list, which gives every combination; or
+                a data frame with a row for each point. Any other covariate is at its reference.
+            parameter: "stationary", "stay", or the target of a formula. By default, all of them.
+
+        Returns:
+            A row for each point and entry, with the covariates, the labels of `estimates`, and
+            the `estimate`, its `sd`, and the 95% interval from `lower` to `upper`.
+        """
+        return predictions(self, at, parameter)
 
     def residuals(self, table: Any = None, **options: Any) -> pd.DataFrame:
         """Pseudo-residuals, which are independent and standard normal if the model is right.
@@ -196,7 +252,12 @@ class Fit(Fitted):
         return self.replicated.table.copy()
 
     def simulate(
-        self, length: int | Sequence[int] | None = None, sequences: int = 1, *, seed: int = 0
+        self,
+        length: int | Sequence[int] | None = None,
+        sequences: int = 1,
+        *,
+        seed: int = 0,
+        covariates: Any = None,
     ) -> pd.DataFrame:
         """Draw new data from `model`, with new subjects if it is multilevel.
 
@@ -204,25 +265,27 @@ class Fit(Fitted):
             length: The steps of a sequence, or a list of lengths. By default, the fitted data's.
             sequences: How many sequences of each length. More than one needs `length`.
             seed: For the random numbers.
+            covariates: A table with a row for each step to simulate, in place of `length`. By
+                default, a model with covariates takes those of the fitted data.
 
         Returns:
             A long table, with a row for each step and its `true_state`.
         """
-        if length is None and sequences > 1:
-            raise InputError("--sequences needs --length")
-        length = self.data.lengths.tolist() if length is None else length
-        columns = self.data.columns
-        roots = [np.linalg.cholesky(x.covariance.mean((0, 1))) for x in self.drawn.groups or []]
-        labelled = LabelledModel(self.model, self.data.outcomes, roots or None)
-        return labelled.simulate(length, sequences, seed, columns.keys, columns.time)
+        if covariates is None:
+            return simulated(self, layout_of(self, length, sequences), seed)
+        if length is not None or sequences != 1:
+            raise InputError("--covariates gives the steps, so leave out --length and --sequences")
+        return simulated(self, read_new_covariates(self, covariates), seed)
 
     def plot(self, kind: str = "states", **options: Any) -> "Figure":
         """Draw one of the fit's plots.
 
         Args:
             kind: "traces", "posteriors", "transitions", "emissions", "states", "stays", "checks",
-                "residuals", "effects" or "subjects".
-            **options: For "states", `sequence` names one sequence or several.
+                "residuals", "effects", "subjects", "densities", "tracks" or "predictions".
+            **options: For "states", `sequence` names one sequence or several. For "tracks",
+                `track` names the coordinates if `fit` was not given them. For "predictions",
+                `parameter` and `at` are as in `predict`, and `along` names one covariate.
 
         Returns:
             A Matplotlib figure.
@@ -231,9 +294,17 @@ class Fit(Fitted):
 
         return plot(self, kind, **options)
 
-    def to_datatree(self) -> "xarray.DataTree":
-        """The draws and the data, in the layout that ArviZ reads."""
-        return storage.as_datatree(self)
+    def to_datatree(self, log_likelihood: bool | None = None) -> "xarray.DataTree":
+        """The draws and the data, in the layout that ArviZ reads.
+
+        Args:
+            log_likelihood: Whether a Gibbs fit gets the group of that name, for `arviz.loo`. By
+                default it does, unless the data are so long that it would take minutes.
+
+        Returns:
+            A tree with the groups `posterior` and `observed_data`, and any others.
+        """
+        return storage.as_datatree(self, log_likelihood)
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file with the draws, the tables and the input rows, for `jaxhmm.load`.
@@ -259,7 +330,8 @@ class Fit(Fitted):
         found: dict[str, Any] = {"states": self.states, "method": self.settings.method}
         found |= LabelledModel(self.model, self.data.outcomes).as_json()
         if not self.is_bayesian:
-            found["log_likelihood"] = self.log_likelihood
+            found |= {"log_likelihood": self.log_likelihood, **self._criteria}
+        found["parameters"] = self.parameters
         if covariates := self.data.columns.covariates:
             found["covariates_at"] = {x.name: x.reference for x in covariates}
         # Each row has only the labels that apply to it, and null for a number that is not finite.

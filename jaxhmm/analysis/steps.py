@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.batching import as_batch, member
-from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.compiling import compiled, compiling_quickly
 from jaxhmm._jax.numerics import log_sum_exp, safe_log
 from jaxhmm.analysis.fitted import in_batches
 from jaxhmm.data.sequences import Sequences
@@ -17,8 +17,10 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.inference.exact import prepared
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_models import trellis_by_subject
-from jaxhmm.recursions import tuned
+from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.trellis import Trellis
+
+_LONG = 50_000  # steps
 
 
 class OneStepAhead(NamedTuple):
@@ -29,7 +31,7 @@ class OneStepAhead(NamedTuple):
     last: Array  # [sequence, copy]: the filter at the end
 
 
-def _trellis(model: HMM, y: Sequences) -> Trellis:
+def trellis_for(model: HMM, y: Sequences) -> Trellis:
     """The model may have an axis of subjects."""
     return trellis_by_subject(model, y) if model.transition.ndim == 3 else prepared(model, y)[0]
 
@@ -37,7 +39,7 @@ def _trellis(model: HMM, y: Sequences) -> Trellis:
 @compiled()
 def _one_step_ahead(_: Array, models: HMM, y: Sequences) -> OneStepAhead:
     def one(model: HMM) -> OneStepAhead:
-        trellis, ends = _trellis(model, y), jnp.cumsum(y.lengths)
+        trellis, ends = trellis_for(model, y), jnp.cumsum(y.lengths)
         filters = tuned.log_filtered(trellis)
         moved = log_sum_exp(jnp.roll(filters, 1, 0)[:, :, None] + safe_log(trellis.transition), 1)
         begins = 0 if trellis.restart is None else ends - y.lengths
@@ -58,24 +60,58 @@ def one_step_ahead(models: HMM, data: Dataset) -> Iterator[OneStepAhead]:
         yield OneStepAhead(states[:, :steps], log_score[:, :steps], last[:, :sequences])
 
 
+def log_scores(models: HMM, data: Dataset) -> Iterator[np.ndarray]:
+    """[model, step] log P(observation | the sequence's earlier steps), a few models at a time."""
+    return (np.asarray(part.log_score) for part in one_step_ahead(models, data))
+
+
+def sequence_scores(models: HMM, data: Dataset) -> np.ndarray:
+    """[model, sequence] log-likelihoods, and -inf where the data are impossible."""
+    totals = np.concatenate([np.add.reduceat(x, data.starts, 1) for x in log_scores(models, data)])
+    return np.nan_to_num(totals, nan=-np.inf, neginf=-np.inf)
+
+
 @compiled()
-def _smoothed(_: Array, models: HMM, y: Sequences) -> Array:
-    by_copy = jax.vmap(lambda model: tuned.smoothed(_trellis(model, y)))(models)
-    return models.chain.tied.merge(by_copy)
+def _smoothed_and_filtered(_: Array, models: HMM, y: Sequences) -> Array:
+    def one(model: HMM) -> Array:
+        trellis = trellis_for(model, y)
+        return jnp.stack([tuned.smoothed(trellis), jnp.exp(tuned.log_filtered(trellis))])
+
+    return models.chain.tied.merge(jax.vmap(one)(models))
 
 
-def state_probabilities(models: HMM, data: Dataset) -> Iterator[np.ndarray]:
-    """[model, step, state], for a few models at a time."""
-    return (x[:, : len(data.values)] for x in in_batches(_smoothed, models, data))
+def state_probabilities(models: HMM, data: Dataset) -> np.ndarray:
+    """[2, step, state]: smoothed and then filtered, each averaged over the models."""
+    total = sum(part.sum(0) for part in in_batches(_smoothed_and_filtered, models, data))
+    return np.asarray(total)[:, : len(data.values)] / len(models.transition)
 
 
 @compiled()
 def _best_path(_: Array, models: HMM, y: Sequences) -> Array:
     model = member(models, 0)
-    return model.chain.tied.states_of(tuned.viterbi(_trellis(model, y)))[None]
+    return model.chain.tied.states_of(tuned.viterbi(trellis_for(model, y)))[None]
 
 
 def best_path(model: HMM, data: Dataset) -> np.ndarray:
     """[step]: the likeliest path of states."""
     (paths,) = in_batches(_best_path, as_batch(model), data)
     return np.asarray(paths[0, : len(data.values)])
+
+
+@compiled()
+def _surprise(model: HMM, y: Sequences) -> Array:
+    trellis = trellis_for(model, y)
+    copies = model.chain.tied
+    on_path = copies.states_of(reference.viterbi(trellis))[:, None] == copies.owner
+    evidence = trellis.log_evidence()
+    both = jnp.stack([evidence, jnp.where(on_path, evidence, -jnp.inf)])
+    totals = jax.vmap(lambda x: reference.log_likelihood(trellis._replace(evidence=x, codes=None)))(
+        both
+    )
+    return totals[0] - totals[1]
+
+
+def surprise_of_best_path(model: HMM, data: Dataset) -> float:
+    """Minus the log of its posterior probability. The plain scans compile far sooner."""
+    with jax.enable_x64(True), compiling_quickly(len(data.values) < _LONG):
+        return float(_surprise(model, data.padded()))

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxhmm.analysis.criteria import pointwise
 from jaxhmm.analysis.fitted import Fitted, Settings
 from jaxhmm.analysis.form import blank_model, design_of
 from jaxhmm.analysis.frame_storage import packed, unpacked
@@ -46,6 +47,7 @@ _OF_TERMS = {
     "values": ("offsets", "subject"),
     "sd": ("between", ""),
 }
+_MOST_WORK = 2**29  # draws x steps x states squared, for the log_likelihood group by default
 _UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 
@@ -65,7 +67,7 @@ def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
     names = _plain_names([outcome.name for outcome in data.outcomes])
     terms = terms_by_place(model)
     found: dict[str, tuple[str, ...]] = {}
-    variables = {}
+    variables: dict[str, str] = {}
     for place, p in enumerate(parameters_of(model)):
         if place in terms and p.name != "effects":
             target = variables[terms[place].target]
@@ -84,7 +86,7 @@ def _variables(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def as_datatree(fit: Fitted) -> "xarray.DataTree":
+def as_datatree(fit: Fitted, log_likelihood: bool | None = None) -> "xarray.DataTree":
     import xarray  # slow to import
 
     data = fit.data
@@ -123,9 +125,12 @@ def as_datatree(fit: Fitted) -> "xarray.DataTree":
     for name, group in zip(variables, groups or [], strict=False):
         row = "state" if len(variables[name]) > 1 else "all_states"
         first = ("chain", "draw", row)
-        term = f"{BLOCKS[name != 'transition']}_term"
+        terms = f"{BLOCKS[name != 'transition']}_term"
         if group.covariance.size:
-            of_groups[f"{name}_coefficients"] = ((*first, term, f"{name}_link"), group.coefficients)
+            of_groups[f"{name}_coefficients"] = (
+                (*first, terms, f"{name}_link"),
+                group.coefficients,
+            )
             of_groups[f"{name}_covariance"] = (
                 (*first, f"{name}_link", f"{name}_other_link"),
                 group.covariance,
@@ -135,6 +140,11 @@ def as_datatree(fit: Fitted) -> "xarray.DataTree":
         for name, x in zip(_column_names(data.columns), data.values.T, strict=True)
     }
     tree = {"posterior": group_of(draws, **of_groups), "observed_data": xarray.Dataset(observed)}
+    work = draws.transition[..., 0, 0].size * len(data.values) * draws.chain.tied.total**2
+    if fit.is_bayesian and (work <= _MOST_WORK if log_likelihood is None else log_likelihood):
+        terms, firsts = pointwise(fit)
+        units = {"step": firsts, "sequence": ("step", data.sequence_of_step[firsts])}
+        tree["log_likelihood"] = xarray.Dataset({"y": (("chain", "draw", "step"), terms)}, units)
     return xarray.DataTree.from_dict(
         tree | ({} if subjects is None else {"subjects": group_of(subjects, "subject")})
     )
@@ -200,8 +210,10 @@ def as_bytes(fit: Fitted) -> bytes:
     own["record"] = ("byte", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
     tree["jaxhmm"] = xarray.Dataset(own)
     tree.attrs["jaxhmm_fit_format"] = FORMAT_VERSION
-    checked = {"fletcher32": True, "zlib": True, "complevel": 1}
+    checked: dict[str, Any] = {"fletcher32": True, "zlib": True, "complevel": 1}
     encoding = {node.path: dict.fromkeys(node.data_vars, checked) for node in tree.subtree}
+    if "log_likelihood" in tree:  # it is most of the file, and is not read back
+        encoding["/log_likelihood"]["y"] = {"fletcher32": True, "dtype": "float32"}
     # Built in memory, because HDF5 does not recover from a full disk.
     content = io.BytesIO()
     tree.to_netcdf(content, engine="h5netcdf", encoding=encoding)
@@ -213,7 +225,7 @@ def load(path: Path) -> Fitted:
     if not path.exists():
         recover(path.parent)
     with _opened(path) as tree:
-        return _restored(tree.load())
+        return _restored(tree)
 
 
 def stored_frames(path: Path) -> dict[str, pd.DataFrame]:
@@ -268,9 +280,8 @@ def _restored(tree: Any) -> Fitted:
     )
     record = json.loads(own["record"].tobytes())
     columns = Columns.from_json(record["columns"])
-    settings = Settings(
-        **{k: tuple(x) if isinstance(x, list) else x for k, x in record["settings"].items()}
-    )
+    settings = Settings(**record["settings"])
+    settings = settings._replace(shared=tuple(settings.shared), fix=tuple(settings.fix))
     frames = _frames(own, record)
     values = np.column_stack([observed[name] for name in _column_names(columns)])
     layout = (own["lengths"], record["names"], frames["rows"], own["steps"])
@@ -283,7 +294,9 @@ def _restored(tree: Any) -> Fitted:
     if version < 3:
         data = with_designs(data)
     else:
-        arrays = {name: own.get(name) for name in ("variables", "known", "subject_of_sequence")}
+        arrays: dict[str, Any] = {
+            name: own.get(name) for name in ("variables", "known", "subject_of_sequence")
+        }
         data = dataclasses.replace(data, subject_names=record["subject_names"], **arrays)
 
     states = posterior["transition"].shape[-1]

@@ -24,6 +24,8 @@ for _command in (
     saved_fit_commands.decode,
     saved_fit_commands.score,
     saved_fit_commands.forecast,
+    saved_fit_commands.predict,
+    saved_fit_commands.compare,
     saved_fit_commands.simulate,
     saved_fit_commands.plan,
 ):

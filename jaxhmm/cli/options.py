@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import csv
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,8 @@ from typer.core import TyperCommand
 from jaxhmm.errors import InputError
 
 FILE_KINDS = "CSV, TSV, .csv.gz, xlsx, Parquet, Feather, Stata or SPSS"
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 def reading(metavar: str, text: str) -> Any:
@@ -94,3 +98,19 @@ def whole_numbers(option: str, texts: list[str]) -> list[int]:
             raise InputError(f"{option} takes whole numbers, as in 3 or 2,3,4, but got {part!r}")
         numbers += span
     return numbers
+
+
+def values_by_name(option: str, texts: list[str]) -> dict[str, list[Any]]:
+    """From x=1,2,3, or x=0:10:21 for that many evenly spaced values, or group=a,b."""
+    found: dict[str, list[Any]] = {}
+    for text in texts:
+        name, equals, values = (x.strip() for x in text.partition("="))
+        if not (name and equals and values) or name in found:
+            raise InputError(
+                f"{option} takes COLUMN=A,B,... once for each column, but got {text!r}"
+            )
+        found[name] = [x.strip() for x in next(csv.reader([values]))]
+        if span := re.fullmatch(rf"({_NUMBER}):({_NUMBER}):(\d{{1,6}})", values):
+            first, last, count = float(span[1]), float(span[2]), int(span[3])
+            found[name] = [first + (last - first) * i / max(count - 1, 1) for i in range(count)]
+    return found

@@ -30,6 +30,7 @@ _READING = (
     "sheet",
     "empty_rows",
     "encoding",
+    "subjects",
 )
 
 
@@ -43,26 +44,35 @@ def _write(
     options.check_free(out, overwrite)
     if out is not None and out.suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"{out} would be a CSV file, so its name should end in .csv")
-    table = make()
+    table = _with_notices(make)
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(out or sys.stdout, table)
 
 
-def _apply(method: str, given: dict[str, Any], *arguments: Any) -> None:
+def _with_notices(make: Callable[[], Any]) -> Any:
+    """Warnings about the result go to standard error, as plain sentences."""
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as notices:
+        table = make()
+    for notice in notices:
+        print(notice.message, file=sys.stderr)
+    return table
+
+
+def _apply(method: str, given: dict[str, Any]) -> None:
     """Run a method of the saved fit with the data and options that a command was `given`."""
     from jaxhmm.analysis.result import load
 
-    def make() -> Any:
-        # An empty text counts as given: it says that the new table lacks that column.
-        reading = {name: given[name] for name in _READING if given[name] or given[name] == ""}
-        with warnings.catch_warnings(record=True, action="always", category=FitWarning) as notices:
-            table = getattr(load(given["fit"]), method)(*arguments, given["file"], **reading)
-        for notice in notices:
-            print(notice.message, file=sys.stderr)
-        return table
+    # An empty text counts as given: it says that the new table lacks that column.
+    chosen = {name: given[name] for name in _READING if given[name] or given[name] == ""}
+    if method == "forecast":
+        chosen |= {"steps": given["steps"], "covariates": given["covariates"]}
 
-    _write(make, given["out"], given["overwrite"], given["fit"], given["file"])
+    def make() -> Any:
+        return getattr(load(given["fit"]), method)(table=given["file"], **chosen)
+
+    inputs = [given[name] for name in ("fit", "file", "subjects", "covariates")]
+    _write(make, given["out"], given["overwrite"], *inputs)
 
 
 def _on_data(method: str, text: str) -> Callable[..., None]:
@@ -72,6 +82,15 @@ def _on_data(method: str, text: str) -> Callable[..., None]:
         steps: Annotated[
             int, typer.Option(min=1, metavar="N", help="Steps ahead.", hidden=method != "forecast")
         ] = 10,
+        covariates: Annotated[
+            Path | None,
+            typer.Option(
+                metavar="FILE", help="A row for each step ahead.", hidden=method != "forecast"
+            ),
+        ] = None,
+        subjects: Annotated[
+            Path | None, options.reading("FILE", "A table with the subjects' covariates.")
+        ] = None,
         out: options.OutFile = None,
         overwrite: options.Overwrite = False,
         sequence: options.Sequence = None,
@@ -85,7 +104,7 @@ def _on_data(method: str, text: str) -> Callable[..., None]:
         empty_rows: options.EmptyRows = None,
         encoding: options.Encoding = None,
     ) -> None:
-        _apply(method, locals(), *[steps] * (method == "forecast"))
+        _apply(method, locals())
 
     command.__name__ = method
     command.__doc__ = text
@@ -95,6 +114,41 @@ def _on_data(method: str, text: str) -> Callable[..., None]:
 decode = _on_data("decode", "Add the states and their probabilities to each row, with a saved fit.")
 score = _on_data("score", "The log-likelihood of each sequence under a saved fit.")
 forecast = _on_data("forecast", "The states and outcomes that follow each sequence.")
+
+
+def predict(
+    fit: Saved,
+    at: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=A,B,...",
+            help="Values of a covariate, or FROM:TO:COUNT. Repeat it for every combination.",
+        ),
+    ] = None,
+    parameter: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="stationary, stay, or a formula's target. Default: all."),
+    ] = None,
+    out: options.OutFile = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """The parameters and the stationary distribution at chosen covariates, with intervals."""
+    from jaxhmm.analysis.result import load
+
+    points = options.values_by_name("--at", at or [])
+    _write(lambda: load(fit).predict(points or None, parameter), out, overwrite, fit)
+
+
+def compare(
+    fits: Annotated[list[Path], typer.Argument(help="Saved fits to the same data.")],
+    out: options.OutFile = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Compare saved fits by AIC, BIC and ICL, or by WAIC."""
+    from jaxhmm.analysis import ranking
+    from jaxhmm.analysis.result import load
+
+    _write(lambda: ranking.compare({str(x): load(x) for x in fits}), out, overwrite, *fits)
 
 
 def _is_saved_fit(path: Path) -> bool:
@@ -143,6 +197,10 @@ def simulate(
         int | None, typer.Option(min=1, metavar="N", help="Default: as in the fitted data.")
     ] = None,
     sequences: Annotated[int, typer.Option(min=1, metavar="N", help="Of that length.")] = 1,
+    covariates: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A row for each step. Default: the fitted data's."),
+    ] = None,
     seed: options.Seed = 0,
     out: options.OutFile = None,
     overwrite: options.Overwrite = False,
@@ -153,10 +211,12 @@ def simulate(
 
     def make() -> Any:
         if _is_saved_fit(model):
-            return load(model).simulate(length, sequences, seed=seed)
+            return load(model).simulate(length, sequences, seed=seed, covariates=covariates)
+        if covariates is not None:
+            raise InputError("--covariates needs a saved fit")
         labelled = read_model(model)
         if length is None:
             raise InputError("a model file needs --length")
         return labelled.simulate(length, sequences, seed)
 
-    _write(make, out, overwrite, model)
+    _write(make, out, overwrite, model, covariates)

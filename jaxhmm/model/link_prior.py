@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.stats import norm
 
 from jaxhmm._jax.compiling import compiled, compiling_quickly
+from jaxhmm._jax.modules import unchecked
 from jaxhmm.model.conjugate import dirichlet_log_density
 from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.coordinates import Coordinates, terms_by_place
@@ -60,7 +61,7 @@ class LinkPrior(NamedTuple):
         scales = []
         for place, term in terms_by_place(model).items():
             if isinstance(term, Slopes):
-                sd = EFFECT_SD if prior.effects is None else np.asarray(prior.effects, float)
+                sd: Any = EFFECT_SD if prior.effects is None else np.asarray(prior.effects, float)
                 if term.target == "transition":
                     sd = fitted_to("the prior on effects", sd, term.coefficients.shape[-1:])
                 elif np.ndim(sd):  # such a list is for the transitions' columns
@@ -97,7 +98,8 @@ class LinkPrior(NamedTuple):
             elif term.target == "initial":
                 total += _of_initial_slopes(term, model.initial, scale)
             else:
-                total += norm.logpdf(term.coefficients, 0, scale).sum(where=mask.coefficients)
+                (slopes,), (counts,) = map(jax.tree.leaves, (term, mask))
+                total += norm.logpdf(slopes, 0, scale).sum(where=counts)
         return total
 
 
@@ -138,7 +140,7 @@ def _weak(family: Emission) -> LinkNormal:
         sd = _SDS_OF_THE_DATA * np.asarray(unit) if p.transform.has_unit else _SD_OF_LOGS
         centres.append(np.nan_to_num(links, posinf=0, neginf=0).reshape(family.states, -1))
         sds.append(np.broadcast_to(sd, p.value.shape).reshape(family.states, -1))
-    return LinkNormal(np.hstack(centres), np.hstack(sds))
+    return unchecked(LinkNormal, centre=np.hstack(centres), sd=np.hstack(sds))
 
 
 @compiled()

@@ -152,7 +152,7 @@ def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:
     A free probability stops at 1e-30, which is well within what can be scaled there.
     """
     rows = [model.transition, model.initial] + ([prior.transition, prior.initial] if prior else [])
-    is_plain = model.chain.tied.trivial and model.effects is None
+    is_plain = model.chain.tied.trivial and not model.all_terms
     return is_plain and all(np.min(np.asarray(x)) > 1e-60 for x in jax.tree.leaves(rows))
 
 

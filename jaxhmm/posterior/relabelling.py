@@ -85,7 +85,7 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
         if term.target == "transition":  # it has a second axis of states
             arrays[i] = take_columns(arrays[i])
         elif term.target == "initial" and isinstance(term, Slopes):
-            arrays[i] = _against_the_first(arrays[i], take(models.initial) > 0)
+            arrays[i] = _against_the_first(arrays[i], take(np.asarray(models.initial)) > 0)
     return with_values(models, arrays)
 
 

@@ -48,6 +48,16 @@ def panels(
     return figure, axes[:count]
 
 
+def as_compass(panel: Any) -> Any:
+    """A polar panel in that one's place. An angle of 0 points up, and a left turn to the left."""
+    figure, place = panel.figure, panel.get_subplotspec()
+    panel.remove()
+    compass = figure.add_subplot(place, projection="polar", theta_offset=np.pi / 2)
+    compass.set_xticks(np.arange(4) * np.pi / 2, ["0", "π/2", "±π", "-π/2"], fontsize=8)
+    compass.set_yticks([])
+    return compass
+
+
 def legend(figure: Figure, entries: dict[str, Any]) -> None:
     figure.legend(
         list(entries.values()),

@@ -8,12 +8,23 @@ import pandas as pd
 
 from jaxhmm.errors import counted, listed
 from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.names import in_words
+from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.summaries import LEVEL
 from jaxhmm.report.fit_view import FitView
 from jaxhmm.report.pages import Section
 
 _MOST_ROWS = 60
+_LINKS = {
+    Constraint.REAL: "its own units",
+    Constraint.CIRCLE: "radians",
+    Constraint.POSITIVE: "the log",
+    Constraint.NONNEGATIVE: "the log",
+    Constraint.UNIT_INTERVAL: "log odds",
+    Constraint.SIMPLEX: "log odds against the first category",
+}
 _PROBABILITIES = ("transition", "initial", "stationary")
 
 
@@ -31,7 +42,7 @@ def _with_interval(row: Any) -> str:
     width = upper - lower if 0 < upper - lower < math.inf else abs(estimate) / 100 or 1
     decimals = max(1 - math.floor(math.log10(width)), 1)
     is_probability = row["block"] in _PROBABILITIES or (
-        row["block"] == "emission" and row["category"] != ""
+        row["block"] == "emission" and row["parameter"] == "probs"
     )
     if is_probability:
         decimals = min(max(decimals, 3), 5) if upper > lower else 3
@@ -62,19 +73,31 @@ def _method(fit: FitView) -> list[str]:
     start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
     if fit.draws.copies:
         start += f" Stays are negative binomial, with {listed(fit.draws.copies)} copies."
+    typed = [x.text for x in fit.data.columns.designs if not x.is_implied]
+    for title, texts in (("Formulas", typed), ("Shared", settings.shared), ("Fixed", settings.fix)):
+        if texts:
+            start += f" {title}: {'; '.join(texts)}."
     if covariates := fit.data.columns.covariates:
         start += (
             f" The tables are for {', '.join(f'{x.name} = {x.reference}' for x in covariates)}."
         )
     order = f"States are in rising order of the mean of {first.name}"
     if first.kind.reads is not Reads.NUMBER:
-        order += ", with its categories counted in the order shown"
+        order += ", with its categories counted in the order shown" * first.has_probabilities
     if len(set(fit.draws.copies or ())) > 1:
         order += ", where their copies are equal"
+    if settings.fix or fit.data.known is not None:
+        order += ", unless a fixed value or a known state tells them apart"
+    if settings.has_start:
+        order = "States are in the order of the starting values"
     if not fit.is_bayesian:
-        name = "EM" if settings.method == "em" else "L-BFGS"
-        how = f"Point estimates by {name}, with {LEVEL:.0%} Wald intervals."
-        return [f"{start} {order}.", f"{how} Log-likelihood {fit.log_likelihood:.4f}."]
+        name = "EM" if settings.method == "em" else "a quasi-Newton method"
+        how = (
+            f"Point estimates by {name}, with {LEVEL:.0%} Wald intervals. Log-likelihood "
+            f"{fit.log_likelihood:.4f}, with {counted(fit.parameters, 'parameter')}. "
+            f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}, ICL {fit.icl:.2f}."
+        )
+        return [f"{start} {order}.", how]
     thinned = "" if settings.thin == 1 else f", one every {settings.thin} sweeps,"
     how = (
         f"Posterior means (medians for stays) with {LEVEL:.0%} credible intervals. Gibbs sampling: "
@@ -83,6 +106,7 @@ def _method(fit: FitView) -> list[str]:
     )
     if fit.subjects is not None:
         start += " Each subject has its own parameters, and the tables are the group's."
+    if fit.data.columns.by_subject:
         how += " The group's transitions and emissions are averaged as log odds or logs."
         order += ", in the pooled fit"
     if table["rhat"].notna().any():
@@ -106,7 +130,7 @@ def results(fit: FitView) -> dict[str, list[Section]]:
     for outcome in fit.data.outcomes:
         rows = table[(table["block"] == "emission") & (table["outcome"] == outcome.name)]
         heads = [
-            name if x == "" else x
+            name if x == "" else x if name == "probs" else f"{name} ({x})"
             for name, x in zip(rows["parameter"], rows["category"], strict=True)
         ]
         grid = _grid(rows, "", heads, [f"state {x}" for x in rows["state"]])
@@ -119,27 +143,33 @@ def results(fit: FitView) -> dict[str, list[Section]]:
         "emissions": emissions,
         "stays": [Section("Time in each state", table=times)],
     }
-    if fit.subjects is None:
-        scale = "On the log odds of that move, against staying."
-    else:
-        scale = (
-            "A probability is on the scale of log odds against state 1 or the first category. A "
-            "rate or an sd is on the log scale."
-        )
-    for kind, block, title in (
-        ("effects", "effect", "Effects of one unit of each covariate"),
-        ("subjects", "between", "Differences between subjects"),
+    for kind, blocks, title in (
+        ("effects", ["intercept", "effect"], "Effects of one unit of each covariate"),
+        ("subjects", ["between"], "Differences between subjects"),
     ):
-        if len(rows := table[table["block"] == block]):
+        if len(rows := pd.concat([table[table["block"] == block] for block in blocks])):
             heads = [in_words(row | {"block": ""}) for row in rows.to_dict("records")]
-            found[kind] = [
-                Section(
-                    title,
-                    [scale],
-                    _grid(rows, "", heads, [x or "sd" for x in rows["covariate"]]).fillna(""),
-                )
-            ]
+            columns = rows["covariate"].replace("", "sd" if kind == "subjects" else "(intercept)")
+            grid = _grid(rows, "", heads, list(columns)).fillna("")
+            found[kind] = [Section(title, [_scales(fit, rows)], grid)]
     return found
+
+
+def _scales(fit: FitView, rows: pd.DataFrame) -> str:
+    """The link of each parameter in those rows, in words."""
+    reference = "state 1" if fit.data.columns.by_subject else "staying"
+    links = {}
+    if (rows["to"] != "").any():
+        links["a transition"] = f"log odds against {reference}"
+    if ((rows["to"] == "") & (rows["outcome"] == "")).any():
+        links["an initial probability"] = "log odds against state 1"
+    families = outcomes_of(fit.draws.emission)
+    for outcome, family in zip(fit.data.outcomes, families, strict=True):
+        named = set(rows["parameter"][rows["outcome"] == outcome.name])
+        for p in parameters_of(family):
+            if p.name in named:
+                links[f"{outcome.name}.{p.name}"] = _LINKS.get(Constraint(p.transform), "its link")
+    return f"The scales: {'; '.join(f'for {name}, {x}' for name, x in links.items())}."
 
 
 def tables(fit: FitView) -> list[Section]:

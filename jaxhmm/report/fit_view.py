@@ -1,12 +1,24 @@
 """What the plots and the summary need of a fit. `analysis.result.Fit` provides it."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.model.hmm import HMM
+
+
+class Density(NamedTuple):
+    """One column's histogram, and the model's densities on the same scale."""
+
+    name: str
+    edges: np.ndarray  # [bar + 1]
+    heights: np.ndarray  # [bar]
+    points: np.ndarray  # [point]
+    curves: np.ndarray  # [point, state], each weighted by its state's share of the steps
+    left_out: float  # the share of the data that no bar holds
+    is_angle: bool
 
 
 class FitView(Protocol):
@@ -38,3 +50,14 @@ class FitView(Protocol):
     def residuals_by_step(self) -> dict[str, np.ndarray]: ...
     @property
     def replicated(self) -> Any: ...
+    @property
+    def densities(self) -> list[Density]: ...
+    @property
+    def parameters(self) -> int: ...
+    @property
+    def aic(self) -> float: ...
+    @property
+    def bic(self) -> float: ...
+    @property
+    def icl(self) -> float: ...
+    def predict(self, at: Any = None, parameter: str | None = None) -> pd.DataFrame: ...

@@ -14,8 +14,9 @@ from jaxhmm.data.tables.covariates import restored
 from jaxhmm.data.tables.labels import Label
 from jaxhmm.data.tables.numbers import as_numbers, range_of
 from jaxhmm.data.tables.outcomes import Outcome
-from jaxhmm.data.tables.table import Table, matches
+from jaxhmm.data.tables.table import Table
 from jaxhmm.data.tables.times import Timeline, in_time_order
+from jaxhmm.data.tables.tracks import Track
 from jaxhmm.data.tables.variables import Variables
 from jaxhmm.errors import InputError, counted, listed
 from jaxhmm.model.families.family import Reads
@@ -64,12 +65,9 @@ class Dataset:
         """[step, outcome]: whether it has a value."""
         return np.column_stack([~np.isnan(x).all(1) for x in self.by_outcome()])
 
-    def positions(self) -> np.ndarray | None:
-        """[step, 2] coordinates, with NaN where they are missing. None without a track."""
-        track = self.columns.track
+    def positions(self, track: Track) -> np.ndarray:
+        """[step, 2] coordinates, with NaN where they are missing."""
         table = Table(self.rows)
-        if track is None or not matches(track.x, table.header):
-            return None
         positions = np.full((len(self.values), 2), np.nan)
         for i, name in enumerate((track.x, track.y)):
             cells = table.cells(name)

@@ -16,6 +16,8 @@ from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.model.families.family import Emission, Reads
 from jaxhmm.model.families.ordinal import Ordinal
 from jaxhmm.model.families.registry import ZERO_INFLATED, families, family_named, name_of_family
+from jaxhmm.model.families.simplex import SimplexFamily
+from jaxhmm.model.transforms import Constraint
 
 MOST_CATEGORIES = 1000
 DEFAULT_FAMILY = "categorical"
@@ -38,6 +40,16 @@ class Outcome:
         if self.kind.reads is not Reads.COLUMNS:
             return [self.name]
         return [str(x) for x in self.categories] or [x.strip() for x in self.name.split("+")]
+
+    @property
+    def is_angle(self) -> bool:
+        fields = dataclasses.fields(self.kind)
+        return any(x.metadata.get("constraint") is Constraint.CIRCLE for x in fields)
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether it is described by the shares of its categories, and not by numbers."""
+        return self.kind.reads is Reads.LABEL or issubclass(self.kind, SimplexFamily)
 
     def blank(self, states: int) -> Emission:
         return self.kind.blank(states, len(self.categories))

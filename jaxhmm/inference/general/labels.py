@@ -22,7 +22,9 @@ def symmetry_of(model: HMM, constraints: Constraints, prior: MatchedPrior, known
     fixed = jax.tree.map(lambda x, held: np.where(held, x, np.inf), model, constraints.held)
     arrays = jax.tree.leaves((fixed.emission, fixed.initial))
     if any(isinstance(term, Offsets) for term in model.terms_on("initial")):
-        arrays.append(np.arange(model.states) == np.argmax(model.initial > 0))  # their reference
+        arrays.append(
+            np.arange(model.states) == np.argmax(np.asarray(model.initial) > 0)
+        )  # their reference
     marks = np.hstack([marks, *(x.reshape(model.states, -1) for x in arrays)])
     kinds = np.stack([pairs, fixed.transition], -1).reshape(-1, 2)
     codes = np.unique(kinds, axis=0, return_inverse=True)[1]

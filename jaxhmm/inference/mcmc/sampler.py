@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ class Sampler(NamedTuple):
 
     updates: tuple[Update, ...]
     symmetry: Symmetry
-    is_valid: Array
+    is_valid: Any
 
     def step(self, keys: Array, state: State, path: Path) -> tuple[State, Array]:
         """Every update in turn, with a key each. Also whether the transitions moved."""

@@ -35,9 +35,9 @@ class Visit(NamedTuple):
     """A point that a fit has evaluated."""
 
     model: HMM
-    objective: Array
-    occupancy: Array  # [state]: expected steps
-    converged: Array
+    objective: Any
+    occupancy: Any  # [state]: expected steps
+    converged: Any
 
     @classmethod
     def pending(cls, model: HMM) -> "Visit":

@@ -27,7 +27,7 @@ def _descendants(kind: Any) -> Iterator[type[Emission]]:
         yield from _descendants(child)
 
 
-def _is_built_in(kind: type[Emission]) -> bool:
+def is_built_in(kind: type[Emission]) -> bool:
     return kind.__module__.startswith(f"{package.__name__}.")
 
 
@@ -47,7 +47,7 @@ def _built_in_name(kind: type[Emission]) -> str:
     return re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__.removesuffix("Family")).lower()
 
 
-_BUILT_IN = {_built_in_name(kind): kind for kind in _defined() if _is_built_in(kind)}
+_BUILT_IN = {_built_in_name(kind): kind for kind in _defined() if is_built_in(kind)}
 
 
 def families() -> dict[str, type[Emission]]:
@@ -62,7 +62,7 @@ def name_of_family(kind: type[Emission]) -> str:
     """A user's class has its name in lower case, after "user_" if a built-in family has that."""
     if issubclass(kind, ZeroInflated) and is_made_on_demand(kind):
         return ZERO_INFLATED + name_of_family(kind.plain_kind())
-    if _is_built_in(kind):
+    if is_built_in(kind):
         return _built_in_name(kind)
     return name_of_users_family(kind.__name__.lower())
 

@@ -7,7 +7,15 @@ from matplotlib.figure import Figure
 
 from jaxhmm.errors import one_of
 from jaxhmm.report.fit_view import FitView
-from jaxhmm.report.plots import adequacy, chains, estimated, states
+from jaxhmm.report.plots import (
+    adequacy,
+    chains,
+    distributions,
+    estimated,
+    predictions,
+    states,
+    tracks,
+)
 
 _PLOTS: dict[str, Callable[..., Figure]] = {
     "traces": chains.traces,
@@ -18,6 +26,9 @@ _PLOTS: dict[str, Callable[..., Figure]] = {
     "stays": states.stays,
     "effects": estimated.effects,
     "subjects": estimated.subjects,
+    "densities": distributions.densities,
+    "tracks": tracks.tracks,
+    "predictions": predictions.predictions,
     "checks": adequacy.checks,
     "residuals": adequacy.residuals,
 }

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from jaxhmm.errors import InputError
 from jaxhmm.model.names import in_words
-from jaxhmm.report.figures import colours, legend, literal, panels
+from jaxhmm.report.figures import as_compass, colours, legend, literal, panels
 from jaxhmm.report.fit_view import FitView
 
 _MOST_LABELLED = 12
@@ -57,44 +58,62 @@ def emissions(fit: FitView) -> Figure:
     figure, axes = panels(
         len(groups), columns, (9 if columns == 1 or (len(groups) == 1 and widest > 8) else 4.5, 2.6)
     )
-    handles = {}
-    for panel, (_, rows) in zip(axes, groups, strict=True):
-        outcome, name = rows.iloc[0][["outcome", "parameter"]]
+    angles = [(x.name, "mean") for x in fit.data.outcomes if x.is_angle]
+    for panel, (key, rows) in zip(axes, groups, strict=True):
         values = rows[["estimate", "lower", "upper"]].to_numpy(float).reshape(fit.states, -1, 3)
-        categories = rows["category"].to_numpy()[: values.shape[1]]
-        title = literal(outcome)
-        shown = np.sort(np.argsort(-values[..., 0].max(0), kind="stable")[:_MOST_CATEGORIES])
-        is_scalar = categories[0] == ""
-        for state, colour in enumerate(colours(fit.states)):
-            estimate, lower, upper = values[state, shown].T
-            offset = state + 1 if is_scalar else 0.8 * ((state + 0.5) / fit.states - 0.5)
-            x = np.arange(len(shown)) + offset
-            if is_scalar:
-                (mark,) = panel.plot(x, estimate, "o", color=colour)
-            else:
-                mark = panel.bar(x, estimate, 0.8 / fit.states, color=colour)
-            panel.vlines(x, lower, upper, color=colour if is_scalar else "k", linewidth=1.2)
-            handles[f"state {state + 1}"] = mark
-        if is_scalar:
-            panel.set(
-                xticks=range(1, fit.states + 1),
-                xlim=(0.5, fit.states + 0.5),
-                xlabel="state",
-                ylabel=name,
-            )
+        if key in angles:
+            _directions(as_compass(panel), values[:, 0], f"{literal(key[0])}: mean")
         else:
-            names = [literal(x, 18) for x in categories[shown]]
-            slanted = sum(map(len, names)) > 40
-            panel.set_xticks(
-                range(len(shown)), names, rotation=35 * slanted, ha="right" if slanted else "center"
-            )
-            panel.set_ylabel("probability")
-            if len(shown) < len(categories):
-                title += f" ({len(shown)} likeliest categories)"
-        panel.set_title(title, fontsize=10)
+            _by_state(panel, values, rows)
+    handles = {f"state {i}": Patch(color=x) for i, x in enumerate(colours(fit.states), 1)}
     figure.suptitle("Emissions, with 95% intervals")
     legend(figure, handles)
     return figure
+
+
+def _directions(compass: Any, values: np.ndarray, title: str) -> None:
+    """From [state, 3] estimates and interval ends. Each state has a ring of its own."""
+    radii = np.linspace(1, 0.6, len(values))
+    for (mean, lower, upper), radius, colour in zip(
+        values, radii, colours(len(values)), strict=True
+    ):
+        compass.plot([mean, mean], [0, radius], "-o", color=colour, markevery=[1], linewidth=0.8)
+        compass.plot(
+            np.linspace(lower, upper, 60), np.full(60, radius), color=colour, linewidth=2.5
+        )
+    compass.set_ylim(0, 1.1)
+    compass.set_title(title, fontsize=10)
+
+
+def _by_state(panel: Any, values: np.ndarray, rows: pd.DataFrame) -> None:
+    """From [state, entry, 3] estimates and interval ends, and their rows of the table."""
+    states = len(values)
+    outcome, name = rows.iloc[0][["outcome", "parameter"]]
+    categories = rows["category"].to_numpy()[: values.shape[1]]
+    title = literal(outcome)
+    shown = np.sort(np.argsort(-values[..., 0].max(0), kind="stable")[:_MOST_CATEGORIES])
+    is_scalar = categories[0] == ""
+    for state, colour in enumerate(colours(states)):
+        estimate, lower, upper = values[state, shown].T
+        offset = state + 1 if is_scalar else 0.8 * ((state + 0.5) / states - 0.5)
+        x = np.arange(len(shown)) + offset
+        if name == "probs":
+            panel.bar(x, estimate, 0.8 / states, color=colour)
+        else:
+            panel.plot(x, estimate, "o", color=colour)
+        panel.vlines(x, lower, upper, color="k" if name == "probs" else colour, linewidth=1.2)
+    panel.set_ylabel("probability" if name == "probs" else name)
+    if is_scalar:
+        panel.set(xticks=range(1, states + 1), xlim=(0.5, states + 0.5), xlabel="state")
+    else:
+        names = [literal(x, 18) for x in categories[shown]]
+        slanted = sum(map(len, names)) > 40
+        panel.set_xticks(
+            range(len(shown)), names, rotation=35 * slanted, ha="right" if slanted else "center"
+        )
+        if len(shown) < len(categories):
+            title += f" ({len(shown)} {'likeliest categories' if name == 'probs' else 'largest'})"
+    panel.set_title(title, fontsize=10)
 
 
 def _name_rows(panel: Any, rows: pd.DataFrame) -> None:
@@ -129,11 +148,12 @@ def subjects(fit: FitView) -> Figure:
     """A panel for all the probabilities, and one for each other kind of parameter."""
     if fit.subjects is None:
         raise InputError("this fit is not multilevel")
-    values = fit.subjects["estimate"].to_numpy().reshape(len(fit.data.names), -1)[:500]
-    table = fit.estimates[: values.shape[1]]
-    kinds = (table["outcome"] + ": " + table["parameter"]).where(
-        (table["to"] == "") & (table["category"] == ""), "probability"
-    )
+    key = fit.subjects.columns[0]
+    values = fit.subjects["estimate"].to_numpy().reshape(fit.subjects[key].nunique(), -1)[:500]
+    labels = ["block", "state", "to", "outcome", "parameter", "category"]
+    table = fit.subjects[labels][: values.shape[1]].merge(fit.estimates, how="left", on=labels)
+    is_probability = (table["block"] != "emission") | (table["parameter"] == "probs")
+    kinds = (table["outcome"] + ": " + table["parameter"]).where(~is_probability, "probability")
     groups = [(name, rows.head(_MOST_ROWS)) for name, rows in table.groupby(kinds, sort=False)]
     heights = [len(rows) + 1.5 for _, rows in groups]
     size = (8, 0.5 + 0.2 * sum(heights) / len(groups))

@@ -1,0 +1,202 @@
+"""From what a user asks for to the specification that an estimator takes."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxhmm.analysis import form
+from jaxhmm.analysis.contradictions import (
+    check_known_states,
+    check_one_stationary,
+    is_irreducible,
+)
+from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.given import (
+    ModelFile,
+    Priors,
+    arrays_of,
+    checked_start,
+    concentrations,
+)
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.covariates import terms_of
+from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.errors import InputError
+from jaxhmm.inference.general.subjects import Places
+from jaxhmm.model.hmm import BLOCKS
+from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.precision import check_precision
+from jaxhmm.model.prior import Prior, check_prior
+from jaxhmm.model.specification import Specification
+
+MOST_KEPT_VALUES = 2**28  # chains x draws x parameters
+MOST_STEPS_BY_STATES = 2**28
+MOST_POINT_PARAMETERS = 5000  # whose covariance is a dense matrix
+MOST_GENERAL_PARAMETERS = 1000  # each start of a search has such a matrix
+
+
+class Request(NamedTuple):
+    """All that `fit` is asked for, besides the data and the number of states.
+
+    Attributes:
+        settings: The method, the constraints and the chains' lengths.
+        copies: One number, one for each state, or None.
+        priors: Those from Python.
+        start: An `HMM` to start from, or None.
+        file: A model file, which supplies the priors and the start that Python does not.
+    """
+
+    settings: Settings
+    copies: Any
+    priors: Priors
+    start: Any
+    file: ModelFile | None
+
+    def suits_plain_multilevel(self, columns: Columns) -> bool:
+        """Whether every parameter can have correlated offsets, by the conjugate machinery."""
+        settings = self.settings
+        in_file = self.file.keys.get("prior", {}) if self.file else {}
+        has_prior = self.priors.model is not None or any(key != "group" for key in in_file)
+        has_copies = self.copies is not None and np.any(np.array(self.copies, object) != 1)
+        if settings.shared or settings.fix or settings.has_start or has_prior or has_copies:
+            return False
+        methods = ("statistics", "maximise", "default_prior")
+        return all(x.kind.defines(method) for x in columns.outcomes for method in methods)
+
+
+class Formulation:
+    """A request, checked against its data. It must be made with float64 turned on.
+
+    Attributes:
+        data: What is fitted.
+        settings: With the kind of initial distribution settled.
+        blank: A model of the right shapes.
+        model: The same, with the fixed values, and emissions that suit all the data.
+        constraints: Its entries that are fixed or shared.
+        priors: From Python, or else from the model file.
+        start: Starting values by the name of their array, or None.
+        is_general: Whether some part has no closed forms, and so needs the general estimators.
+        specification: What an estimator is given.
+    """
+
+    def __init__(self, data: Dataset, states: int, request: Request) -> None:
+        self.data = data
+        self.settings = request.settings
+        copies = request.copies
+        copies = (copies,) * states if copies is not None and np.ndim(copies) == 0 else copies
+
+        # Whether a stationary start will do depends on the constraints, so they come first.
+        self.blank = form.blank_model(data, states, "estimated", copies)
+        self._check_size()
+        self.priors, self.start = self._given(request)
+        check_known_states(data, states)
+        check_precision(self.blank, data.sequences())
+        self._constrain()
+        self.settings = self.settings._replace(initial=self._kind_of_start())
+        if self.settings.initial == "stationary":
+            self.blank = form.blank_model(data, states, "stationary", copies)
+            self._constrain()
+        self.is_general = self.start is not None or not (
+            data.columns.by_subject or form.has_closed_forms(self.model, self.constraints)
+        )
+        self.specification = self._specification()
+
+    def _check_size(self) -> None:
+        settings = self.settings
+        parameters = sum(x.size for x in jax.tree.leaves(self.blank))
+        if settings.method == "gibbs":
+            kept = settings.chains * settings.draws * parameters
+            _check_limit(kept, MOST_KEPT_VALUES, "numbers in its draws")
+        else:
+            _check_limit(parameters, MOST_POINT_PARAMETERS, "parameters, too many for a point fit")
+        by_step = self.data.columns.by_subject or bool(self.blank.all_terms)
+        cells = len(self.data.values) * self.blank.chain.tied.total ** (1 + by_step)
+        _check_limit(cells, MOST_STEPS_BY_STATES, "steps times states" + " squared" * by_step)
+
+    def _given(self, request: Request) -> tuple[Priors, dict[str, np.ndarray] | None]:
+        priors, file = request.priors, request.file
+        start = None
+        if request.start is not None:
+            start = checked_start(arrays_of(request.start), self.blank)
+        try:
+            if file is not None:
+                own = file.priors(self.blank)
+                priors = Priors(priors.model or own.model, priors.group or own.group)
+                if start is None and file.has_start:
+                    start = checked_start(file.start(self.blank, self.data), self.blank)
+        except InputError as error:
+            raise InputError(f"{file and file.path}: {error}") from None
+        if priors.model is not None:
+            check_prior(priors.model, self.blank, for_mode=self.settings.method != "gibbs")
+        return priors, start
+
+    def _constrain(self) -> None:
+        """Set `model`, which suits all the data and has the fixed values, and `constraints`."""
+        model = form.with_guesses(self.blank, self.data)
+        model = form.with_zeros(model, self.start or {})
+        model = form.with_zeros(model, concentrations(self.priors.model))
+        settings = self.settings
+        model, self.constraints = form.constrained(model, self.data, settings.shared, settings.fix)
+        self.model = form.with_sds_between(model, self.constraints)
+
+    def _kind_of_start(self) -> str:
+        """The initial distribution is estimated wherever the stationary one cannot be meant."""
+        columns, prior = self.data.columns, self.priors.model
+        needs = {
+            "--fix on": any(x.strip().lower().startswith("initial") for x in self.settings.fix),
+            "a formula for": bool(self.blank.terms_on("initial")),
+            "a prior on": prior is not None and prior.initial is not None,
+            "a start for": "initial" in (self.start or {}),
+        }
+        causes = [cause for cause, is_given in needs.items() if is_given]
+        if self.settings.initial == "stationary":
+            if causes and causes[0] != "a start for":
+                raise InputError(f'{causes[0]} the initial distribution needs initial="estimated"')
+            check_one_stationary(self.model.transition)
+        if self.settings.initial or causes or not is_irreducible(self.model.transition):
+            return self.settings.initial or "estimated"
+        has_own = columns.by_subject or (
+            self.blank.effects is None and bool(self.blank.terms_on("transition"))
+        )
+        return "stationary" if len(self.data.lengths) == 1 or has_own else "estimated"
+
+    def _specification(self) -> Specification:
+        data = self.data
+        prior, group = self.priors
+        if self.settings.method == "gibbs":
+            prior = prior or Prior()
+            is_flat = self.settings.initial == "estimated" and prior.initial is None
+            initial = 1.0 if is_flat else prior.initial
+            prior = Prior(prior.transition, prior.emission, initial, prior.effects)
+        if data.columns.by_subject:
+            by_block = {}
+            for block in BLOCKS if data.covariates is not None else ():
+                columns = [i for i, *_ in terms_of(data.columns.covariates, block)]
+                by_block[block] = np.asarray(data.covariates)[:, columns]
+            return Specification.of(self.blank, prior).with_subjects(
+                len(data.lengths), by_block, group
+            )
+
+        if group is not None and data.subject_of_sequence is None:
+            raise InputError(
+                "a GroupPrior needs subjects: give --multilevel, or (1 | id) in a formula"
+            )
+        if group is not None and (group.conjugate(True) or group.conjugate(False)):
+            raise InputError(
+                "the conjugate group prior is for a plain --multilevel. Subjects' offsets in "
+                "formulas take only its scale"
+            )
+        if not self.is_general:
+            zeros = {p.name: p.value for p in parameters_of(self.model)}
+            return Specification.of(form.with_zeros(self.blank, zeros), prior)
+        free = Places.of(self.constraints.coordinates(self.model)).common.size
+        if not free:
+            raise InputError("--fix leaves nothing to estimate")
+        _check_limit(free, MOST_GENERAL_PARAMETERS, "free parameters besides subjects' offsets")
+        return Specification(self.model, prior, {}, self.constraints)
+
+
+def _check_limit(found: int, most: int, what: str) -> None:
+    if found > most:
+        raise InputError(f"this fit has {found:,} {what}. The limit is {most:,}")
