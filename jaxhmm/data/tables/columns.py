@@ -187,6 +187,8 @@ class Columns:
             name: None for name, x in options.items() if isinstance(x, str) and not x
         }
         new = Columns(**kept | lacking).changed(**options | lacking)
+        if self.keys == (self.subject,) and len(new.keys) == 1:  # it may have another name
+            new = dataclasses.replace(new, subject=new.keys[0])
         if self.time_format == NUMBER and new.time and not new.time_format:
             return new.changed(time_format=NUMBER)  # or the new numbers might pass for a code
         return new

@@ -129,8 +129,7 @@ class Dataset:
         if covariates is not None and self.subject_of_sequence is not None:
             subject = self.subject_of_sequence[self.sequence_of_step]
             covariates = np.column_stack([covariates, subject])
-        known = () if self.known is None else (self.known,)
-        return Sequences.end_to_end(values, self.lengths, covariates, *known)
+        return Sequences.end_to_end(values, self.lengths, covariates, self.known)
 
     def padded(self, hidden: np.ndarray | None = None) -> Padded:
         """The same with room to spare, so that tables of about one size share their programs."""

@@ -39,11 +39,8 @@ def read(data: Any, columns: Columns, subjects: Any = None) -> Dataset:
         columns = dataclasses.replace(columns, sequence=SEQUENCE)
     if subjects is not None and not (columns.subject_keys and columns.covariates):
         raise InputError("--subjects needs --sequence, and a --covariate or a --formula to use it")
-    wanted = columns.wanted + _further(columns, subjects)
-    if columns.known and not columns.is_new:
-        wanted.append(columns.known)
     with _naming(data):
-        table = _table(data, wanted, columns)
+        table = _table_of_outcomes(data, columns, subjects)
         dataset, table, row_of = _outcomes_and_track(table, columns)
         if columns.known and (not columns.is_new or matches(columns.known, table.header)):
             known = known_states(dataset, table.cells(columns.known))
@@ -69,8 +66,10 @@ def read_covariates(data: Any, columns: Columns, subjects: Any = None) -> Datase
     optional = [*columns.keys, *filter(None, [columns.time, columns.subject])]
     needed = [x.name for x in columns.covariates if not columns.is_response(x.name)]
     with _naming(data):
-        is_file = isinstance(data, str | os.PathLike)
-        wanted = needed if is_file and needed and subjects is None else needed + optional
+        if isinstance(data, str | os.PathLike):  # which must have all the wanted columns
+            wanted = needed if subjects is None else list(columns.subject_keys)
+        else:  # whose index may hold the optional ones
+            wanted = needed + optional
         table = _table(data, wanted, columns)
         keys = [x for x in columns.keys if matches(x, table.header)]
         if not keys:
@@ -114,11 +113,31 @@ def _table(data: Any, wanted: Sequence[str], columns: Columns) -> Table:
     return with_codes(table, _numeric(columns), columns.missing, bool(columns.wide))
 
 
-def _further(columns: Columns, subjects: Any) -> list[str]:
-    """The columns of covariates and subjects that the data's own table must have."""
-    names = [x.name for x in columns.covariates if not columns.is_response(x.name)]
-    names = names if subjects is None else []
-    return [x for x in dict.fromkeys([*names, *columns.subject_keys]) if x not in columns.wanted]
+def _table_of_outcomes(data: Any, columns: Columns, subjects: Any) -> Table:
+    """The data's own table, whose header is found from the columns that it must have."""
+    own = [x.name for x in columns.covariates if not columns.is_response(x.name)]
+    further = [*(own if subjects is None else ()), *columns.subject_keys]
+    if columns.known and not columns.is_new:
+        further.append(columns.known)
+
+    def opened(wanted: list[str]) -> Table:
+        return _table(data, list(dict.fromkeys(wanted + further)), columns)
+
+    try:
+        return opened(columns.wanted)
+    except InputError:
+        if columns.track and columns.is_new:
+            with contextlib.suppress(InputError):
+                table = opened(dataclasses.replace(columns, track=None).wanted)
+                if _lacks_track(table, columns):
+                    return table
+        raise
+
+
+def _lacks_track(table: Table, columns: Columns) -> bool:
+    """Whether new data have no coordinates. A simulated table has only its steps and angles."""
+    names = (columns.track.x, columns.track.y) if columns.track else ()
+    return columns.is_new and not any(matches(name, table.header) for name in names)
 
 
 def _numeric(columns: Columns) -> list[str]:
@@ -132,13 +151,10 @@ def _numeric(columns: Columns) -> list[str]:
 
 
 def _outcomes_and_track(table: Table, columns: Columns) -> tuple[Dataset, Table, np.ndarray]:
-    """As `_outcomes`, and between its results the table with any derived columns."""
-    track = columns.track
-    if track and columns.is_new and not any(matches(x, table.header) for x in (track.x, track.y)):
-        track = None  # a simulated table has steps and angles, but no coordinates
+    """The dataset, the table with any derived columns, and its row for each of the dataset's."""
     numbers: dict[int, np.ndarray] = {}
-    if track:
-        table, numbers = with_track(table, columns, track)
+    if columns.track and not _lacks_track(table, columns):
+        table, numbers = with_track(table, columns, columns.track)
     data, row_of = _outcomes(table, columns)
     for place, values in numbers.items():
         data.rows.isetitem(place, values)

@@ -57,7 +57,7 @@ def _most_terms(node: ast.expr) -> int:
             count = _most_terms(operand)
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             count = _most_terms(left) + _most_terms(right)
-        case ast.BinOp(left, ast.Mult() | ast.Div(), right):
+        case ast.BinOp(left, ast.Mult() | ast.Div(), right) if not _has_number(left, right):
             count = (_most_terms(left) + 1) * (_most_terms(right) + 1) - 1
         case ast.BinOp(ast.Name(), ast.Pow(), _):
             # R would silently take x^2 for x.
@@ -71,3 +71,8 @@ def _most_terms(node: ast.expr) -> int:
     if count > MOST_PRODUCTS:
         raise InputError("it expands to too many terms")
     return count
+
+
+def _has_number(*nodes: ast.expr) -> bool:
+    """R would silently take 1/x for x."""
+    return any(isinstance(node, ast.Constant) for node in nodes)

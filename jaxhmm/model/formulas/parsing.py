@@ -68,6 +68,7 @@ def parse_formula(text: str) -> Formula:
         atoms: list[_Atom] = []
         words = _with_placeholders(tokenize(right), False, atoms)
         products = [[atoms[i] for i in term] for term in expanded(words)]
+        _check_used(atoms, products)
         subjects = [x[0] for x in products if len(x) == 1 and isinstance(x[0], str)]
         if len(subjects) > 1:
             raise InputError(
@@ -154,6 +155,17 @@ def _term(atoms: list[_Atom]) -> Term:
     if any(is_shared != term.is_shared for _, is_shared in pairs):
         raise InputError(f"only a part of {term.label} is shared. Put shared() around a whole term")
     return term
+
+
+def _check_used(atoms: list[_Atom], products: list[list[_Atom]]) -> None:
+    """R would silently take x - z for x."""
+    used = {atom for product in products for atom in product}
+    for atom in atoms:
+        if atom not in used:
+            name = atom if isinstance(atom, str) else atom[0].label
+            raise InputError(
+                f"{name} is in no term, because - removes terms. For a difference, write I(a - b)"
+            )
 
 
 def _check_terms(terms: list[Term]) -> None:
