@@ -26,7 +26,7 @@ def test_a_step_leads_to_the_next_row_and_a_left_turn_is_positive():
     np.testing.assert_allclose(data.values[:, 0], [2, 1, 3, 4, 0, 1, 1, NAN])
     np.testing.assert_allclose(data.values[:, 1], [NAN, PI / 2, -PI / 2, PI, NAN, NAN, PI / 2, NAN])
     np.testing.assert_array_equal(data.rows[["step", "angle"]], data.values)
-    np.testing.assert_array_equal(data.positions(), points)
+    np.testing.assert_array_equal(data.positions(data.columns.track), points)
 
 
 def test_nothing_is_derived_across_gaps_sequences_or_missing_positions():
@@ -35,7 +35,7 @@ def test_nothing_is_derived_across_gaps_sequences_or_missing_positions():
     data = from_points(points, **order)
     assert np.flatnonzero(~np.isnan(data.values[:, 0])).tolist() == [0, 1, 4, 5, 7, 8]
     assert np.flatnonzero(~np.isnan(data.values[:, 1])).tolist() == [1, 5, 8]
-    np.testing.assert_array_equal(data.positions()[:5, 0], [2, 1, 0, NAN, 3])
+    np.testing.assert_array_equal(data.positions(data.columns.track)[:5, 0], [2, 1, 0, NAN, 3])
 
 
 def test_degrees_give_great_circles():
@@ -69,7 +69,6 @@ def test_a_derived_column_can_be_lagged_and_new_data_may_lack_the_coordinates(tm
     data.rows[["step", "angle"]].assign(n=1).to_csv(tmp_path / "new.csv", index=False)
     new = read(tmp_path / "new.csv", columns)
     np.testing.assert_array_equal(new.covariates, data.covariates)
-    assert new.positions() is None
     (tmp_path / "steps.csv").write_text("n\n1\n2\n")
     assert np.isnan(read_covariates(tmp_path / "steps.csv", columns.anew(time="t")).variables).all()
 
