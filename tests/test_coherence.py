@@ -1,17 +1,21 @@
 """What every family must do, under every method."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxhmm as jh
 from jaxhmm.inference.mcmc.updates import general_outcome
 from jaxhmm.model.families.registry import families, outcomes_of
 from jaxhmm.model.families.scoring import StateCoordinates, scores
+from jaxhmm.model.parameters import parameters_of, with_values
 from tests.calibration import LIMIT, dirichlet_rows, largest_drift
-from tests.families import CASES, Gumbel
+from tests.families import CASES, GENERAL, SLOW_CASES, Gumbel
 from tests.support import assert_trees_close, enumerate_paths, keys, marginals
 
 TRANSITION = np.array([[0.9, 0.1], [0.2, 0.8]])
@@ -22,6 +26,13 @@ def case(request):
     return CASES[request.param]
 
 
+@pytest.fixture(
+    scope="module", params=[*CASES, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_CASES)]
+)
+def fitted_case(request):
+    return (CASES | SLOW_CASES)[request.param]
+
+
 def simulated(case, steps):
     truth = jh.HMM(TRANSITION, case.family, [0.5, 0.5])
     return truth, np.asarray(jh.simulate(keys(1)[0], truth, 1000)[1])[:steps]
@@ -29,6 +40,7 @@ def simulated(case, steps):
 
 def test_every_built_in_family_is_here():
     here = {type(x) for case in CASES.values() for x in outcomes_of(case.family)}
+    here |= {type(family) for family, _ in GENERAL.values()}
     assert {x for x in families().values() if x.__module__.startswith("jaxhmm.")} <= here
 
 
@@ -67,6 +79,104 @@ def test_the_check_fails_for_a_sampler_whose_scale_is_a_little_off():
     assert largest_mean_score(TooWide([-1, 4], [0.7, 1.5])) > 2 * LIMIT
 
 
+STATES = np.arange(8000) % 2
+
+
+@functools.cache
+def sample_of(name):
+    """A draw for each of `STATES`, each made as a path of one step, and their log-densities."""
+
+    @jax.jit
+    def draw(family, keys, states):
+        y = jax.vmap(family.sample)(keys, states[:, None])[:, 0]
+        return y, family.log_density(y)
+
+    y, log_densities = draw(GENERAL[name][0], keys(len(STATES)), STATES)
+    return np.asarray(y, float), np.asarray(log_densities)
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_the_density_the_cdf_and_the_mean_are_scipys(name):
+    family, distribution = GENERAL[name]
+    family = jax.device_get(family)
+    y, log_densities = sample_of(name)
+    assert families()[name] is type(family)
+    np.testing.assert_allclose(log_densities, distribution.logpdf(y[:, None]), 2e-5, 2e-5)
+    np.testing.assert_allclose(family.expectation(), distribution.mean(), rtol=1e-5)
+
+    y = y[:500]
+    below, through = family.bracket(y)
+    np.testing.assert_allclose(through, distribution.cdf(y[:, None]), atol=1e-6)
+    is_atom = family.is_discrete | (y == 0)
+    np.testing.assert_array_equal(below[~is_atom], through[~is_atom])
+    if is_atom.any():
+        masses = np.exp(log_densities[:500][is_atom])
+        np.testing.assert_allclose((through - below)[is_atom], masses, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_the_sampler_follows_the_cdf(name):
+    family = jax.device_get(GENERAL[name][0])
+    y, _ = sample_of(name)
+    assert family.accepts(y).all()
+    below, through = family.bracket(y)
+    uniform = below + np.random.default_rng(0).random(below.shape) * (through - below)
+    for state in range(2):
+        assert stats.kstest(uniform[state::2, state], "uniform").pvalue.min() > 1e-4
+
+
+def family_and_data(name):
+    if name in GENERAL:
+        return jax.device_get(GENERAL[name][0]), sample_of(name)[0][:300]
+    if name == "independent":
+        parts, columns = zip(*map(family_and_data, ["multinomial", "gamma"]), strict=True)
+        return jh.Independent(parts), np.column_stack(columns)
+    family = jax.device_get(CASES[name].family)
+    return family, np.random.default_rng(1).integers(3, size=(300, *family.event_shape)) * 1.0
+
+
+BUILT_IN = ["categorical", "multinomial", "poisson", "gaussian", *GENERAL]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_any_parameter_of_the_cdf_may_vary_by_step(name):
+    family, y = family_and_data(name)
+    y = y[:2]  # as many steps as states, so that a mix-up of their axes raises no error
+    arrays = jax.tree.leaves(family)
+    for varying in [*([i] for i in range(len(arrays))), range(len(arrays))]:
+        later = [x[::-1] if i in varying else x for i, x in enumerate(arrays)]
+        both = [np.stack([x, later[i]]) if i in varying else x for i, x in enumerate(arrays)]
+        wanted = np.concatenate(
+            [family.bracket(y[:1]), with_values(family, later).bracket(y[1:])], 1
+        )
+        np.testing.assert_allclose(with_values(family, both).bracket(y), wanted)
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN, "independent"])
+def test_a_guess_is_valid_whatever_the_data(name):
+    family, y = family_and_data(name)
+    is_lowest = y == y.min(0)
+    for data in (with_gaps(y), y[:1], np.where(is_lowest, y, np.nan), y * np.nan):
+        guess = family.guess(data)
+        assert jax.tree.map(np.shape, jax.tree.leaves(guess)) == jax.tree.map(
+            np.shape, jax.tree.leaves(family)
+        )
+        for p, sd in zip(parameters_of(guess), guess.observation_sds(), strict=True):
+            assert isinstance(p.value, np.ndarray) and p.value.dtype == np.float64
+            assert p.transform.allows(p.value).all() and (p.value[0] == p.value[1]).all()
+            assert np.isfinite(p.transform.to_link(p.value)).all()
+            assert isinstance(sd, np.ndarray) and sd.shape == p.value.shape and (sd > 0).all()
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_a_guess_from_one_states_data_is_near_that_state(name):
+    family = jax.device_get(GENERAL[name][0])
+    guess = family.guess(sample_of(name)[0][STATES == 1])
+    for found, wanted in zip(parameters_of(guess), parameters_of(family), strict=True):
+        if found.name != "df":  # which is not estimated
+            np.testing.assert_allclose(found.value[1], wanted.value[1], rtol=0.2, atol=0.05)
+
+
 def drift(case, **options):
     rng, count = np.random.default_rng(0), 20_000
     transitions = dirichlet_rows(rng, np.ones((2, 2)), count)
@@ -74,8 +184,8 @@ def drift(case, **options):
     return largest_drift(models, jh.Prior(emission=case.prior), 4, **options)
 
 
-def test_gibbs_keeps_the_joint_distribution(case):
-    assert drift(case) < LIMIT
+def test_gibbs_keeps_the_joint_distribution(fitted_case):
+    assert drift(fitted_case) < LIMIT
 
 
 @pytest.mark.slow
@@ -90,7 +200,8 @@ def with_gaps(y):
 
 
 @pytest.mark.slow
-def test_em_rises_to_the_mode_that_gradients_reach(case):
+def test_em_rises_to_the_mode_that_gradients_reach(fitted_case):
+    case = fitted_case
     truth, y = simulated(case, 1000)
     y = jh.Sequences(np.split(with_gaps(y), [300]))
     options = {"prior": jh.Prior(2.0, case.prior), "fixed": "initial"}

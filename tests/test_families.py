@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -13,9 +14,10 @@ import jaxhmm as jh
 from jaxhmm.analysis.sufficiency import check_densities
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.reading import read
+from jaxhmm.model.families.registry import family_named, name_of_family
 from jaxhmm.model.families.scale import pooled_fit
 from jaxhmm.study.design import load_design
-from tests.families import Gumbel
+from tests.families import CENTRES, COVARIANCES, Exponential, Geometric, Gumbel
 from tests.support import keys
 
 
@@ -71,6 +73,11 @@ class Poisson(jh.Emission):
 with pytest.warns(jh.FitWarning, match="user_poisson"):
     assert family_named("poisson") is jh.Poisson
 assert family_named("user_poisson") is Poisson
+
+class Gamma(Poisson): pass
+class StudentT(Poisson): pass
+assert family_named("user_gamma") is Gamma and family_named("studentt") is StudentT
+assert family_named("student_t") is jh.StudentT
 """
     subprocess.run([sys.executable, "-c", script], check=True)  # a class cannot be undefined
 
@@ -138,3 +145,134 @@ def test_a_value_without_a_density_is_named():
     data = read(pd.DataFrame({"y": [3, 0, 1, -1e4, 2]}), Columns.parse("y:gumbel"))
     with pytest.raises(jh.InputError, match="y is -10000 at step 4 of sequence 1"):
         check_densities(data)
+
+
+@pytest.mark.slow
+def test_a_bare_familys_guess_is_its_fit_to_all_the_data():
+    y = np.random.default_rng(0).gumbel(500, 20, 120)
+    guess = Gumbel.blank(2, 0).guess(np.r_[y[1:], np.nan])
+    assert isinstance(guess.scale, np.ndarray) and guess.scale.dtype == np.float64
+    wanted = np.transpose([stats.gumbel_r.fit(y[1:])] * 2)
+    np.testing.assert_allclose([guess.location, guess.scale], wanted, rtol=1e-4)
+
+
+def read_outcome(values, outcome, **options):
+    table = pd.DataFrame(values if isinstance(values, dict) else {"y": values})
+    return read(table, Columns.parse(outcome, **options))
+
+
+@pytest.mark.parametrize(
+    ("family", "values", "message"),
+    [
+        *(
+            (name, [0.5, 0.2, 0], f"at row 2, .*zero_inflated_{name} ")
+            for name in ("gamma", "weibull", "lognormal", "beta")
+        ),
+        ("zero_inflated_beta", [0, 1], "at row 1, .* 0, or a number above 0 and below 1$"),
+        ("zero_inflated_negative_binomial", [0, 1.5], "at row 1, .* a count"),
+        ("von_mises", [-3.1416, 6.3, 45], "at row 2, .* looks like degrees"),
+        ("ordinal", ["low", "high"], "no stated order.*--categories"),
+        ("ordinal", pd.Categorical(["low", "high"]), "no stated order"),
+        ("ordinal", [3, 3], "at least 2 categories"),
+        ("vonmises", [1, 2], "did you mean '?von_mises"),
+        ("zero_inflated_gama", [1, 2], "did you mean '?zero_inflated_gamma"),
+        ("zero_inflated_gaussian", [1, 2], "only counts and positive numbers"),
+        ("zero_inflated_ordinal", [1, 2], "only counts and positive numbers"),
+        ("zero_inflated_geometric", [1, 2], "says so with `is_discrete = True`"),
+        ("zero_inflated_zero_inflated_gamma", [1, 2], "already has a parameter called zero"),
+    ],
+)
+def test_bad_input_is_named(family, values, message):
+    with pytest.raises(jh.InputError, match=message):
+        read_outcome(values, f"y:{family}")
+
+
+@pytest.mark.parametrize(
+    ("values", "categories", "order"),
+    [
+        (["high", "low", "mid"], ["low", "mid", "high"], ("low", "mid", "high")),
+        (pd.Categorical(["a", "c", "b"], ["c", "b", "a"], ordered=True), None, ("c", "b", "a")),
+        ([10, -1, 2], None, (-1, 2, 10)),
+        (pd.Categorical([10, -1, 2], [2, 10, -1]), None, (-1, 2, 10)),
+    ],
+)
+def test_an_ordinal_outcome_takes_the_stated_order_or_that_of_its_numbers(
+    values, categories, order
+):
+    data = read_outcome(values, "y:ordinal", categories=categories)
+    assert data.outcomes[0].categories == order
+    assert data.values[:, 0].tolist() == [2, 0, 1]
+    assert data.outcomes[0].blank(2).thresholds.tolist() == [[0, 1]] * 2
+
+
+def test_only_a_multivariate_gaussian_may_be_partly_missing():
+    table = {"a": [1, None, 3], "b": [2, 5, None]}
+    assert np.isnan(read_outcome(table, "a+b:multivariate_gaussian").values).sum() == 2
+    with pytest.raises(jh.InputError, match=r"a is empty at row 1, .* missing whole"):
+        read_outcome(table, "a+b:multinomial")
+
+
+@pytest.mark.parametrize("columns", [2, 4])
+def test_a_missing_part_of_a_multivariate_gaussian_is_marginalised(columns):
+    rng = np.random.default_rng(0)
+    mean = rng.normal(size=(2, columns))
+    covariance = stats.wishart.rvs(8, np.eye(columns), 2, rng)
+    y = rng.normal(size=(2**columns, columns))
+    present = np.array(list(np.ndindex((2,) * columns)), bool)
+    family = jh.MultivariateGaussian(mean, covariance)
+    densities = jax.jit(type(family).present_log_density)
+
+    wanted = np.zeros((len(y), 2))
+    for step, state in np.ndindex(wanted.shape):
+        if (kept := present[step]).any():
+            own = covariance[state][kept][:, kept]
+            wanted[step, state] = stats.multivariate_normal.logpdf(
+                y[step, kept], mean[state, kept], own
+            )
+    np.testing.assert_allclose(
+        densities(family, np.where(present, y, np.nan), present), wanted, 1e-5
+    )
+
+    whole = np.broadcast_to(present.all(1, keepdims=True), y.shape)
+    np.testing.assert_allclose(densities(family, y, whole), wanted * whole[:, :1], 1e-5)
+
+
+def test_a_multivariate_gaussians_draws_have_its_covariance():
+    family = jh.MultivariateGaussian(CENTRES, COVARIANCES)
+    y = jax.jit(type(family).sample)(family, keys(1)[0], np.ones(20_000, int))
+    np.testing.assert_allclose(np.cov(np.transpose(y)), COVARIANCES[1], rtol=0.05)
+
+
+@pytest.mark.slow
+def test_em_uses_the_columns_that_are_present():
+    """With one column complete, the maximum follows from the other's regression on it."""
+    y = np.random.default_rng(0).multivariate_normal(CENTRES[1], COVARIANCES[1], 200)
+    slope, intercept = np.polyfit(*y[y[:, 0] < 2].T, 1)
+    y[y[:, 0] >= 2, 1] = np.nan
+    start = jh.HMM([[1]], jh.MultivariateGaussian.blank(1, 2))
+    fit = jh.em(keys(1)[0], start, jh.Sequences([y]), starts=2, tolerance=1e-10)
+    first = y[:, 0].mean()
+    np.testing.assert_allclose(fit.model.emission.mean[0], [first, intercept + slope * first], 1e-4)
+
+
+def test_a_users_family_can_have_extra_zeros():
+    class Waits(Geometric):
+        is_discrete = True
+        name: str = eqx.field(static=True, default="a field with a default")
+
+    y = np.array([0.0, 2.0])
+    counts = family_named("zero_inflated_waits")(stop=[0.5], zero=[0.2])
+    np.testing.assert_allclose(np.exp(counts.log_density(y)), [[0.2 + 0.8 / 2], [0.8 / 8]], 1e-6)
+
+    kind = family_named("zero_inflated_exponential")
+    assert issubclass(kind, Exponential) and kind is family_named(name_of_family(kind))
+    positive = kind(rate=[1.0], zero=[0.2])
+    assert not positive.is_conjugate
+    np.testing.assert_allclose(np.exp(positive.log_density(y)), [[0.2], [0.8 * np.exp(-2)]], 1e-6)
+
+
+def test_a_constant_key_can_be_compiled_into_a_gamma_sampler():
+    """As it is wherever a family's scale is simulated. XLA must not abort."""
+    family = jh.GammaFamily([3.0], [1.0])
+    y = jax.jit(lambda x: x.sample(jax.random.key(0), np.zeros(2000, int)))(family)
+    assert np.mean(np.asarray(y)) == pytest.approx(3, abs=0.1)

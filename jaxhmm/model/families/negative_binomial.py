@@ -39,15 +39,15 @@ class NegativeBinomial(Emission):
         Every term that depends on `size` vanishes as it grows, with no cancellation.
         """
         count = y.astype(self.mean.dtype)[:, None]
-        positive = jnp.maximum(count, 1)  # a count of 0 has its own formula
+        positive = jnp.maximum(count, 1)
         log_count = jnp.log(positive)
         log_mean = log_of(self.mean)
         log_size = log_of(self.size)
         log_success = -jax.nn.softplus(log_mean - log_size)  # log(size / (mean + size))
-        log_trials_by_size = jax.nn.softplus(log_count - log_size)
+        log_trials_by_size = jnp.where(count == 0, 0, jax.nn.softplus(log_count - log_size))
 
         # The trials are expected to hold this many more successes than they do, and fewer failures.
-        deviation = positive - self.mean
+        deviation = count - self.mean
         excess = deviation * jnp.exp(log_success)
         share = deviation * jnp.exp(capped(log_success - log_size, 2))
         log_ratio = log_trials_by_size + log_success
@@ -55,10 +55,11 @@ class NegativeBinomial(Emission):
         of_failures = half_deviance(
             positive, -excess, -excess / positive, log_mean - log_count + log_ratio
         )
+        of_failures = jnp.where(count == 0, -excess, of_failures)
 
         stirling = stirling_error(log_size + log_trials_by_size) - stirling_error(log_size)
-        peak = log_peak(positive) - log_trials_by_size / 2 + stirling
-        return jnp.where(count == 0, self.size * log_success, peak - of_successes - of_failures)
+        peak = log_peak(count) - log_trials_by_size / 2 + stirling
+        return peak - of_successes - of_failures
 
     def sample(self, key: Array, states: Array) -> Array:
         gamma_key, poisson_key = jax.random.split(key)

@@ -40,7 +40,8 @@ class ZeroInflated(Emission):
     @classmethod
     def plain_kind(cls) -> type[Emission]:
         """The family that is inflated."""
-        return next(x for x in cls.__mro__ if issubclass(x, Emission) and not hasattr(x, "plain"))
+        bases = (kind for kind in cls.__mro__ if issubclass(kind, Emission))
+        return next(kind for kind in bases if not issubclass(kind, ZeroInflated))
 
     @property
     def plain(self) -> Emission:
@@ -90,7 +91,7 @@ class ZeroInflated(Emission):
 
     def guess(self, y: np.ndarray) -> Self:
         share = ((y == 0).sum() + 0.5) / ((~np.isnan(y)).sum() + 1)
-        plain = self.plain.guess(np.where(y == 0, np.nan, y) if (y > 0).any() else y * np.nan)
+        plain = self.plain.guess(np.where(y == 0, np.nan, y))
         own = plain.bracket(np.zeros(1)) if self.is_discrete else None
         if own is not None:  # the family's own zeros explain some
             share = max(share - own[1].max(), _LEAST_SHARE_OF_ZEROS * share)
