@@ -95,9 +95,9 @@ def test_mistakes_are_named():
         jh.log_likelihood(MODEL, Y)
     with pytest.raises(jh.InputError, match="at sequence 1, step 0, but must be finite"):
         jh.Sequences([[0], [1]], covariates=[[1], [np.nan]])
-    with pytest.raises(jh.InputError, match="Use a gradient fit"):
+    with pytest.raises(jh.InputError, match="no M step in closed form"):
         jh.e_step(MODEL, DATA)
-    with pytest.raises(jh.InputError, match="copies or effects"):
-        MODEL.replace(copies=[2, 1, 1])
+    with pytest.raises(jh.InputError, match=r"both copies and effects, needs jaxhmm\.fit"):
+        jh.gibbs(jax.random.key(0), MODEL.replace(copies=[2, 1, 1]), DATA)
     with pytest.raises(jh.InputError, match=r"needs covariates of shape \(3, 2\)"):
         jh.forecast(MODEL, DATA, 3)

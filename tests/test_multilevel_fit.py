@@ -116,9 +116,9 @@ def test_what_cannot_be_multilevel_is_refused():
     table = {"id": [1, 1, 2, 2], "y": list("abab")}
     for options, message in [
         ({"outcome": "y"}, "at least 2 subjects"),
-        ({"sequence": "id", "method": "em"}, "needs --method gibbs"),
-        ({"sequence": "id", "copies": 2}, "cannot have copies"),
-        ({"sequence": "id", "prior": jh.Prior()}, "GroupPrior"),
+        ({"sequence": "id", "method": "em"}, "need --method gibbs"),
+        ({"sequence": "id", "copies": 2, "prior": jh.GroupPrior(weight=1)}, "only its scale"),
+        ({"sequence": "id", "prior": "flat"}, "GroupPrior"),
     ]:
         with pytest.raises(jh.InputError, match=message):
             jh.fit(table, 2, multilevel=True, **options)

@@ -24,7 +24,7 @@ from jaxhmm.model.transforms import CIRCLE
 from jaxhmm.posterior.summaries import TAILS
 
 _STEPS_OF_ALL_PATHS = 2**23
-_FEWEST_PATHS, _MOST_PATHS = 1024, 32_768
+_FEWEST_PATHS, _MOST_PATHS = 1024, 16_384
 
 
 def future_variables(data: Dataset, steps: int, given: Dataset | None) -> list[np.ndarray]:

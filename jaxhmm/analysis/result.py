@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxhmm.analysis import criteria, decoding, storage
+from jaxhmm.analysis import criteria, datatree, decoding, storage
 from jaxhmm.analysis.checks import Checks, predictive_checks
 from jaxhmm.analysis.densities import densities
 from jaxhmm.analysis.entries import block_table
@@ -304,7 +304,7 @@ class Fit(Fitted):
         Returns:
             A tree with the groups `posterior` and `observed_data`, and any others.
         """
-        return storage.as_datatree(self, log_likelihood)
+        return datatree.as_datatree(self, log_likelihood)
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file with the draws, the tables and the input rows, for `jaxhmm.load`.

@@ -50,6 +50,10 @@ def held_entries(model: HMM, fixed: Fixed = ()) -> HMM:
                 raise InputError(
                     f"fixed[{name!r}] must be True, or booleans of shape {shape} or {shape[:1]}"
                 )
+            if parameters[i].transform.is_joint and mask.ndim > 1 and is_concrete(mask):
+                by_state = mask.reshape(len(mask), -1)
+                if (by_state != by_state[:, :1]).any():
+                    raise InputError(f"fixed[{name!r}] must hold all of a state's entries, or none")
             held[i] = held[i] | mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim))
     return with_values(model, held)
 

@@ -213,9 +213,12 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
 
 
 def chain_of(model: HMM, covariates: Array | None) -> tuple[Array, Array]:
-    """The initial distribution and the transition matrix, or one matrix for each step."""
+    """The initial distribution and the transition matrix, or one for each of [..., covariate]."""
     first, moves = model.chain.over_copies()
-    return first, moves if covariates is None else moves_by_step(model, covariates)
+    if model.effects is None or covariates is None:
+        return first, moves
+    by_step = moves_by_step(model, covariates.reshape(-1, covariates.shape[-1]))
+    return first, by_step.reshape(*covariates.shape[:-1], *moves.shape)
 
 
 def evidence_of(model: HMM, data: Observations) -> Array:

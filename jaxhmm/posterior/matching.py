@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from jaxhmm.model.families.family import Reads
 from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.families.simplex import SimplexFamily
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.posterior.relabelling import best_orders, features
@@ -30,11 +32,13 @@ def orders_like(models: HMM, other: HMM) -> np.ndarray:
 
 
 def stated_order(model: HMM, allowed: Orders) -> np.ndarray:
-    """[state]: by the mean of the first outcome, with categories counted as 0, 1, 2, ..."""
+    """[state]: by the mean of the first column, with categories counted as 0, 1, 2, ..."""
     keys = []
     for family in outcomes_of(model.emission):
         mean = np.asarray(family.expectation())
-        keys.append(mean if mean.ndim == 1 else np.round(mean @ np.arange(mean.shape[1]), 9))
+        if family.reads is Reads.LABEL or isinstance(family, SimplexFamily):
+            mean = np.round(mean @ np.arange(mean.shape[1]), 9)
+        keys += list(mean.reshape(model.states, -1).T)
     rank = np.argsort(np.lexsort(keys[::-1]))
     places = np.arange(model.states)
     # The nearest allowed order, since a prior or copies may tie a state to its place.

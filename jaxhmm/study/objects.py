@@ -19,6 +19,8 @@ def plain(value: Any) -> Any:
         return plain(outcomes_of(value))
     if isinstance(value, eqx.Module):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if fields.get("terms") == ():  # a design's model has no such key
+            del fields["terms"]
         named = {"family": name_of_family(type(value))} if isinstance(value, Emission) else {}
         table = plain(named | fields)
         # A categorical family is written as its matrix, so that both spellings are one study.

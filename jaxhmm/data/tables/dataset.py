@@ -129,7 +129,10 @@ class Dataset:
         if covariates is not None and self.subject_of_sequence is not None:
             subject = self.subject_of_sequence[self.sequence_of_step]
             covariates = np.column_stack([covariates, subject])
-        return Sequences.end_to_end(values, self.lengths, covariates, self.known)
+        known = self.known
+        if known is not None and hidden is not None:
+            known = np.where(hidden, -1, known)
+        return Sequences.end_to_end(values, self.lengths, covariates, known)
 
     def padded(self, hidden: np.ndarray | None = None) -> Padded:
         """The same with room to spare, so that tables of about one size share their programs."""

@@ -193,6 +193,6 @@ def _overflows(model: HMM, log_density: Array) -> Array:
     beyond = [log_density < -limit]
     for p in parameters_of(model):
         beyond.append((jnp.abs(p.value) > limit).any())
-        if not (p.transform.has_unit or p.transform.has_zeros):
+        if p.transform.is_positive and not p.transform.has_zeros:
             beyond.append((p.value < 1 / limit).any())
     return jnp.stack(beyond).any()

@@ -83,7 +83,7 @@ def _curves(table: pd.DataFrame, points: int, only_varying: bool) -> Iterator[tu
     groups = rows.groupby([*keys, rows["category"].astype(str)], sort=False)
     for (block, origin, outcome, name, category), own in groups:
         if block == "transition":
-            yield f"move from state {origin}", own
+            yield f"from state {origin}, to each colour", own
         elif block == "emission":
             is_share = name == "probs"
             yield f"{outcome} = {category}" if is_share else f"{name} of {outcome} {category}", own
