@@ -2,7 +2,7 @@
 
 Given the common parameters, a subject's offsets are roughly normal, with a precision that is the
 data's information plus that of the group. Each subject's coordinates are its offsets standardised
-by that approximation (Tan 2021). With little data they are the usual non-centred ones, and with
+by that approximation. With little data they are the usual non-centred ones, and with
 much the centred ones, so neither makes a funnel. The approximation affects only the speed.
 """
 
