@@ -148,7 +148,7 @@ def test_damaged_and_newer_files_are_refused(folder, tmp_path):
 
 def test_labels_stay_text_in_every_output(fit, folder):
     page = (folder / "out" / "report.html").read_text()
-    assert page.count('<img src="data:') == 8
+    assert page.count('<img src="data:') == 9
     assert not re.search(r'(src|href)="(?!data:)|<script', page)
     for html in (page, fit._repr_html_()):
         assert "&lt;b&gt;$x^$" in html

@@ -102,7 +102,7 @@ def test_a_lone_saved_fit_claims_no_file_beside_it(plain, tmp_path, name):
 def test_a_name_that_the_user_has_taken_is_refused_before_fitting(multilevel, tmp_path):
     put(tmp_path, OWN)
     with pytest.raises(jh.InputError, match=r"effects\.csv, subjects\.csv"):
-        folder.earlier_output(tmp_path, True, folder.further_names([2], True, True))
+        folder.earlier_output(tmp_path, True, folder.further_names([2], multilevel.data))
     with pytest.raises(jh.InputError, match=r"effects\.csv, subjects\.csv"):
         multilevel.write(tmp_path, overwrite=True)
     assert contents(tmp_path) == OWN

@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 import jaxhmm as jh
-from jaxhmm.analysis.model_file import LabelledModel
+from jaxhmm.analysis.model_file import long_table
 from jaxhmm.analysis.sufficiency import check_data
 from jaxhmm.cli import app, options
 from jaxhmm.data.tables import reading
@@ -38,8 +38,8 @@ def test_a_wide_table_and_the_subjects_share_the_key():
 
 
 def test_a_simulated_table_has_every_key_and_keeps_huge_values():
-    model = jh.HMM(np.ones((1, 1)), jh.Gaussian(np.array([1e30]), np.array([1.0])))
-    table = LabelledModel(model, (Outcome("y", "gaussian"),)).simulate(2, 2, 0, KEYS)
+    outcomes = [Outcome("y", "gaussian")]
+    table = long_table(outcomes, np.zeros(4, int), np.full(4, 1e30), np.array([2, 2]), KEYS)
     assert list(table) == [*KEYS, "time", "y", "true_state"]
     np.testing.assert_allclose(table["y"], 1e30, rtol=1e-6)
 

@@ -87,7 +87,7 @@ def test_decoding_checks_and_forecasts_use_each_subjects_own_parameters(fit, fol
     assert fit.residuals()["y_residual"].std() == pytest.approx(1, abs=0.05)
     far = fit.forecast(200).query("steps_ahead == 200").set_index("sequence")["y_mean"]
     assert far.corr(decoded.groupby("id")["y"].mean()) > 0.85
-    with pytest.raises(jh.InputError, match="has not seen the subjects 99"):
+    with pytest.raises(jh.InputError, match="new subjects 99 need their covariates"):
         fit.decode({"id": [99], "y": [1]})
     with pytest.raises(jh.InputError, match="finds its subjects by --sequence"):
         fit.score({"y": [1]}, sequence="")

@@ -96,7 +96,8 @@ def largest_drift(model, prior, count):
 TWO_SYMBOLS = jh.HMM(np.full((2, 2), 0.5), jh.Categorical(np.full((2, 2), 0.5)))
 
 
-@pytest.mark.parametrize("prior", [HALF_T, pytest.param(CONJUGATE, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [HALF_T, CONJUGATE])
 def test_the_sampler_keeps_the_joint_distribution_for_mixed_outcomes(prior):
     outcomes = [
         jh.Categorical(np.full((2, 3), 1 / 3)),

@@ -191,7 +191,8 @@ def test_an_optimiser_is_compiled_once_for_its_settings():
     assert first != second  # a user's own function may read anything
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("em", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gibbs", "em"])
 def test_a_study_is_the_same_in_any_units(method, tmp_path):
     units = [(1e9, 1), (0, 1e-60)]
     truths = {str(i): {"truth.emission": gaussian(*x).emission} for i, x in enumerate(units)}

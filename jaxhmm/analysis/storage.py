@@ -113,7 +113,7 @@ def load(path: Path) -> Fitted:
     if not path.exists():
         recover(path.parent)
     with _opened(path) as tree:
-        return _restored(tree)
+        return _restored(tree.load())
 
 
 def stored_frames(path: Path) -> dict[str, pd.DataFrame]:
