@@ -139,7 +139,7 @@ def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: 
             f"{_numbered(slight)} so few steps that it may be a chance cluster. Compare --method "
             "gibbs."
         )
-    if fit.starts_at_best == 1 and len(order) > 1:
+    if fit.starts_at_best == 1 < len(fit.start_objectives) and len(order) > 1:
         found.append(
             f"Only 1 of {len(fit.start_objectives)} starts reached this maximum, so there may be a "
             "higher one. Compare a fit with another --seed."

@@ -92,7 +92,7 @@ def _maxima(
         if not estimator.is_rough:
             errors = standard_errors(fit.model, y, level=LEVEL, prior=prior, fixed=estimator.fixed)
         matched, start = match(prior or Prior(), in_one_precision(specification.model, float), y)
-        return Maximum(fit, errors), Symmetry.of(start, matched, None)
+        return Maximum(fit, errors), Symmetry.of(start, matched, getattr(y, "states", None))
 
     return each(one, specifications, y, keys)
 
