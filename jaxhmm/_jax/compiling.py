@@ -111,7 +111,7 @@ def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[A
         with jax.enable_x64(float64):
             return call()
 
-    pool = ThreadPoolExecutor(len(others))
+    pool = ThreadPoolExecutor(len(others) or 1)
     futures = [pool.submit(contextvars.copy_context().run, run, call) for call in others]
     pool.shutdown(wait=False)
     return [first(), *(future.result() for future in futures)]

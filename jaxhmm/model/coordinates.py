@@ -1,6 +1,6 @@
 """Which entries of a model are held, and unconstrained coordinates for the rest."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -192,6 +192,18 @@ class Coordinates(eqx.Module):
         """The name of each coordinate's entry, such as "transition[0, 1]"."""
         every = entries_of(self.template)
         return [every[i].in_python for i in self.places]
+
+    def where(self, test: Callable[[Parameter], bool]) -> np.ndarray:
+        """Which coordinates belong to some of the model's arrays.
+
+        Args:
+            test: Whether an array is among them, from its name, value and transform.
+
+        Returns:
+            A [size] mask.
+        """
+        masks = [np.full(p.value.size, test(p)) for p in parameters_of(self.template)]
+        return np.asarray(np.concatenate(masks)[np.asarray(self.places)])
 
     def _flatten(self, arrays: list[Array]) -> Array:
         return jnp.concatenate([x.ravel() for x in arrays])[self.places]

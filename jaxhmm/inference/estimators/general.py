@@ -17,7 +17,7 @@ from jaxhmm.inference.general.climbs import Climber
 from jaxhmm.inference.general.curvature import information_along, with_eigenvalues_above
 from jaxhmm.inference.general.labels import symmetry_of
 from jaxhmm.inference.general.objective import Objective, Target, is_scalable, side_by_side_in_lanes
-from jaxhmm.inference.general.search import Ends, Method, ModeSearch
+from jaxhmm.inference.general.search import Ends, ModeSearch
 from jaxhmm.inference.general.subjects import Places, approximated, with_offsets_fitted
 from jaxhmm.inference.mcmc.blocks import Chains
 from jaxhmm.inference.mcmc.sampler import Sampler
@@ -28,15 +28,12 @@ from jaxhmm.inference.point.point_fit import PointFit, Visit
 from jaxhmm.inference.point.redundancy import redundant_states
 from jaxhmm.inference.starts import rival_modes
 from jaxhmm.model.constraints import Constraints
-from jaxhmm.model.coordinates import Coordinates
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Observations
-from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.prior import Prior
 from jaxhmm.model.specification import Part
-from jaxhmm.model.transforms import Constraint
 from jaxhmm.posterior.matching import stated_order
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.summaries import LEVEL
@@ -70,7 +67,7 @@ class GeneralSearch:
     start: HMM | None = None
     between_scale: float = 1.0
 
-    def run(self, batch: Batch, index: int, method: Method, jacobian: bool) -> _Found | None:
+    def run(self, batch: Batch, index: int, jacobian: bool) -> _Found | None:
         """For one member of the batch. None if its data are impossible."""
         specification, y, keys, _ = jax.device_get(member_or_shared(batch, index))
         model = specification.model
@@ -84,7 +81,7 @@ class GeneralSearch:
         allowed = Orders.allowed_by(symmetry)
 
         places = Places.of(objective.target.coordinates)
-        search = ModeSearch(objective, method, places.pooled, np.random.default_rng(keys[0]))
+        search = ModeSearch(objective, places.pooled, np.random.default_rng(keys[0]))
         if not search.is_possible:
             return None
         if self.start is None:
@@ -107,7 +104,7 @@ class GeneralMaximiser(Estimator):
     """It must run in float64.
 
     Attributes:
-        method: "em", or "gradient" for BFGS.
+        method: "em", or "gradient" for BFGS: what climbs from the end of the search.
         search: Where it starts.
         is_rough: Whether only a model near the maximum is needed, without intervals.
     """
@@ -119,11 +116,10 @@ class GeneralMaximiser(Estimator):
     def begin(
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
     ) -> list[Estimate | None]:
-        method = Climber.em if self.method == "em" else Climber.gradient
         estimates = []
         for i in wanted:
             with surely_scalable(is_scalable(member_or_shared(batch.specifications.model, i))):
-                found = self.search.run(batch, i, method, jacobian=False)
+                found = self.search.run(batch, i, jacobian=False)
                 estimates.append(found and point_estimate(self._maximum(found), found.symmetry))
         return estimates
 
@@ -133,7 +129,8 @@ class GeneralMaximiser(Estimator):
             objective = search.objective.around(self.search.ordered(found, index))
             climber = Climber(objective, search.moves)
             iterations = 0 if self.is_rough else _MOST_ITERATIONS
-            last = search.method(climber, objective.at_the_template(), iterations, _TOLERANCE)
+            climb = climber.em if self.method == "em" else climber.gradient
+            last = climb(objective.at_the_template(), iterations, _TOLERANCE)
             end = member(search.ends_at(objective, last.x, last.value), 0)
             if not end.collapsed.any():
                 break
@@ -158,8 +155,9 @@ class GeneralMaximiser(Estimator):
         if self.is_rough:
             return Maximum(fit, None)
         curvature = -information_along(objective, x, np.eye(len(x)))
+        slope = objective.slopes(x[None])[0]
         with compiling_quickly():
-            errors = _uncertainty(objective.target, objective.slopes(x[None])[0], curvature)
+            errors = _uncertainty(objective.target, slope, curvature)
         return Maximum(fit, jax.device_get(errors))
 
 
@@ -190,7 +188,7 @@ class GeneralBayesian(Bayesian):
         specification, y, start_keys, chain_keys = member_or_shared(batch, index)
         scalable = is_scalable(specification.model)
         with surely_scalable(scalable):
-            found = self.search.run(batch, index, Climber.gradient, jacobian=True)
+            found = self.search.run(batch, index, jacobian=True)
             if found is None:
                 return None
             update, states = self._posed(found, start_keys)
@@ -216,7 +214,9 @@ class GeneralBayesian(Bayesian):
             target=objective.target,
             standardised=standardised,
             covariance=covariance,
-            is_angle=_angles(objective.target.coordinates)[places.common],
+            is_angle=objective.target.coordinates.where(lambda p: p.transform.is_circular)[
+                places.common
+            ],
             strategy=side_by_side_in_lanes(len(keys)),
         )
 
@@ -228,12 +228,3 @@ class GeneralBayesian(Bayesian):
             position = np.append(common, rng.standard_normal(places.offsets.size))
             tunings.append(Tuning.first(position, covariance, self.schedule.warmup))
         return update, State(stacked(models[:1] * len(keys)), {}, stacked(tunings))
-
-
-def _angles(coordinates: Coordinates) -> np.ndarray:
-    """[coordinate] mask."""
-    circle = Constraint.CIRCLE.value
-    masks = [
-        np.full(p.value.size, p.transform is circle) for p in parameters_of(coordinates.template)
-    ]
-    return np.concatenate(masks)[np.asarray(coordinates.places)]

@@ -1,5 +1,6 @@
 """Two ways to climb from a tile of points to the maxima nearest to them: BFGS, and EM."""
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from jaxhmm.inference.general.objective import Objective, Weights
 
 _LONGEST_STEP = 2.0  # in any coordinate
 _SHORTEST_STEP = 1e-10
+_RECENT = 15  # iterations
 _STEPS_IN_AN_M_STEP = 3
 _FURTHEST_EXTRAPOLATION = 1024.0
 
@@ -56,10 +58,15 @@ class Climber:
         value, slope = function(x)
         slope = slope[:, self.moves]
         length = np.ones(len(x))
+        recent = collections.deque[np.ndarray](maxlen=_RECENT + 1)
         for iteration in range(iterations + 1):
             is_flat = np.abs(slope).max(1, initial=0) <= tolerance
             is_stuck = (length < _SHORTEST_STEP) | ~np.isfinite(value)
-            if iteration == iterations or (is_flat | is_stuck).all():
+            recent.append(value)
+            # At its present pace, a point that is left behind would not catch up with the leader.
+            ahead = (value - recent[0]) * (iterations - iteration) / _RECENT
+            is_left_behind = (iteration > _RECENT) & (value + ahead < value.max() - 1)
+            if iteration == iterations or (is_flat | is_stuck | is_left_behind).all():
                 break
             step = np.einsum("pij,pj->pi", self.covariance, slope)
             step /= np.maximum(np.abs(step).max(1, keepdims=True) / _LONGEST_STEP, 1)
@@ -123,14 +130,13 @@ class Climber:
                 break
             first = self.m_step(x, weights)
             second = self.plain_em(first, 1)
-            plain_value = self.objective.expect(second)[0]
 
             move = first - x
             bend = second - first - move
             ratio = np.linalg.norm(move, axis=1) / np.linalg.norm(bend, axis=1)
             ratio = np.clip(np.nan_to_num(ratio[:, None], nan=1), 1, furthest)
             far = self.plain_em(x + 2 * ratio * move + ratio**2 * bend, 1)
-            pays = (self.objective.expect(far)[0] >= plain_value)[:, None]
+            pays = (self.objective.expect(far)[0] >= self.objective.expect(second)[0])[:, None]
             furthest = np.where(pays, np.where(ratio == furthest, 4, 1) * furthest, ratio / 4)
             furthest = np.clip(furthest, 2, _FURTHEST_EXTRAPOLATION)
 

@@ -6,6 +6,8 @@ curvature alike, and the loops around them run on the host, where they cost no c
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +28,7 @@ from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
 from jaxhmm.model.predictors.by_step import for_each_step
 from jaxhmm.recursions import tuned
+from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
 
@@ -116,7 +119,7 @@ class Objective:
         x = self.at_the_template()
         shapes = jax.eval_shape(_expect, self.target, self.data, x)[1]
         weights = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-        side_by_side(
+        in_threads(
             lambda: self.expect(x), lambda: (self.complete(x, weights), self.models_and_peaks(x))
         )
 
@@ -178,6 +181,17 @@ class Objective:
     def vector_of(self, model: HMM) -> np.ndarray:
         with compiling_quickly():
             return np.asarray(_vector(self.target.coordinates, model)) - self.target.origin
+
+
+def in_threads(*calls: Callable[[], Any]) -> list[Any]:
+    """Their results. XLA keeps each of these programs on one core."""
+    is_scalable = surely_scalable.value  # that promise belongs to one thread
+
+    def run(call: Callable[[], Any]) -> Any:
+        with surely_scalable(is_scalable):
+            return call()
+
+    return side_by_side(*(functools.partial(run, call) for call in calls))
 
 
 def side_by_side_in_lanes(points: int) -> Strategy | None:

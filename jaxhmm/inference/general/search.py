@@ -1,29 +1,34 @@
 """The search for the main mode of any model, from many guesses at its states."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxhmm._jax.batching import member
-from jaxhmm.inference.general.climbs import Climbed, Climber
+from jaxhmm.inference.general.climbs import Climber
 from jaxhmm.inference.general.guesses import Guesser, as_weights
-from jaxhmm.inference.general.objective import Objective
-from jaxhmm.inference.point.point_fit import SAME_OPTIMUM
+from jaxhmm.inference.general.objective import Objective, in_threads
 from jaxhmm.model.hmm import HMM
 
-_MOST_STARTS, _FEWEST_STARTS = 128, 16
-_CELLS_OF_ALL_STARTS = 2**20
+_MOST_STARTS = 128
+_FEWEST_STARTS = 16
+_CELLS_OF_ALL_STARTS = 2**21
+_THREADS = 2
 _STEPS_TO_A_START = 15
 _FIRST_ITERATIONS = 6  # of EM, after which the best starts go on
-_SHARE_THAT_GOES_ON = 1 / 3
-_ROUGH_ITERATIONS, _ROUGH_TOLERANCE = 90, 0.02
-_MOST_RENEWALS = 4
+_SHARE_THAT_GOES_ON = 1 / 4
+_ROUGH_ITERATIONS = 120
+_ROUGH_TOLERANCE = 0.02
+_LEADERS = 4  # different maxima that are renewed
+_MOST_RENEWALS = 12
+_CELLS_OF_ALL_RENEWALS = 2**17
+_PATIENCE = 4  # renewals that find nothing better, if there are many maxima
+_SAME_MAXIMUM = 0.05
 _PEAK = math.log(1e6)  # a density this far above that of all the data has collapsed
-
-Method = Callable[[Climber, np.ndarray, int, float], Climbed]
 
 
 class Ends(NamedTuple):
@@ -46,6 +51,17 @@ class Ends(NamedTuple):
         is_unusable = self.collapsed.any(1) | ~np.isfinite(self.value)
         return member(self, np.lexsort((-self.value, is_unusable)))
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether most of the ranked ends agree on the best."""
+        return bool((np.abs(self.value - self.value[0]) < _SAME_MAXIMUM).mean() > 0.5)
+
+    def leaders(self) -> np.ndarray:
+        """[leader, coordinate]: the best few of the ranked ends that differ."""
+        is_new = np.abs(np.diff(self.value, prepend=np.inf)) > _SAME_MAXIMUM
+        is_new[1:] &= ~self.collapsed[1:].any(1)
+        return np.asarray(self.x[is_new][:_LEADERS])
+
 
 def _joined(parts: Sequence[Ends]) -> Ends:
     joined: Ends = jax.tree.map(lambda *x: np.concatenate(x), *parts)
@@ -57,17 +73,19 @@ class ModeSearch:
 
     Args:
         objective: Its template has the same emissions in every state, fitted to all the data.
-        method: `Climber.em` or `Climber.gradient`.
         moves: [coordinate]: false for those that stay at the template.
         rng: The source of the starts' variety.
     """
 
-    def __init__(
-        self, objective: Objective, method: Method, moves: np.ndarray, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, objective: Objective, moves: np.ndarray, rng: np.random.Generator) -> None:
         self.objective = objective
-        self.method = method
+        self.rng = rng
         self.moves = moves
+        coordinates = objective.target.coordinates
+        self.is_effect = coordinates.where(lambda p: p.name.startswith(("effects", "terms")))
+        self.is_free_of_units = self.is_effect | coordinates.where(
+            lambda p: not p.transform.has_unit
+        )
         self.copies = objective.template.chain.tied
 
         origin = objective.at_the_template()
@@ -94,50 +112,81 @@ class ModeSearch:
             by_copy[: objective.steps] @ np.eye(self.copies.states)[self.copies.owner]
         )
 
-    def _begun(self, guesses: Sequence[np.ndarray]) -> Ends:
+    def _begun(self, guesses: Sequence[np.ndarray], has_effects: bool = True) -> Ends:
         """One tile of starts, after a few iterations of EM."""
         objective = self.objective
         weights = as_weights(objective.tiles(np.stack(guesses))[0], self.copies, self.possible)
-        climber = Climber(objective, self.moves)
+        climber = Climber(objective, self.moves & (has_effects | ~self.is_effect))
         x = climber.m_step(objective.at_the_template(), jax.device_put(weights), _STEPS_TO_A_START)
         x = climber.plain_em(x, _FIRST_ITERATIONS)
         return member(self.ends_at(objective, x, objective.expect(x)[0]), slice(len(guesses)))
 
+    def _climbed(self, starts: Sequence[np.ndarray]) -> Ends:
+        """One tile of points, taken to near their maxima."""
+        tile = self.objective.tiles(np.stack(starts))[0]
+        climber = Climber(self.objective, self.moves)
+        end = climber.gradient(tile, _ROUGH_ITERATIONS, _ROUGH_TOLERANCE)
+        return member(self.ends_at(self.objective, end.x, end.value), slice(len(starts)))
+
+    def _by_tiles(self, work: Callable[[Any], Ends], items: Any) -> Ends:
+        """`work` of each tile of the items, with a few tiles at a time. The ends are ranked."""
+        width = self.objective.width
+        calls = [functools.partial(work, items[i : i + width]) for i in range(0, len(items), width)]
+        rounds = [calls[i : i + _THREADS] for i in range(0, len(calls), _THREADS)]
+        return _joined([ends for calls in rounds for ends in in_threads(*calls)]).ranked()
+
     def climbed(self, starts: np.ndarray) -> Ends:
         """From [start, coordinate] points to near their maxima."""
-        parts = []
-        for tile in self.objective.tiles(starts):
-            climber = Climber(self.objective, self.moves)
-            end = self.method(climber, tile, _ROUGH_ITERATIONS, _ROUGH_TOLERANCE)
-            parts.append(self.ends_at(self.objective, end.x, end.value))
-        return member(_joined(parts), slice(len(starts))).ranked()
+        return self._by_tiles(self._climbed, starts)
 
-    def _renewed(self, leader: np.ndarray, tries_labels: bool) -> Ends:
+    def _first_ends(self) -> Ends:
+        """Half the starts begin without effects, which might only fit the errors of their guess."""
         width = self.objective.width
-        shares = self.shares(self.objective, leader)
-        guesses = self.guesser.relabelled(shares) if tries_labels else []
-        count = -(-(len(guesses) + width // 2 + 1) // width) * width
-        guesses += [self.guesser.reseeded(shares) for _ in range(count - len(guesses))]
-        begun = _joined([self._begun(guesses[i : i + width]) for i in range(0, count, width)])
-        return self.climbed(begun.ranked().x[:width])
+        starts = np.clip(_CELLS_OF_ALL_STARTS // self.objective.cells, _FEWEST_STARTS, _MOST_STARTS)
+        tiles = math.ceil(starts / width / 2)
+        best = []
+        for has_effects in (False, True):
+            guesses = [self.guesser.fresh() for _ in range(tiles * width)]
+            begun = self._by_tiles(functools.partial(self._begun, has_effects=has_effects), guesses)
+            best.append(begun.x[: width * math.ceil(tiles * _SHARE_THAT_GOES_ON)])
+        return self.climbed(np.concatenate(best))
+
+    def _renewed(self, leaders: np.ndarray, tries_labels: bool) -> Ends:
+        """The ends from one tile of new guesses near the leaders, and one of jolts to them."""
+        width = self.objective.width
+        shares = [self.shares(self.objective, x) for x in leaders]
+        guesses = self.guesser.relabelled(shares[0]) if tries_labels else []
+        count = math.ceil(len(guesses) / width + 1) * width - len(guesses)
+        guesses += [self.guesser.reseeded(shares[i % len(shares)]) for i in range(count)]
+        guessed = self._by_tiles(self._begun, guesses).x[:width]
+
+        jolted = self.objective.tiles(leaders)[0]
+        sizes = 10 ** self.rng.uniform(-0.7, 0.3, (width, 1))
+        is_jolted = self.moves & (
+            self.rng.random(jolted.shape) < self.rng.uniform(0.2, 1, (width, 1))
+        )
+        # Far out on a link, as at a probability near 0, the objective is too flat to climb.
+        jolted = np.where(is_jolted & self.is_free_of_units, np.clip(jolted, -5, 5), jolted)
+        jolted = jolted + is_jolted * sizes * self.rng.standard_normal(jolted.shape)
+        return self.climbed(np.concatenate([guessed, jolted]))
 
     def run(self, tries_labels: bool) -> Ends:
-        """The ends, with the best first.
+        """The ends, with the best first. The more they disagree, the longer the search goes on.
 
         Args:
             tries_labels: Whether anything but the data tells the states apart.
         """
-        width = self.objective.width
         if self.copies.states == 1:
             return self.climbed(self._begun([np.ones((self.objective.steps, 1))]).x)
-        starts = np.clip(_CELLS_OF_ALL_STARTS // self.objective.cells, _FEWEST_STARTS, _MOST_STARTS)
-        tiles = -(-starts // width)
-        begun = [self._begun([self.guesser.fresh() for _ in range(width)]) for _ in range(tiles)]
-        going_on = width * math.ceil(tiles * _SHARE_THAT_GOES_ON)
-        ends = self.climbed(_joined(begun).ranked().x[:going_on])
-        for _ in range(_MOST_RENEWALS):
+        ends = self._first_ends()
+        patience = 1 if ends.is_settled else _PATIENCE
+        in_vain = 0
+        affordable = np.clip(_CELLS_OF_ALL_RENEWALS // self.objective.cells, 2, _MOST_RENEWALS)
+        for _ in range(affordable):
             best = ends.value[0]
-            ends = _joined([ends, self._renewed(ends.x[0], tries_labels)]).ranked()
-            if abs(ends.value[0] - best) < 10 * SAME_OPTIMUM:
+            renewed = self._renewed(ends.leaders(), tries_labels and not in_vain)
+            ends = _joined([ends, renewed]).ranked()
+            in_vain = in_vain + 1 if abs(ends.value[0] - best) < _SAME_MAXIMUM else 0
+            if in_vain == patience:
                 break
         return ends
