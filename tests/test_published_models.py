@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jaxhmm as jh
 from experiments.published_models import CASES
 from tests.support import OUTSIDE_DATA, command, needs_outside_data
 
@@ -59,3 +60,13 @@ def test_gibbs_converges_by_default(name, fitted):
     assert table["rhat"].max() <= 1.01
     assert table["ess"].min() >= 400
     assert fit["parameters"] == CASES[name].parameters
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:There is no interval")
+def test_a_maximum_that_few_starts_reach_is_found_from_any_seed():
+    options = {"formula": "fedfunds ~ lag(fedfunds) + ogap + inf", "shared": "fedfunds.sd"}
+    table = OUTSIDE_DATA / "data" / "fedfunds.csv"
+    for seed in range(3):
+        fit = jh.fit(table, 3, outcome="fedfunds:gaussian", method="em", seed=seed, **options)
+        assert fit.log_likelihood == pytest.approx(-180.806, abs=0.002)  # the next is -182.272

@@ -123,6 +123,13 @@ def test_a_forecast_follows_the_given_covariates_and_its_own_lags(fit):
         jh.InputError, match="have 2 steps for sequence 1, but the forecast needs 3"
     ):
         fit.forecast(3, covariates=ahead)
+    with pytest.raises(jh.InputError, match="lack x at step 1 of sequence 1"):
+        fit.forecast(2, covariates=ahead.assign(x=[None, 35]))
+
+
+def test_an_outcome_is_not_simulated_where_its_covariate_is_empty(fit):
+    simulated = fit.simulate(covariates=TABLE[["x", "g"]].assign(g=TABLE["g"].drop(index=7)))
+    assert simulated.index[simulated["y"].isna()].tolist() == [7]
 
 
 def test_simulated_data_have_the_models_residuals(fit):
@@ -281,3 +288,18 @@ def test_each_family_combines_with_terms_copies_and_a_method(family, way, tmp_pa
     assert np.isfinite(fit.forecast(2).to_numpy(float)).all()
     fit.write(tmp_path)
     pd.testing.assert_frame_equal(jh.load(tmp_path).predict({"x": 1}), fit.predict({"x": 1}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gradient", "gibbs"])
+def test_a_cubic_in_years_needs_no_centring(method):
+    year = np.arange(1900, 2010)
+    y = ((year - 1950) / 30) ** 3 - (year - 1950) / 15 + np.random.default_rng(0).normal(size=110)
+    formula = "y ~ year + I(year**2) + I(year**3)"
+    fit = jh.fit({"y": y, "year": year}, 1, outcome="y:gaussian", formula=formula, method=method)
+    coefficients, covariance = np.polyfit(year - 1950, y, 3, cov=True)
+    found = fit.predict({"year": [1900, 1950, 2009]}, "y")
+    powers = np.vander([-50, 0, 59], 4)
+    sds = np.sqrt(np.diagonal(powers @ covariance @ powers.T))
+    assert (np.abs(found["estimate"] - powers @ coefficients) < 0.3 * sds).all()
+    np.testing.assert_allclose(found["sd"], sds, rtol=0.08)

@@ -18,7 +18,7 @@ def nearby_models(model: HMM, covariance: np.ndarray) -> HMM:
     sds = np.sqrt(np.diagonal(covariance))
     units = np.where(sds > 0, sds, 1)
     variances, axes = np.linalg.eigh(covariance / units / units[:, None])
-    is_real = variances > 1e-12
+    is_real = variances > 1e-14
     steps = _STEP * (axes[:, is_real] * np.sqrt(variances[is_real])).T * sds
     steps = np.vstack([np.zeros(len(sds)), steps])
 

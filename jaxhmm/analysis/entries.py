@@ -9,7 +9,7 @@ from jaxhmm._jax.batching import member
 from jaxhmm.analysis.form import design_of
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
-from jaxhmm.model.coordinates import acted_on, terms_by_place
+from jaxhmm.model.coordinates import acted_on, without_terms
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import Entry, Label, entries_by_array, entries_of
 from jaxhmm.model.parameters import parameters_of
@@ -30,7 +30,7 @@ def layout(drawn: Drawn, data: Dataset) -> tuple[pd.DataFrame, np.ndarray, np.nd
     and then the formulas' intercepts.
     """
     model = member(drawn.draws, (0, 0))
-    arrays = entries_by_array(model)[: -len(terms_by_place(model)) or None]
+    arrays = entries_by_array(without_terms(model))
     rows: list[_Row | None] = [(x.label(data.outcomes), 1.0) for own in arrays for x in own]
     of_intercepts: list[_Row | None] = []
     for term in model.all_terms:

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.table import matches
+from jaxhmm.data.tables.targets import outcome_of
 from jaxhmm.data.tables.variables import Variables
 from jaxhmm.model.predictors.unrolling import Recipe, Steps
 
@@ -18,10 +19,26 @@ def recipe_of(data: Dataset) -> Recipe:
 
 
 def variables_of(data: Dataset) -> np.ndarray:
-    """[step, variable]. Where a covariate is missing, it takes its sequence's next value."""
+    """[step, variable]. In a gap, those that the transitions read take the row that ends it."""
     if data.variables is None:
         return np.empty((len(data.values), 0))
-    return Variables(data.columns, data.variables, data.lengths).seen_by("transition")
+    filled = Variables(data.columns, data.variables, data.lengths).seen_by("transition")
+    of_moves = {
+        name for x in data.columns.designs if x.target == "transition" for name, _ in x.variables
+    }
+    return np.where([x.name in of_moves for x in data.columns.covariates], filled, data.variables)
+
+
+def lacks_covariates(data: Dataset) -> np.ndarray:
+    """[step, outcome]: whether one of its terms is missing, even if every outcome were there."""
+    lacks = np.zeros((len(data.values), len(data.outcomes)), bool)
+    for design in data.columns.designs:
+        if (outcome := outcome_of(design.target, data.outcomes)) is not None:
+            get = Variables(data.columns, variables_of(data), data.lengths).getter(design.target)
+            for name, lag in design.variables:
+                if not data.columns.is_outcome(name):
+                    lacks[:, outcome] |= np.isnan(get(name, lag))
+    return lacks
 
 
 def subject_by_step(data: Dataset) -> np.ndarray:

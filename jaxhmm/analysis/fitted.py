@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     shared: Sequence[str] = ()
     fix: Sequence[str] = ()
     has_start: bool = False  # whose labels the states keep
+    has_prior: bool = False  # of the user's own
 
 
 @dataclass(frozen=True, eq=False, repr=False)

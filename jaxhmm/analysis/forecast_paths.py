@@ -13,6 +13,7 @@ from jax import Array
 from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import from_words, subkeys, words_from
+from jaxhmm.analysis.contradictions import place_of
 from jaxhmm.analysis.feedback import recipe_of, subject_by_step, variables_of
 from jaxhmm.analysis.simulating import given_covariates
 from jaxhmm.data.tables.dataset import Dataset
@@ -44,15 +45,22 @@ def future_variables(data: Dataset, steps: int, given: Dataset | None) -> list[n
         last = variables.last().to_numpy(float).reshape(len(data.lengths), 1, -1)
         return list(np.repeat(last, steps, 1))
 
-    parts = np.split(variables_of(given), given.starts[1:])
+    assert given.variables is not None
+    needed = [x in given_covariates(given) for x in given.columns.covariates]
+    position = np.arange(len(given.values)) - given.starts[given.sequence_of_step]
+    if (is_empty := np.isnan(given.variables) & needed & (position < steps)[:, None]).any():
+        step, column = np.argwhere(is_empty)[0]
+        name = given.columns.covariates[column].name
+        raise InputError(f"the covariates ahead lack {name} at {place_of(given, step)}")
+    parts = np.split(given.variables, given.starts[1:])
     by_name = dict(zip(given.names, parts, strict=True))
     if not given.columns.keys:  # one future for all
         by_name = dict.fromkeys(data.names, parts[0])
-    for name in data.names:
-        if (found := len(by_name.get(name, ()))) < steps:
+    for sequence in data.names:
+        if (found := len(by_name.get(sequence, ()))) < steps:
             raise InputError(
-                f"the covariates have {found} steps for sequence {name}, but the forecast needs "
-                f"{steps}"
+                f"the covariates have {found} steps for sequence {sequence}, but the forecast "
+                f"needs {steps}"
             )
     return [by_name[name][:steps] for name in data.names]
 

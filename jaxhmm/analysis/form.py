@@ -10,11 +10,13 @@ from jaxhmm._jax.modules import unchecked
 from jaxhmm.analysis.fixing import fixed_values, parse_fix
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.targets import target_named
+from jaxhmm.data.tables.variables import Variables
 from jaxhmm.errors import InputError
 from jaxhmm.model.constraints import Constraints, array_named, with_array
-from jaxhmm.model.coordinates import acted_on, terms_by_place
+from jaxhmm.model.coordinates import acted_on, terms_by_place, without_terms
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.formulas.design import Design
+from jaxhmm.model.formulas.independence import stretch_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_by_array
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
@@ -77,7 +79,7 @@ def constrained(
     shared_arrays = set(_shared_arrays(model, data, shared))
     fixes = [parse_fix(text, data.outcomes, model) for text in fix]
     masks = {}
-    for p in parameters_of(model)[: -len(terms_by_place(model)) or None]:
+    for p in parameters_of(without_terms(model)):
         own = [x for x in fixes if x.array == p.name]
         value, masks[p.name] = fixed_values(p, own, p.name in shared_arrays)
         model = with_array(model, p.name, value)
@@ -136,15 +138,29 @@ def _moved_by(design: Design, target: Parameter, held: np.ndarray, states: int) 
     return np.asarray(moved)
 
 
+def with_stretches(constraints: Constraints, model: HMM, data: Dataset) -> Constraints:
+    """With a stretch for each formula whose terms are nearly collinear where they act."""
+    if data.variables is None or data.covariates is None:
+        return constraints
+    acting = Variables(data.columns, data.variables, data.lengths).acting(data.observed)
+    stretches = {}
+    for place, term in terms_by_place(model).items():
+        if isinstance(term, Slopes):
+            columns = data.covariates[acting[term.target], term.first : term.columns_needed]
+            stretch = stretch_of(columns, design_of(term, data).shared)
+            if (stretch != np.eye(len(stretch))).any():
+                stretches[parameters_of(model)[place].name] = stretch
+    return constraints._replace(stretches=stretches)
+
+
 def with_sds_between(model: HMM, constraints: Constraints) -> HMM:
     """With a first value for each sd between subjects, and 0 where there are no offsets."""
-    parameters = parameters_of(model)
-    for place, term in terms_by_place(model).items():
-        if isinstance(term, Offsets) and parameters[place].value is term.sd:
-            unit = constraints.coordinates(model).units[place - 1][..., 0]
-            held = jax.tree.leaves(constraints.held)[place]
-            sd = np.where(held, 0, _FIRST_SD_BETWEEN * unit)
-            model = with_array(model, parameters[place].name, sd)
+    for i, term in enumerate(model.terms):
+        if isinstance(term, Offsets):
+            units = with_values(model, constraints.coordinates(model).units)
+            unit = array_named(units, f"terms[{i}].values")[..., 0]
+            held = array_named(constraints.held, f"terms[{i}].sd")
+            model = with_array(model, f"terms[{i}].sd", np.where(held, 0, _FIRST_SD_BETWEEN * unit))
     return model
 
 

@@ -93,7 +93,9 @@ class Formulation:
         check_known_states(data, states)
         check_precision(self.blank, data.sequences())
         self._constrain()
-        self.settings = self.settings._replace(initial=self._kind_of_start())
+        self.settings = self.settings._replace(
+            initial=self._kind_of_start(), has_prior=self.priors.model is not None
+        )
         if self.settings.initial == "stationary":
             self.blank = form.blank_model(data, states, "stationary", copies)
             self._constrain()
@@ -137,7 +139,8 @@ class Formulation:
         model = form.with_zeros(model, self.start or {})
         model = form.with_zeros(model, concentrations(self.priors.model))
         settings = self.settings
-        model, self.constraints = form.constrained(model, self.data, settings.shared, settings.fix)
+        model, constraints = form.constrained(model, self.data, settings.shared, settings.fix)
+        self.constraints = form.with_stretches(constraints, model, self.data)
         self.model = form.with_sds_between(model, self.constraints)
 
     def _kind_of_start(self) -> str:

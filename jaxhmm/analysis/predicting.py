@@ -12,7 +12,6 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxhmm._jax.batching import as_batch, member
-from jaxhmm._jax.modules import unchecked
 from jaxhmm.analysis.blank_data import blank_data
 from jaxhmm.analysis.delta_method import nearby_models, standard_error
 from jaxhmm.analysis.entries import layout
@@ -23,12 +22,13 @@ from jaxhmm.data.tables.labels import as_label
 from jaxhmm.data.tables.table import matches
 from jaxhmm.data.tables.targets import target_named
 from jaxhmm.errors import FitWarning, InputError, listed, suggestion
+from jaxhmm.model.coordinates import without_terms
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_of
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.by_step import shifted_arrays
 from jaxhmm.model.predictors.link_terms import Slopes
-from jaxhmm.model.transforms import SIMPLEX, Constraint, Transform
+from jaxhmm.model.transforms import SIMPLEX, Constraint
 from jaxhmm.posterior.derived import derived
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.summaries import TAILS
@@ -42,10 +42,13 @@ _VALUES_AT_ONCE = 2**23
 
 def predictions(fit: Fitted, at: Any, parameter: str | None) -> pd.DataFrame:
     """A row for each point and each entry of the `parameter`, or of all of them."""
+    if isinstance(at, pd.DataFrame):  # such as some rows of the fitted table
+        names = [x.name for x in fit.data.columns.covariates]
+        at = at[[x for x in at if matches(str(x), names) or x not in fit.data.rows]]
     points = _points(at, fit.data.columns.covariates)
     values = {x.name: _coded(x, points[x.name]) for x in fit.data.columns.covariates}
     count = max(len(points), 1)
-    plain = unchecked(HMM, **vars(fit.model) | {"effects": None, "terms": ()})
+    plain = without_terms(fit.model)
     labels = layout(Drawn(as_batch(as_batch(plain))), fit.data)[0].drop(columns="covariate")
     arrays = [x.array for x in entries_of(plain)] + [x for x in _DERIVED for _ in range(fit.states)]
     is_wanted = np.full(len(arrays), True)
@@ -136,7 +139,7 @@ def _models_at(fit: Fitted, values: dict[str, np.ndarray]) -> HMM:
     if fit.covariance is not None:
         draws = nearby_models(fit.model, fit.covariance)
     covariates = _encoded(fit, values, count)
-    plain = unchecked(HMM, **vars(draws) | {"effects": None, "terms": ()})
+    plain = without_terms(draws)
     varying = jax.device_get(_shifted(draws, covariates))
     arrays = [varying.get(p.name, p.value[:, None]) for p in parameters_of(plain)]
     return with_values(plain, [np.broadcast_to(x, (len(x), count, *x.shape[2:])) for x in arrays])
@@ -174,14 +177,14 @@ def _shifted(draws: HMM, covariates: Any) -> dict[str, Any]:
 @np.errstate(all="ignore")  # at a structural zero, or an endless stay
 def _summaries(fit: Fitted, models: HMM) -> np.ndarray:
     """[point, entry, (estimate, sd, lower, upper)], from [draw, point] models."""
-    arrays: list[tuple[Any, Transform]] = [(p.value, p.transform) for p in parameters_of(models)]
-    arrays += zip(derived(models), _DERIVED.values(), strict=True)
-    parts: list[np.ndarray] = []
-    for x, transform in arrays:
-        x = transform.on_a_line(x, 0)
-        if fit.is_bayesian:
-            is_stay = len(parts) == len(arrays) - 1  # whose mean need not exist
-            estimate = np.median(x, 0) if is_stay else transform.mean(x, 0)
+    arrays: dict[str, Any] = {p.name: p.value for p in parameters_of(models)}
+    arrays |= dict(zip(_DERIVED, derived(models), strict=True))
+    transforms = {p.name: p.transform for p in parameters_of(models)} | _DERIVED
+    parts = []
+    for name, transform in transforms.items():
+        x = transform.on_a_line(arrays[name], 0)
+        if fit.is_bayesian:  # a stay's mean need not exist
+            estimate = np.median(x, 0) if name == "stay" else transform.mean(x, 0)
             numbers = [estimate, x.std(0, ddof=1), *np.quantile(x, TAILS, 0)]
         else:
             sd = standard_error(x) if len(x) > 1 else np.full_like(x[0], np.nan)

@@ -41,6 +41,12 @@ def compare(fits: Mapping[Any, Fit] | Sequence[Fit]) -> pd.DataFrame:
     if len(named) < 2:
         raise InputError("compare needs at least two fits")
     common = _common_steps(named)
+    if modes := [name for name, x in named.items() if x.settings.has_prior and not x.is_bayesian]:
+        warnings.warn(
+            f"A prior keeps {listed(modes)} below the maximum likelihood that the criteria assume.",
+            FitWarning,
+            stacklevel=2,
+        )
 
     rows = []
     for name, fit in named.items():

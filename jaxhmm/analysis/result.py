@@ -275,7 +275,10 @@ class Fit(Fitted):
             return simulated(self, layout_of(self, length, sequences), seed)
         if length is not None or sequences != 1:
             raise InputError("--covariates gives the steps, so leave out --length and --sequences")
-        return simulated(self, read_new_covariates(self, covariates), seed)
+        data = read_new_covariates(self, covariates)
+        if self.data.columns.wide and data.lengths.max() == 1:
+            raise InputError("the covariates need a row for each step, even for a wide table's fit")
+        return simulated(self, data, seed)
 
     def plot(self, kind: str = "states", **options: Any) -> "Figure":
         """Draw one of the fit's plots.

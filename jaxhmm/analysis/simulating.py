@@ -11,7 +11,13 @@ from jax import Array
 from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.blank_data import blank_data
-from jaxhmm.analysis.feedback import recipe_of, steps_of, subject_by_step, variables_of
+from jaxhmm.analysis.feedback import (
+    lacks_covariates,
+    recipe_of,
+    steps_of,
+    subject_by_step,
+    variables_of,
+)
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.analysis.model_file import checked_lengths, long_table
 from jaxhmm.analysis.population import Population
@@ -90,6 +96,9 @@ def simulated(fit: Fitted, data: Dataset, seed: int) -> pd.DataFrame:
     keys = [x for x in columns.keys if not matches(x, list(further))]
     time = None if matches(columns.time or "", list(further)) else columns.time
     table = long_table(columns.outcomes, states, values, data.lengths, keys, time, further)
+    for outcome, lacks in zip(columns.outcomes, lacks_covariates(data).T, strict=True):
+        for name in outcome.columns if lacks.any() else ():
+            table[name] = table[name].mask(lacks)
     if is_subject:
         table.isetitem(0, _new(data.sequence_of_step))
     return table

@@ -16,16 +16,18 @@ class Constraints(NamedTuple):
     Attributes:
         held: The model with a mask in place of each array: true where an entry keeps its value.
         leaders: The same, with the index within its array of the entry that each one equals.
+        stretches: By name, the `stretch_of` each array of slopes whose terms are nearly collinear.
     """
 
     held: HMM
     leaders: HMM
+    stretches: dict[str, np.ndarray]
 
     @classmethod
     def none(cls, model: HMM) -> "Constraints":
         """Only the model's structural zeros, and the references of its rows' terms."""
         own = jax.tree.map(lambda x: np.arange(x.size).reshape(x.shape), model)
-        return cls(held_entries(model), own)
+        return cls(held_entries(model), own, {})
 
     def holding(self, name: str, mask: Any) -> "Constraints":
         return self._replace(held=_changed(self.held, name, lambda x: x | mask))
@@ -45,7 +47,9 @@ class Constraints(NamedTuple):
         leaders = jax.tree.leaves(self.leaders)
         firsts = np.cumsum([0] + [x.size for x in leaders[:-1]])
         among_all = [first + x.ravel() for first, x in zip(firsts, leaders, strict=True)]
-        return Coordinates.holding(model, self.held).sharing(np.concatenate(among_all))
+        return Coordinates.holding(model, self.held).sharing(
+            np.concatenate(among_all), self.stretches
+        )
 
     def binds(self, name: str) -> bool:
         """Whether any entry of that array is held or shared."""
@@ -56,7 +60,11 @@ class Constraints(NamedTuple):
     def imposed_on(self, model: HMM, values: HMM) -> HMM:
         """`model` with the held entries of `values`, and each shared entry as its leader's."""
         arrays = []
-        each = zip(parameters_of(model), *map(jax.tree.leaves, (values, *self)), strict=True)
+        each = zip(
+            parameters_of(model),
+            *map(jax.tree.leaves, (values, self.held, self.leaders)),
+            strict=True,
+        )
         for p, given, held, leaders in each:
             own = np.where(held, given, p.value)
             if p.transform.is_row:

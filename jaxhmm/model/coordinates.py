@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.matrices import product
 from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM
@@ -64,6 +65,11 @@ def terms_by_place(model: HMM) -> dict[int, LinkTerm]:
     return dict(enumerate(owners, len(jax.tree.leaves(model)) - len(owners)))
 
 
+def without_terms(model: HMM) -> HMM:
+    """The model at its reference point, for a subject with no offsets."""
+    return unchecked(HMM, **vars(model) | {"effects": None, "terms": ()})
+
+
 def acted_on(target: Parameter, held: Any) -> Any:
     """[state, entry]: the entries whose links a term can move.
 
@@ -105,6 +111,7 @@ class Coordinates(eqx.Module):
         places: [size]: the index of each coordinate among all the model's entries.
         leaders: For each of those entries, the one whose coordinate it shares. None if each has
             its own.
+        stretches: By an array's name, a matrix that mixes its coordinates, and the inverse.
     """
 
     template: HMM
@@ -113,6 +120,7 @@ class Coordinates(eqx.Module):
     units: list[Any]
     places: Any
     leaders: Any
+    stretches: dict[str, Any]
 
     def __init__(self, model: HMM, fixed: Fixed = ()) -> None:
         check_single(model.transition)
@@ -135,6 +143,7 @@ class Coordinates(eqx.Module):
             if parameters[i].transform.has_unit and unit.ndim:
                 self.units[i] = unit.reshape(len(unit), -1, 1)
         self.leaders = None
+        self.stretches = {}
         flat = xp.concatenate([mask.ravel() for mask in free])
         self.places = np.flatnonzero(flat) if xp is np else np.arange(len(flat))
 
@@ -144,11 +153,12 @@ class Coordinates(eqx.Module):
         names = [parameter.name for parameter in parameters_of(model)]
         return cls(model, dict(zip(names, jax.tree.leaves(held), strict=True)))
 
-    def sharing(self, leaders: np.ndarray) -> "Coordinates":
+    def sharing(self, leaders: np.ndarray, stretches: dict[str, Any]) -> "Coordinates":
         """With one coordinate for all the entries that have the same leader. It must be concrete.
 
         Args:
             leaders: For each of the model's entries, the index of the one that it equals.
+            stretches: For arrays of slopes: [column, column] matrices that mix their coordinates.
 
         Returns:
             The shorter coordinates.
@@ -159,6 +169,7 @@ class Coordinates(eqx.Module):
             "units": self._arrays(units[leaders]),
             "places": self.places[leaders[self.places] == self.places],
             "leaders": leaders,
+            "stretches": {name: (x, np.linalg.inv(x)) for name, x in stretches.items()},
         }
         return unchecked(Coordinates, **vars(self) | changed)
 
@@ -234,16 +245,31 @@ class Coordinates(eqx.Module):
         Returns:
             [size] unconstrained numbers.
         """
-        each = self._each(jax.tree.leaves(model))
+        each = self._each(self.unstretched(model))
         return self._flatten(
             [p.transform.to_coordinates(x, held, free) / unit for p, held, free, unit, x in each]
         )
+
+    def unstretched(self, model: HMM) -> list[Array]:
+        """The arrays of a model, with its slopes as they were before the `stretches`.
+
+        Args:
+            model: One with the same shapes as `template`.
+
+        Returns:
+            An array for each parameter.
+        """
+        return [
+            product(p.value, self.stretches[p.name][1]) if p.name in self.stretches else p.value
+            for p in parameters_of(model)
+        ]
 
     def _constrain(self, vector: Array) -> tuple[list[Array], Array]:
         values = []
         log_jacobian = jnp.zeros(())
         each = self._each(self.unflatten(vector))
         for (p, held, free, unit, x), leads in zip(each, self.leading, strict=True):
+            x = product(x, self.stretches[p.name][0]) if p.name in self.stretches else x
             value, own = p.transform.from_coordinates(x * unit, p.value, held, free)
             values.append(value)
             log_jacobian += (own + jnp.where(free, jnp.log(unit), 0)).sum(where=leads)

@@ -20,7 +20,7 @@ from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.simplex import SimplexFamily, matched_concentration
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import fitted_to, parameters_of
+from jaxhmm.model.parameters import fitted_to, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Offsets, Slopes
 from jaxhmm.model.predictors.step_covariates import EFFECT_SD
 from jaxhmm.model.prior import MatchedPrior, Prior
@@ -92,7 +92,8 @@ class LinkPrior(NamedTuple):
             else:
                 total += prior.log_density(family)
 
-        for term, mask, scale in zip(model.all_terms, counted.all_terms, self.scales, strict=True):
+        terms = with_values(model, coordinates.unstretched(model)).all_terms
+        for term, mask, scale in zip(terms, counted.all_terms, self.scales, strict=True):
             if isinstance(term, Offsets):
                 total += _of_offsets(term, mask, scale)
             elif term.target == "initial":

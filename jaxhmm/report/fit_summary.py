@@ -92,8 +92,9 @@ def _method(fit: FitView) -> list[str]:
         order = "States are in the order of the starting values"
     if not fit.is_bayesian:
         name = "EM" if settings.method == "em" else "a quasi-Newton method"
+        kind = "Posterior modes" if settings.has_prior else "Point estimates"
         how = (
-            f"Point estimates by {name}, with {LEVEL:.0%} Wald intervals. Log-likelihood "
+            f"{kind} by {name}, with {LEVEL:.0%} Wald intervals. Log-likelihood "
             f"{fit.log_likelihood:.4f}, with {counted(fit.parameters, 'parameter')}. "
             f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}, ICL {fit.icl:.2f}."
         )

@@ -101,7 +101,9 @@ class Design:
         centre = self.matrix(lambda name, lag: np.array([float(reference[name])]))[0]
         with naming_formula(self.text):
             scale = np.array([scale_of(*x) for x in zip(self.names, raw.T, strict=True)])
-            check_independent(self.names, (raw - raw.mean(0)) / scale)
+            read = [set(self.variables_of(i)) for i in range(len(self.names))]
+            is_derived = [own <= set().union(*read[:i]) for i, own in enumerate(read)]
+            check_independent(self.names, (raw - raw.mean(0)) / scale, is_derived)
             if not np.isfinite(centre).all():
                 raise InputError(
                     f"{self.names[np.isfinite(centre).argmin()]} is not finite where its columns "
