@@ -120,7 +120,7 @@ class Objective:
         shapes = jax.eval_shape(_expect, self.target, self.data, x)[1]
         weights = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
         in_threads(
-            lambda: self.expect(x), lambda: (self.complete(x, weights), self.models_and_peaks(x))
+            lambda: (self.expect(x), self.models_and_peaks(x)), lambda: self.complete(x, weights)
         )
 
     @property
