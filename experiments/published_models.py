@@ -113,13 +113,12 @@ def growth(folder: Path) -> None:
     for name in ("elk by water", "funds rate, lagged"):
         case = CASES[name]
         table = pd.read_csv(folder / f"{case.table}.csv")
-        for times in (10, 100):
+        for times, method in ((10, "gradient"), (100, "gradient"), (10, "gibbs")):
             with tempfile.TemporaryDirectory() as scratch:
                 pd.concat([table] * times).to_csv(path := Path(scratch, "long.csv"), index=False)
-                for method in METHODS:
-                    found = run(path, case, method)
-                    found.pop("above_peer", None)
-                    _show({"case": name, "rows": times * len(table), "method": method} | found)
+                found = run(path, case, method)
+            found.pop("above_peer", None)
+            _show({"case": name, "rows": times * len(table), "method": method} | found)
 
 
 def _show(row: dict[str, Any]) -> None:

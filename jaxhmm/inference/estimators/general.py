@@ -13,7 +13,6 @@ from jaxhmm._jax.compiling import compiled, compiling_quickly
 from jaxhmm.inference.estimators.bayesian import Bayesian
 from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
 from jaxhmm.inference.estimators.maximum import Maximum, point_estimate
-from jaxhmm.inference.general.climbs import Climber
 from jaxhmm.inference.general.curvature import information_along, with_eigenvalues_above
 from jaxhmm.inference.general.labels import symmetry_of
 from jaxhmm.inference.general.objective import Objective, Target, is_scalable, side_by_side_in_lanes
@@ -41,7 +40,6 @@ from jaxhmm.posterior.symmetry import Orders, Symmetry
 from jaxhmm.recursions.arithmetic import surely_scalable
 
 _MOST_ITERATIONS = 1500
-_TOLERANCE = 1e-4  # of the gradient. Towards a boundary, it is about what is left to gain
 _MOST_COLLAPSES = 4  # of the best ends, before one is reported all the same
 _LEAST_INFORMATION = 0.1
 _SPREAD = 1.5  # of the chains' starts, in posterior sds
@@ -125,18 +123,17 @@ class GeneralMaximiser(Estimator):
 
     def _maximum(self, found: _Found) -> Maximum:
         search, ends = found.search, found.ends
+        iterations = 0 if self.is_rough else _MOST_ITERATIONS
         for index in range(min(len(ends.value), _MOST_COLLAPSES)):
-            objective = search.objective.around(self.search.ordered(found, index))
-            climber = Climber(objective, search.moves)
-            iterations = 0 if self.is_rough else _MOST_ITERATIONS
-            climb = climber.em if self.method == "em" else climber.gradient
-            last = climb(objective.at_the_template(), iterations, _TOLERANCE)
-            end = member(search.ends_at(objective, last.x, last.value), 0)
+            refined, last = search.refined(
+                self.search.ordered(found, index), self.method, iterations
+            )
+            end = member(refined, 0)
             if not end.collapsed.any():
                 break
 
         # Centred anew, so that no row's reference is a probability that has gone to 0.
-        objective = objective.around(end.models)
+        objective = search.objective.around(end.models)
         x = np.zeros(objective.size)
         with compiling_quickly():
             log_prior, redundant = jax.device_get(_details(objective.target, objective.data))
@@ -199,7 +196,8 @@ class GeneralBayesian(Bayesian):
     def _posed(self, found: _Found, keys: np.ndarray) -> tuple[MarginalUpdate, State]:
         """The update, and each chain's state: near the best mode, or near one that rivals it."""
         ends, places = found.ends, found.places
-        is_usable = ends.collapsed.any(1) <= ends.collapsed[0].any()
+        is_usable = ~ends.collapsed.any(1) & ~ends.is_doubtful
+        is_usable[0] = True
         gaps = np.where(is_usable, ends.value[0] - ends.value, np.inf)
         chosen = rival_modes(gaps, 1 if places.offsets.size else len(keys))
         models = [self.search.ordered(found, i) for i in chosen]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.batching import member
-from jaxhmm.inference.general.climbs import Climber
+from jaxhmm.inference.general.climbs import Climbed, Climber
 from jaxhmm.inference.general.guesses import Guesser, as_weights
 from jaxhmm.inference.general.objective import Objective, in_threads
 from jaxhmm.model.hmm import HMM
@@ -28,6 +28,8 @@ _MOST_RENEWALS = 12
 _CELLS_OF_ALL_RENEWALS = 2**17
 _PATIENCE = 4  # renewals that find nothing better, if there are many maxima
 _SAME_MAXIMUM = 0.05
+_TOLERANCE = 1e-4  # of the gradient. Towards a boundary, it is about what is left to gain
+_NARROW = math.log(100)
 _PEAK = math.log(1e6)  # a density this far above that of all the data has collapsed
 
 
@@ -39,12 +41,14 @@ class Ends(NamedTuple):
         models: The models there.
         value: The objective.
         collapsed: [state]: whether its density is on its way to infinity.
+        is_doubtful: Whether a state is so narrow that it may be, though it has not got far yet.
     """
 
     x: np.ndarray
     models: HMM
     value: np.ndarray
     collapsed: np.ndarray
+    is_doubtful: np.ndarray
 
     def ranked(self) -> "Ends":
         """From the best to the worst. One that has collapsed is no maximum, so it comes last."""
@@ -103,7 +107,26 @@ class ModeSearch:
 
     def ends_at(self, objective: Objective, x: np.ndarray, value: np.ndarray) -> Ends:
         models, peaks = objective.models_and_peaks(x)
-        return Ends(x, models, value, (peaks > self.pooled_peaks + _PEAK).any(1))
+        collapsed = (peaks > self.pooled_peaks + _PEAK).any(1)
+        is_narrow = (peaks > self.pooled_peaks + _NARROW).any((1, 2))
+        return Ends(x, models, value, collapsed, is_narrow & ~collapsed.any(1))
+
+    def refined(self, model: HMM, method: str, iterations: int) -> tuple[Ends, Climbed]:
+        """One end, from a climb in coordinates that are centred on a model and scaled to it."""
+        objective = self.objective.around(model)
+        climber = Climber(objective, self.moves)
+        climb = climber.em if method == "em" else climber.gradient
+        last = climb(objective.at_the_template(), iterations, _TOLERANCE)
+        return member(self.ends_at(objective, last.x, last.value), slice(1)), last
+
+    def _confirmed(self, ends: Ends) -> Ends:
+        """The ranked ends, with a leader that has been followed until it stops or collapses."""
+        while ends.is_doubtful[0]:
+            end, _ = self.refined(member(ends.models, 0), "gradient", _ROUGH_ITERATIONS)
+            x = self.objective.vector_of(member(end.models, 0))
+            end = end._replace(x=x[None], is_doubtful=np.array([False]))
+            ends = _joined([end, member(ends, slice(1, None))]).ranked()
+        return ends
 
     def shares(self, objective: Objective, x: np.ndarray) -> np.ndarray:
         """[time, state] probabilities at one point."""
@@ -178,14 +201,14 @@ class ModeSearch:
         """
         if self.copies.states == 1:
             return self.climbed(self._begun([np.ones((self.objective.steps, 1))]).x)
-        ends = self._first_ends()
+        ends = self._confirmed(self._first_ends())
         patience = 1 if ends.is_settled else _PATIENCE
         in_vain = 0
         affordable = np.clip(_CELLS_OF_ALL_RENEWALS // self.objective.cells, 2, _MOST_RENEWALS)
         for _ in range(affordable):
             best = ends.value[0]
             renewed = self._renewed(ends.leaders(), tries_labels and not in_vain)
-            ends = _joined([ends, renewed]).ranked()
+            ends = self._confirmed(_joined([ends, renewed]).ranked())
             in_vain = in_vain + 1 if abs(ends.value[0] - best) < _SAME_MAXIMUM else 0
             if in_vain == patience:
                 break
