@@ -10,3 +10,8 @@ def unchecked(kind: type[Module], **fields: Any) -> Module:
     module = object.__new__(kind)
     vars(module).update(fields)
     return module
+
+
+def changed(module: Any, kind: Any = None, **fields: Any) -> Any:
+    """An unchecked copy with other values for some `fields`. It may be of a narrower `kind`."""
+    return unchecked(kind or type(module), **vars(module) | fields)

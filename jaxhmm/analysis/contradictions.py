@@ -10,20 +10,15 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
 from jaxhmm.inference.exact import possible_steps
 from jaxhmm.model.hmm import HMM
-
-
-def _reaches(transition: Any) -> np.ndarray:
-    """[from, to]: whether any path of moves leads there."""
-    states = len(transition)
-    return np.asarray(np.linalg.matrix_power((transition > 0) | np.eye(states, dtype=bool), states))
+from jaxhmm.model.transitions.chain import reaches
 
 
 def is_irreducible(transition: Any) -> bool:
-    return bool(_reaches(transition).all())
+    return bool(reaches(transition).all())
 
 
 def check_one_stationary(transition: Any) -> None:
-    if not _reaches(transition).all(0).any():
+    if not reaches(transition).all(0).any():
         raise InputError(
             "with these zeros no state can be reached from all the others, so there is no unique "
             'stationary distribution to start from. Give initial="estimated"'

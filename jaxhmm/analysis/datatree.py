@@ -60,7 +60,8 @@ def variables_in(model: HMM, data: Dataset) -> dict[str, tuple[str, ...]]:
             own = names[entry.outcome]
             is_whole = p.value.shape[-1] == len(data.outcomes[entry.outcome].categories)
             axes = ("state", f"{own}_{'category' if is_whole else 'cut'}", f"{own}_other_category")
-        variables[p.name] = entry.variable(names)
+        is_intensity = p.name == "transition" and data.columns.continuous
+        variables[p.name] = "intensity" if is_intensity else entry.variable(names)
         found[variables[p.name]] = axes[: p.axes]
     return found
 

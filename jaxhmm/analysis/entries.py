@@ -49,6 +49,10 @@ def layout(drawn: Drawn, data: Dataset) -> tuple[pd.DataFrame, np.ndarray, np.nd
         rows += _rows_of_group(entries, data)
     rows += of_intercepts
     labels, scales = zip(*filter(None, rows), strict=True)
+    if data.columns.continuous:
+        labels = tuple(
+            x._replace(block="intensity") if x.block == "transition" else x for x in labels
+        )
     shown = [i for i, row in enumerate(rows) if row]
     return _frame(list(labels)), np.array(shown), np.array(scales)
 
@@ -95,4 +99,6 @@ def block_table(estimates: pd.DataFrame, block: str) -> pd.DataFrame:
     table = estimates[estimates["block"] == block].reset_index(drop=True)
     unused = [name for name in Label._fields if name == "block" or (table[name] == "").all()]
     table = table.drop(columns=unused).infer_objects()
-    return table.rename(columns={"state": "from"}) if block == "transition" else table
+    return (
+        table.rename(columns={"state": "from"}) if block in ("transition", "intensity") else table
+    )

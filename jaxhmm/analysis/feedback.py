@@ -47,6 +47,11 @@ def subject_by_step(data: Dataset) -> np.ndarray:
     return np.asarray(data.subject_of_sequence[data.sequence_of_step])
 
 
+def further_covariates(intervals: np.ndarray | None, subjects: np.ndarray) -> np.ndarray:
+    """[step, column], as they follow the designs' columns in `Dataset.sequences`."""
+    return np.column_stack([x for x in (intervals, subjects) if x is not None])
+
+
 def steps_of(data: Dataset, is_replicate: bool) -> Steps:
     """A replicate of the data keeps their first outcomes, which the likelihood takes as given."""
     position = np.arange(len(data.values)) - data.starts[data.sequence_of_step]
@@ -58,7 +63,7 @@ def steps_of(data: Dataset, is_replicate: bool) -> Steps:
     ]
     return Steps(
         variables=variables_of(data),
-        subject=subject_by_step(data),
+        further=further_covariates(data.intervals, subject_by_step(data)),
         begins=position == 0,
         like=np.nan_to_num(data.sequences().values) if is_replicate else None,
         is_kept=is_replicate & (position < max(lags, default=0)),

@@ -168,5 +168,5 @@ class Fitter:
             subjects=None,
             log_likelihood=float(fit.log_likelihood),
             notices=(*self.data.doubts, *found),
-            covariance=covariance if self.form.blank.all_terms else None,
+            covariance=covariance if self.form.blank.columns_needed else None,
         )

@@ -19,6 +19,7 @@ from jaxhmm.analysis.result import Fit
 from jaxhmm.analysis.sufficiency import check_data
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.formulas import check_time
 from jaxhmm.data.tables.frames import sole_column
 from jaxhmm.data.tables.reading import read
 from jaxhmm.errors import FitWarning, InputError, one_of
@@ -50,6 +51,7 @@ def fit(  # type: ignore[misc]
     shared: str | Sequence[str] | None = None,
     fix: str | Sequence[str] | Mapping[str, float] | None = None,
     known: str | None = None,
+    continuous: bool = False,
     model: str | Path | None = None,
     start: HMM | None = None,
     multilevel: bool = False,
@@ -97,6 +99,7 @@ def fit(  # type: ignore[misc]
         shared: One OUTCOME.PARAMETER or several, each with one value for all states.
         fix: One NAME=VALUE or several, such as "transition[2,1]=0", or a mapping of the same.
         known: The column that has the state where it is known, counted from 1.
+        continuous: Lets the chain run in the time of `time`, with a matrix of intensities.
         model: The path of a model file, with any of these options, starting values and priors.
         start: A model to start from, in place of the search. The states keep its order, and its
             zeros are structural.
@@ -139,6 +142,7 @@ def fit(  # type: ignore[misc]
         "shared": shared,
         "fix": fix,
         "known": known,
+        "continuous": continuous,
         "covariate": covariate,
         "multilevel": multilevel,
         "initial": initial,
@@ -177,6 +181,7 @@ def fit(  # type: ignore[misc]
         "rows_as_steps": bool(rows_as_steps),
     }
     columns = Columns.parse(**asked, sequence=sequence, time=time, track=track, **reading)
+    check_time(columns.formulas, columns.outcomes, columns.continuous)
     if columns.by_subject and not request.suits_plain_multilevel(columns):
         columns = columns.as_formulas()
     data = read(table, columns, subjects)

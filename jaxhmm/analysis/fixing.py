@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxhmm.data.tables.outcomes import Outcome
-from jaxhmm.data.tables.targets import target_named
+from jaxhmm.data.tables.targets import check_name_of_moves, target_named
 from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.model.constraints import share_out
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_by_array
 from jaxhmm.model.parameters import ROW_SUM_TOLERANCE, Parameter, parameters_of
 from jaxhmm.model.transforms import Constraint
+from jaxhmm.model.transforms.intensity import with_diagonal
 
 _FIX = re.compile(r"(?P<name>.+?)\s*(\[(?P<index>[^\[\]]*)\])?\s*=\s*(?P<value>[^=]+)", re.S)
 
@@ -52,6 +54,7 @@ def _parsed(text: str, outcomes: Sequence[Outcome], model: HMM) -> Fix:
     if len(text) > 500 or not (found := _FIX.fullmatch(text.strip())):
         raise InputError("write NAME=VALUE, such as y.mean=0, y.mean[2]=0 or transition[2,1]=0")
     name = target_named(found["name"], outcomes)
+    check_name_of_moves(found["name"], outcomes, isinstance(model, ContinuousHMM))
     place, p = next((i, p) for i, p in enumerate(parameters_of(model)) if p.name == name)
     if p.transform.is_joint:
         raise InputError("its entries depend on each other, so they cannot be fixed one by one")
@@ -64,7 +67,9 @@ def _parsed(text: str, outcomes: Sequence[Outcome], model: HMM) -> Fix:
         raise InputError(f"it must be {p.transform.description}")
 
     texts = found["index"].split(",") if found["index"] is not None else []
-    if len(texts) > p.axes or (p.transform.is_row and len(texts) < p.axes):
+    if len(texts) > p.axes or (
+        (p.transform.is_row or name == "transition") and len(texts) < p.axes
+    ):
         example = ",".join("21"[: p.axes])
         raise InputError(f"name one entry, as in {found['name']}[{example}]")
     outcome = entries_by_array(model)[place][0].outcome
@@ -74,6 +79,10 @@ def _parsed(text: str, outcomes: Sequence[Outcome], model: HMM) -> Fix:
         for axis, (x, size) in enumerate(zip(texts, p.value.shape, strict=False))
     ]
     mask = np.zeros(p.value.shape, bool)
+    if p.transform is Constraint.INTENSITY.value and index[0] == index[1]:
+        if value:
+            raise InputError("the diagonal follows from the rest of its row, so it can only be 0")
+        index.pop()  # an absorbing state
     mask[tuple(index)] = True
     return Fix(text, name, mask, value)
 
@@ -107,6 +116,8 @@ def fixed_values(p: Parameter, fixes: Sequence[Fix], is_shared: bool) -> tuple[A
             )
         value[mask] = fix.value
         held = held | mask
+    if p.transform is Constraint.INTENSITY.value:
+        return with_diagonal(value), held
     if not p.transform.is_row:
         return value, held
 

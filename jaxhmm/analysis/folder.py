@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _LOG = logging.getLogger("jaxhmm")
 
-_USUAL_BLOCKS = ("transition", "emission", "initial", "stationary", "stay")
+_USUAL_BLOCKS = ("emission", "initial", "stationary", "stay")
 _BLOCKS = (*_USUAL_BLOCKS, "effects", "intercepts", "between", "subjects")
 _FURTHER_PLOTS = (
     ("predictions", "Along each covariate", "Any other covariate is at its reference."),
@@ -47,7 +47,8 @@ def further_names(states: Collection[int], data: Dataset) -> list[str]:
         states: The numbers of states. Several are compared.
         data: What is fitted.
     """
-    names = ["effects.csv"] if data.columns.covariates else []
+    names = [f"{data.columns.name_of_moves}.csv"]
+    names += ["effects.csv"] if data.columns.covariates else []
     if any(design.names for design in data.columns.designs):
         names += ["intercepts.csv"]
     if data.columns.by_subject or data.subject_of_sequence is not None:
@@ -112,7 +113,9 @@ def write_folder(
     """
     inputs = fit.data.sources
     fits = {FILE_NAME: fit}
-    tables = {f"{block}.csv": getattr(fit, block) for block in _BLOCKS}
+    tables = {
+        f"{block}.csv": getattr(fit, block) for block in (fit.data.columns.name_of_moves, *_BLOCKS)
+    }
     tables = {name: table for name, table in tables.items() if table is not None and len(table)}
     if comparison is not None:
         fits |= {f"fit-{states}.nc": other for states, other in comparison.fits.items()}
@@ -153,7 +156,12 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
         fit.check,
         lambda: fit.residuals_by_step,
     )
-    images |= images_of("stays", "states", "checks", *["residuals"] * bool(residuals))
+    images |= images_of(
+        *["stays"] * (not fit.data.columns.continuous),
+        "states",
+        "checks",
+        *["residuals"] * bool(residuals),
+    )
     further = {
         "densities": fit.densities,
         "tracks": fit.data.columns.track,
@@ -180,7 +188,7 @@ def _report(fit: "Fit", images: dict[str, str]) -> list[Section]:
     sections = [checks._replace(title="Poor fit", table=None)] if checks.alert else []
     sections += fit_summary.opening(fit)
     for kind, (*others, last) in fit_summary.results(fit).items():
-        sections += [*others, last._replace(images=[images[kind]])]
+        sections += [*others, last._replace(images=[images[kind]] if kind in images else [])]
     for kind, title, about in _FURTHER_PLOTS:
         if kind in images:
             sections.append(Section(title, [about], images=[images[kind]]))

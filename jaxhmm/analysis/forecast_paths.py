@@ -14,7 +14,7 @@ from jaxhmm._jax.batching import member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import from_words, subkeys, words_from
 from jaxhmm.analysis.contradictions import place_of
-from jaxhmm.analysis.feedback import recipe_of, subject_by_step, variables_of
+from jaxhmm.analysis.feedback import further_covariates, recipe_of, subject_by_step, variables_of
 from jaxhmm.analysis.simulating import given_covariates
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.outcomes import Outcome
@@ -66,7 +66,12 @@ def future_variables(data: Dataset, steps: int, given: Dataset | None) -> list[n
 
 
 def by_paths(
-    models: HMM, last: np.ndarray, data: Dataset, futures: list[np.ndarray], seed: int
+    models: HMM,
+    last: np.ndarray,
+    data: Dataset,
+    futures: list[np.ndarray],
+    intervals: np.ndarray | None,
+    seed: int,
 ) -> Iterator[pd.DataFrame]:
     """A table for each sequence.
 
@@ -75,6 +80,7 @@ def by_paths(
         last: [draw, sequence, copy] filters at the sequences' ends.
         data: What the sequences go on from.
         futures: From `future_variables`.
+        intervals: In continuous time, those before each step ahead.
         seed: For the paths.
     """
     recipe = recipe_of(data)
@@ -85,7 +91,8 @@ def by_paths(
     subjects = subject_by_step(data)[data.starts]
     never = np.zeros(steps, bool)
     for i, words in enumerate(words_from(seed, len(futures))):
-        ahead = Steps(futures[i], np.full(steps, subjects[i]), never, None, never)
+        further = further_covariates(intervals, np.full(steps, subjects[i]))
+        ahead = Steps(futures[i], further, never, None, never)
         window = _window(recipe, histories[i], ahead.variables, data.names[i])
         with jax.enable_x64(True):
             drawn = _paths(words, models, last[:, i], window, ahead, recipe=recipe, repeats=repeats)

@@ -1,5 +1,7 @@
 """The states and outcomes that follow each sequence, averaged over the posterior."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.fitted import Fitted, affordable, spaced
 from jaxhmm.analysis.forecast_paths import by_paths, future_variables
+from jaxhmm.analysis.simulating import checked_times
 from jaxhmm.analysis.steps import one_step_ahead
 from jaxhmm.analysis.subjects import draws_for
 from jaxhmm.data.tables.dataset import Dataset
@@ -69,8 +72,17 @@ def _by_mixtures(fit: Fitted, models: HMM, last: np.ndarray, steps: int) -> pd.D
     return pd.DataFrame(table)
 
 
-def forecasts(fit: Fitted, data: Dataset, steps: int, covariates: Dataset | None) -> pd.DataFrame:
+def forecasts(
+    fit: Fitted, data: Dataset, steps: Any, times: Any, covariates: Dataset | None
+) -> pd.DataFrame:
     """A row for each sequence and step ahead. Without `covariates`, each keeps its last values."""
+    intervals = None
+    if data.columns.continuous or times is not None:
+        times = checked_times(data, times, "--steps" * (steps is not None))
+        intervals = np.diff(times, prepend=0)
+        if times[0] <= 0:
+            raise InputError("--times count from the end of each sequence, so they must be above 0")
+        steps = len(times)
     rows = whole_number("steps", steps, 1) * len(data.lengths)
     if rows > MOST_FORECAST_ROWS:
         raise InputError(f"{rows:,} forecasts are above the limit of {MOST_FORECAST_ROWS:,}")
@@ -81,9 +93,9 @@ def forecasts(fit: Fitted, data: Dataset, steps: int, covariates: Dataset | None
         x.has_probabilities or (x.kind.reads is Reads.NUMBER and not x.is_angle)
         for x in data.outcomes
     )
-    if models.all_terms or not is_a_mixture:
+    if models.columns_needed or not is_a_mixture:
         futures = future_variables(data, steps, covariates)
-        tables = list(by_paths(models, last, data, futures, fit.settings.seed))
+        tables = list(by_paths(models, last, data, futures, intervals, fit.settings.seed))
     else:
         parts = [(models, last)]
         if data.columns.by_subject:
@@ -91,6 +103,9 @@ def forecasts(fit: Fitted, data: Dataset, steps: int, covariates: Dataset | None
         with jax.enable_x64(True):
             tables = [_by_mixtures(fit, *part, steps) for part in parts]
     table = pd.concat(tables, ignore_index=True)
-    table.insert(0, "steps_ahead", np.tile(np.arange(1, steps + 1), len(data.names)))
+    name, ahead = (
+        ("steps_ahead", np.arange(1, steps + 1)) if times is None else ("time_ahead", times)
+    )
+    table.insert(0, name, np.tile(ahead, len(data.names)))
     table.insert(0, "sequence", pd.Series(data.names).repeat(steps).to_numpy())
     return table

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed, unchecked
 from jaxhmm.analysis.fixing import fixed_values, parse_fix
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.targets import target_named
 from jaxhmm.data.tables.variables import Variables
 from jaxhmm.errors import InputError
 from jaxhmm.model.constraints import Constraints, array_named, with_array
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.coordinates import acted_on, terms_by_place, without_terms
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.formulas.design import Design
@@ -21,6 +22,8 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_by_array
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets, Slopes
+from jaxhmm.model.transforms import Constraint
+from jaxhmm.model.transforms.intensity import with_diagonal
 
 _FIRST_SD_BETWEEN = 0.7  # on the link scale, or in sds of an observation
 
@@ -39,7 +42,11 @@ def blank_model(data: Dataset, states: int, initial: str, copies: Any) -> HMM:
             zeros = np.zeros((*shape, len(data.subject_names)))
             terms.append(unchecked(Offsets, target=design.target, values=zeros, sd=np.ones(shape)))
         first += len(design.names)
-    return unchecked(HMM, **vars(model) | {"terms": tuple(terms)})
+    model = changed(model, terms=tuple(terms))
+    if data.intervals is None:
+        return model
+    moves = data.intervals[data.intervals > 0]
+    return ContinuousHMM.like(model, first, np.median(moves) if len(moves) else 1.0)
 
 
 def design_of(term: LinkTerm, data: Dataset) -> Design:
@@ -61,6 +68,7 @@ def with_zeros(model: HMM, others: Mapping[str, Any]) -> HMM:
         if p.name in others and p.transform.has_zeros:
             value = np.where(np.asarray(others[p.name]) == 0, 0, p.value)
             value = value / value.sum(-1, keepdims=True) if p.transform.is_row else value
+            value = with_diagonal(value) if p.transform is Constraint.INTENSITY.value else value
             model = with_array(model, p.name, value)
     return model
 
@@ -166,6 +174,6 @@ def with_sds_between(model: HMM, constraints: Constraints) -> HMM:
 
 def has_closed_forms(model: HMM, constraints: Constraints) -> bool:
     """Whether every part has its conjugate update and its M step. Zeros leave those as they are."""
-    if model.all_terms or not all(x.is_conjugate for x in outcomes_of(model.emission)):
+    if model.columns_needed or not all(x.is_conjugate for x in outcomes_of(model.emission)):
         return False
     return constraints.coordinates(model).size == Constraints.none(model).coordinates(model).size

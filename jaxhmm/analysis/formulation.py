@@ -59,7 +59,14 @@ class Request(NamedTuple):
         in_file = self.file.keys.get("prior", {}) if self.file else {}
         has_prior = self.priors.model is not None or any(key != "group" for key in in_file)
         has_copies = self.copies is not None and np.any(np.array(self.copies, object) != 1)
-        if settings.shared or settings.fix or settings.has_start or has_prior or has_copies:
+        if (
+            columns.continuous
+            or settings.shared
+            or settings.fix
+            or settings.has_start
+            or has_prior
+            or has_copies
+        ):
             return False
         methods = ("statistics", "maximise", "default_prior")
         return all(x.kind.defines(method) for x in columns.outcomes for method in methods)
@@ -89,6 +96,10 @@ class Formulation:
         # Whether a stationary start will do depends on the constraints, so they come first.
         self.blank = form.blank_model(data, states, "estimated", copies)
         self._check_size()
+        if data.columns.continuous and not self.blank.chain.tied.trivial:
+            raise InputError(
+                "--copies counts stays in steps, so it has no meaning with --continuous"
+            )
         self.priors, self.start = self._given(request)
         check_known_states(data, states)
         check_precision(self.blank, data.sequences())
@@ -112,7 +123,7 @@ class Formulation:
             _check_limit(kept, MOST_KEPT_VALUES, "numbers in its draws")
         else:
             _check_limit(parameters, MOST_POINT_PARAMETERS, "parameters, too many for a point fit")
-        by_step = self.data.columns.by_subject or bool(self.blank.all_terms)
+        by_step = self.data.columns.by_subject or bool(self.blank.columns_needed)
         cells = len(self.data.values) * self.blank.chain.tied.total ** (1 + by_step)
         _check_limit(cells, MOST_STEPS_BY_STATES, "steps times states" + " squared" * by_step)
 
@@ -130,7 +141,12 @@ class Formulation:
         except InputError as error:
             raise InputError(f"{file and file.path}: {error}") from None
         if priors.model is not None:
-            check_prior(priors.model, self.blank, for_mode=self.settings.method != "gibbs")
+            blank = self.blank
+            if self.data.columns.continuous:
+                if np.ndim(priors.model.transition) or priors.model.transition != 1:
+                    raise InputError("intensities take no Dirichlet prior. For zeros, use --fix")
+                blank = self.data.blank_model(blank.states, "estimated", None)
+            check_prior(priors.model, blank, for_mode=self.settings.method != "gibbs")
         return priors, start
 
     def _constrain(self) -> None:

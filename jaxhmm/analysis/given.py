@@ -22,7 +22,17 @@ from jaxhmm.model.prior import Prior
 from jaxhmm.model.transforms import Constraint
 
 REPEATABLE = ("formula", "shared", "fix")
-OPTIONS = (*REPEATABLE, "known", "states", "outcome", "family", "copies", "covariate", "multilevel")
+OPTIONS = (
+    *REPEATABLE,
+    "known",
+    "continuous",
+    "states",
+    "outcome",
+    "family",
+    "copies",
+    "covariate",
+    "multilevel",
+)
 
 _STARTS = ("transition", "emission", "initial")
 _SMALLEST_START = 1e-6  # a probability that an earlier fit left near 0 must be able to grow
@@ -65,12 +75,16 @@ class ModelFile(NamedTuple):
             keys = parse_toml(read_toml_text(Path(path)))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        known = [*OPTIONS, *_STARTS, "prior"]
+        known = [*OPTIONS, *_STARTS, "intensity", "prior"]
         for key in keys.keys() - set(known):
             raise InputError(
                 f"{path}: unknown key {key}{suggestion(key, known)}. The keys are: "
                 f"{listed(known, 20)}"
             )
+        if "intensity" in keys:
+            if "transition" in keys:
+                raise InputError(f"{path}: a model has transition or intensity, but not both")
+            keys |= {"transition": keys.pop("intensity"), "continuous": True}
         return cls(Path(path), keys)
 
     @property
@@ -185,6 +199,7 @@ def checked_start(arrays: Mapping[str, Any], blank: HMM) -> dict[str, np.ndarray
 def started(model: HMM, arrays: Mapping[str, np.ndarray]) -> HMM:
     for p in parameters_of(model):
         if p.name in arrays:
-            least = _SMALLEST_START if p.transform.has_zeros else -np.inf
+            is_share = p.transform.is_row or p.transform is Constraint.UNIT_INTERVAL.value
+            least = _SMALLEST_START if is_share else -np.inf
             model = with_array(model, p.name, np.maximum(arrays[p.name], least))
     return model

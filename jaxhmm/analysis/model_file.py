@@ -14,6 +14,7 @@ from jaxhmm.data.tables.labels import as_label
 from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import parse_toml, read_toml_text
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.description import model_from, outcome_tables
 from jaxhmm.model.families.family import Emission, Reads
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
@@ -38,6 +39,8 @@ class LabelledModel(NamedTuple):
         ]
         arrays = {name: getattr(self.model, name) for name in ("transition", "initial", "copies")}
         given = {name: np.asarray(x).tolist() for name, x in arrays.items() if x is not None}
+        if isinstance(self.model, ContinuousHMM):
+            given["intensity"] = given.pop("transition")
         return given | {"emission": tables}
 
     def simulate(self, length: int | Sequence[int], sequences: int, seed: int) -> pd.DataFrame:

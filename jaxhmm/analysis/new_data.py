@@ -42,11 +42,14 @@ def read_new(fit: Fitted, table: Any, options: dict[str, Any]) -> Dataset:
     return _with_warnings(data)
 
 
-def read_new_covariates(fit: Fitted, table: Any) -> Dataset:
-    if not given_covariates(fit.data):
+def read_new_covariates(fit: Fitted, table: Any, has_times: bool) -> Dataset:
+    """`has_times` says whether, in continuous time, the table gives the intervals too."""
+    if not given_covariates(fit.data) and not (has_times and fit.data.columns.continuous):
         raise InputError("this fit has no covariates, so leave out --covariates")
     fitted = fit.data.columns
     columns = dataclasses.replace(fitted.anew(), covariates=fitted.covariates)
+    if fitted.continuous and not has_times:
+        columns = dataclasses.replace(columns, continuous=False, rows_as_steps=True)
     return _with_warnings(read_covariates(table, columns))
 
 

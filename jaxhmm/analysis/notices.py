@@ -149,7 +149,9 @@ def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: 
             "The data do not pin down every parameter, so there are no intervals. Try fewer "
             "states, or --method gibbs."
         )
-    elif blank := int(table.query("block in ('transition', 'emission')")["sd"].isna().sum()):
+    elif blank := int(
+        table.query("block in ('transition', 'intensity', 'emission')")["sd"].isna().sum()
+    ):
         found.append(
             f"There is no interval for {counted(blank, 'estimate')} on the boundary, such as a "
             "probability of 0. --method gibbs gives intervals there too."

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm._jax.batching import member
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed
 from jaxhmm.analysis.intercepts import links_of_entries
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
@@ -122,10 +122,10 @@ class _Independent(Population):
             if isinstance(term, Offsets):
                 size = term.sd[0].size
                 values = offsets[:, :size].reshape(*term.sd.shape, -1)
-                term = unchecked(Offsets, **vars(term) | {"values": values})
+                term = changed(term, values=values)
                 offsets = offsets[:, size:]
             terms.append(term)
-        return unchecked(HMM, **vars(self.models) | {"terms": tuple(terms)})
+        return changed(self.models, terms=tuple(terms))
 
 
 def _offsets(model: HMM) -> list[Offsets]:

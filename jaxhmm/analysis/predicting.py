@@ -25,10 +25,11 @@ from jaxhmm.errors import FitWarning, InputError, listed, suggestion
 from jaxhmm.model.coordinates import without_terms
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_of
-from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.parameters import exactly, parameters_of, with_values
 from jaxhmm.model.predictors.by_step import shifted_arrays
 from jaxhmm.model.predictors.link_terms import Slopes
 from jaxhmm.model.transforms import SIMPLEX, Constraint
+from jaxhmm.model.transitions.exponential import transitions_over
 from jaxhmm.posterior.derived import derived
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.summaries import TAILS
@@ -40,7 +41,7 @@ _MOST_DRAWS = 4000
 _VALUES_AT_ONCE = 2**23
 
 
-def predictions(fit: Fitted, at: Any, parameter: str | None) -> pd.DataFrame:
+def predictions(fit: Fitted, at: Any, parameter: str | None, interval: Any) -> pd.DataFrame:
     """A row for each point and each entry of the `parameter`, or of all of them."""
     if isinstance(at, pd.DataFrame):  # such as some rows of the fitted table
         names = [x.name for x in fit.data.columns.covariates]
@@ -54,8 +55,17 @@ def predictions(fit: Fitted, at: Any, parameter: str | None) -> pd.DataFrame:
     is_wanted = np.full(len(arrays), True)
     if parameter is not None:
         is_wanted = np.array(arrays) == _array_named(parameter, fit)
+    if interval is not None:
+        if not fit.data.columns.continuous:
+            raise InputError("--interval needs a fit with --continuous")
+        interval = exactly("interval", interval, Constraint.POSITIVE).reshape(-1)
+        if len(interval) > 1:
+            raise InputError("interval is one length of time")
+        labels["block"] = labels["block"].replace("intensity", "transition")
+    elif str(parameter).strip().lower() == "transition" and fit.data.columns.continuous:
+        raise InputError("in continuous time, transition probabilities need an --interval")
 
-    if not fit.is_bayesian and not fit.model.all_terms:  # nothing depends on the point
+    if not fit.is_bayesian and not fit.model.columns_needed:  # nothing depends on the point
         numbers = fit.estimates[["estimate", "sd", "lower", "upper"]][: len(arrays)].to_numpy()[
             None
         ]
@@ -63,7 +73,9 @@ def predictions(fit: Fitted, at: Any, parameter: str | None) -> pd.DataFrame:
         at_once = max(_VALUES_AT_ONCE // (_MOST_DRAWS * len(arrays)), 1)
         parts = [member(values, np.s_[i : i + at_once]) for i in range(0, count, at_once)]
         with jax.enable_x64(True):
-            numbers = np.concatenate([_summaries(fit, _models_at(fit, part)) for part in parts])
+            numbers = np.concatenate(
+                [_summaries(fit, _models_at(fit, part), interval) for part in parts]
+            )
 
     rows = labels[is_wanted].iloc[np.tile(np.arange(is_wanted.sum()), count)].reset_index(drop=True)
     rows[["estimate", "sd", "lower", "upper"]] = numbers[:, is_wanted].reshape(-1, 4)
@@ -175,11 +187,16 @@ def _shifted(draws: HMM, covariates: Any) -> dict[str, Any]:
 
 
 @np.errstate(all="ignore")  # at a structural zero, or an endless stay
-def _summaries(fit: Fitted, models: HMM) -> np.ndarray:
+def _summaries(fit: Fitted, models: HMM, interval: np.ndarray | None) -> np.ndarray:
     """[point, entry, (estimate, sd, lower, upper)], from [draw, point] models."""
     arrays: dict[str, Any] = {p.name: p.value for p in parameters_of(models)}
     arrays |= dict(zip(_DERIVED, derived(models), strict=True))
     transforms = {p.name: p.transform for p in parameters_of(models)} | _DERIVED
+    if interval is not None:
+        intensities = models.transition.reshape(-1, fit.states, fit.states)
+        moves = jax.jit(transitions_over)(intensities, interval.repeat(len(intensities)))
+        arrays["transition"] = np.reshape(moves, models.transition.shape)
+        transforms["transition"] = SIMPLEX
     parts = []
     for name, transform in transforms.items():
         x = transform.on_a_line(arrays[name], 0)
@@ -193,6 +210,8 @@ def _summaries(fit: Fitted, models: HMM) -> np.ndarray:
         parts.append(np.stack(numbers, -1).reshape(x.shape[1], -1, 4))
     summaries = np.concatenate(parts, 1)
     if not fit.is_bayesian:  # an entry on the boundary has no interval at any point
-        table = fit.estimates[fit.estimates["block"].isin(["transition", "emission", "initial"])]
+        table = fit.estimates[
+            fit.estimates["block"].isin(["transition", "intensity", "emission", "initial"])
+        ]
         summaries[:, np.flatnonzero(table["sd"].isna()), 1:] = np.nan
     return summaries

@@ -56,7 +56,16 @@ class Fit(Fitted):
     @property
     def transition(self) -> pd.DataFrame:
         """The transition probabilities, with a row for each pair of states."""
+        if self.data.columns.continuous:
+            raise InputError(
+                'in continuous time, see intensity, or predict(None, "transition", TIME)'
+            )
         return block_table(self.estimates, "transition")
+
+    @property
+    def intensity(self) -> pd.DataFrame:
+        """In continuous time, the rates of the moves by unit of time. Each row sums to 0."""
+        return block_table(self.estimates, "intensity")
 
     @property
     def emission(self) -> pd.DataFrame:
@@ -70,7 +79,7 @@ class Fit(Fitted):
 
     @property
     def stay(self) -> pd.DataFrame:
-        """The mean number of steps in one stay."""
+        """The mean length of one stay: in steps, or in continuous time in the unit of time."""
         return block_table(self.estimates, "stay")
 
     @property
@@ -192,13 +201,20 @@ class Fit(Fitted):
         return decoding.scores(self, self._read(table, options))
 
     def forecast(
-        self, steps: int, table: Any = None, *, covariates: Any = None, **options: Any
+        self,
+        steps: int | None = None,
+        table: Any = None,
+        *,
+        times: Any = None,
+        covariates: Any = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """The states and outcomes of the steps after each sequence.
 
         Args:
             steps: How far to look ahead.
             table: New data, in any form that `fit` takes. By default, the fitted data.
+            times: In continuous time, and in place of `steps`: how long after each sequence's end.
             covariates: A table with a row for each step ahead: of each sequence if it names them,
                 or else of all. By default, each sequence keeps its last values.
             **options: Reading options for `table`, such as `sequence`, `time` and `wide`.
@@ -209,10 +225,12 @@ class Fit(Fitted):
         """
         if covariates is not None and self.data.columns.by_subject:
             raise InputError("a subject's covariates are constant, so a forecast takes none")
-        ahead = None if covariates is None else read_new_covariates(self, covariates)
-        return forecasts(self, self._read(table, options), steps, ahead)
+        ahead = None if covariates is None else read_new_covariates(self, covariates, False)
+        return forecasts(self, self._read(table, options), steps, times, ahead)
 
-    def predict(self, at: Any = None, parameter: str | None = None) -> pd.DataFrame:
+    def predict(
+        self, at: Any = None, parameter: str | None = None, interval: float | None = None
+    ) -> pd.DataFrame:
         """The parameters, the stationary distribution and the stays, at chosen covariates.
 
         Every term follows from the point, so a square follows its column, and a lag is at that
@@ -222,12 +240,13 @@ class Fit(Fitted):
             at: A mapping from covariates to a value or a list, which gives every combination; or
                 a data frame with a row for each point. Any other covariate is at its reference.
             parameter: "stationary", "stay", or the target of a formula. By default, all of them.
+            interval: In continuous time, gives the "transition" probabilities over that long.
 
         Returns:
             A row for each point and entry, with the covariates, the labels of `estimates`, and
             the `estimate`, its `sd`, and the 95% interval from `lower` to `upper`.
         """
-        return predictions(self, at, parameter)
+        return predictions(self, at, parameter, interval)
 
     def residuals(self, table: Any = None, **options: Any) -> pd.DataFrame:
         """Pseudo-residuals, which are independent and standard normal if the model is right.
@@ -256,6 +275,7 @@ class Fit(Fitted):
         length: int | Sequence[int] | None = None,
         sequences: int = 1,
         *,
+        times: Any = None,
         seed: int = 0,
         covariates: Any = None,
     ) -> pd.DataFrame:
@@ -264,6 +284,7 @@ class Fit(Fitted):
         Args:
             length: The steps of a sequence, or a list of lengths. By default, the fitted data's.
             sequences: How many sequences of each length. More than one needs `length`.
+            times: In continuous time, and in place of `length`: those of a sequence's steps.
             seed: For the random numbers.
             covariates: A table with a row for each step to simulate, in place of `length`. By
                 default, a model with covariates takes those of the fitted data.
@@ -272,10 +293,12 @@ class Fit(Fitted):
             A long table, with a row for each step and its `true_state`.
         """
         if covariates is None:
-            return simulated(self, layout_of(self, length, sequences), seed)
-        if length is not None or sequences != 1:
-            raise InputError("--covariates gives the steps, so leave out --length and --sequences")
-        data = read_new_covariates(self, covariates)
+            return simulated(self, layout_of(self, length, times, sequences), seed)
+        if length is not None or times is not None or sequences != 1:
+            raise InputError(
+                "--covariates gives the steps, so leave out --length, --times and --sequences"
+            )
+        data = read_new_covariates(self, covariates, True)
         if self.data.columns.wide and data.lengths.max() == 1:
             raise InputError("the covariates need a row for each step, even for a wide table's fit")
         return simulated(self, data, seed)

@@ -1,5 +1,6 @@
 """New data from a fit, as a table."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +27,11 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.table import matches
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import whole_number
+from jaxhmm.model.parameters import exactly, whole_number
 from jaxhmm.model.predictors.subject_models import simulate_by_subject
 from jaxhmm.model.predictors.unrolling import Recipe, Steps, unroll
 from jaxhmm.model.simulation import simulate_steps
+from jaxhmm.model.transforms import Constraint
 
 _DRAWS_FOR_THE_GROUP = 512
 
@@ -46,19 +48,41 @@ def given_covariates(data: Dataset) -> list[Covariate]:
     return [x for x in data.columns.covariates if not data.columns.is_outcome(x.name)]
 
 
-def layout_of(fit: Fitted, length: int | Sequence[int] | None, sequences: int) -> Dataset:
-    """The steps to simulate, if no table gives them: the fitted data's, or those of `length`."""
+def checked_times(data: Dataset, times: Any, rival: str) -> np.ndarray:
+    """Rising times, in the fit's unit. `rival` is an option for steps, if one was given too."""
+    if not data.columns.continuous:
+        raise InputError("--times needs a fit with --continuous")
+    if times is None or rival:
+        raise InputError(f"in continuous time, give --times{f' in place of {rival}' * bool(rival)}")
+    values = np.atleast_1d(exactly("times", times, Constraint.REAL))
+    if values.ndim > 1 or (np.diff(values) <= 0).any():
+        raise InputError("--times must be a list of numbers that rise")
+    return np.asarray(values)
+
+
+def layout_of(
+    fit: Fitted, length: int | Sequence[int] | None, times: Any, sequences: int
+) -> Dataset:
+    """The steps to simulate if no table gives them: the fitted data's, or those that were asked."""
     data = fit.data
-    if length is None:
+    if length is None and times is None:
         if sequences > 1:
-            raise InputError("--sequences needs --length")
+            raise InputError(
+                f"--sequences needs --{'times' if data.columns.continuous else 'length'}"
+            )
         return data
     if not data.columns.by_subject and (needed := given_covariates(data)):
         raise InputError(
             f"this model needs {listed([x.name for x in needed])} at each step. Give a table of "
             "them with --covariates in place of --length, or neither for those of the fitted data"
         )
-    return blank_data(data.columns, checked_lengths(length, sequences))
+    if length is not None and times is None and not data.columns.continuous:
+        return blank_data(data.columns, checked_lengths(length, sequences))
+    times = checked_times(data, times, "--length" * (length is not None))
+    blank = blank_data(data.columns, checked_lengths(len(times), sequences))
+    return dataclasses.replace(
+        blank, intervals=np.tile(np.diff(times, prepend=times[0]), sequences)
+    )
 
 
 def simulated(fit: Fitted, data: Dataset, seed: int) -> pd.DataFrame:
@@ -96,6 +120,9 @@ def simulated(fit: Fitted, data: Dataset, seed: int) -> pd.DataFrame:
     keys = [x for x in columns.keys if not matches(x, list(further))]
     time = None if matches(columns.time or "", list(further)) else columns.time
     table = long_table(columns.outcomes, states, values, data.lengths, keys, time, further)
+    if data.intervals is not None:  # the time column follows the keys
+        elapsed = pd.Series(data.intervals).groupby(data.sequence_of_step).cumsum()
+        table.isetitem(max(len(keys), 1), elapsed)
     for outcome, lacks in zip(columns.outcomes, lacks_covariates(data).T, strict=True):
         for name in outcome.columns if lacks.any() else ():
             table[name] = table[name].mask(lacks)

@@ -73,6 +73,7 @@ def as_bytes(fit: Fitted) -> bytes:
         "covariates": (("unit", "term"), data.covariates),
         "variables": (("step", "variable"), data.variables),
         "known": ("step", data.known),
+        "intervals": ("step", data.intervals),
         "subject_of_sequence": ("sequence", data.subject_of_sequence),
         "covariance": (("entry", "other_entry"), fit.covariance),
     }
@@ -186,11 +187,12 @@ def _restored(tree: Any) -> Fitted:
         data = with_designs(data)
     else:
         arrays: dict[str, Any] = {
-            name: own.get(name) for name in ("variables", "known", "subject_of_sequence")
+            name: own.get(name)
+            for name in ("variables", "known", "intervals", "subject_of_sequence")
         }
         data = dataclasses.replace(data, subject_names=record["subject_names"], **arrays)
 
-    states = posterior["transition"].shape[-1]
+    states = tree["posterior"].sizes["state"]
     blank = blank_model(data, states, settings.initial, record["copies"])
     names = list(variables_in(blank, data))
     drawn = Drawn(with_values(blank, [posterior[name] for name in names]))

@@ -14,7 +14,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed
 from jaxhmm.analysis.fitted import Fitted, affordable
 from jaxhmm.analysis.population import Population
 from jaxhmm.analysis.steps import sequence_scores, trellis_for
@@ -46,15 +46,14 @@ def places_in_fit(fit: Fitted, data: Dataset) -> np.ndarray:
 def _of_subjects(models: HMM, change: Any, *others: HMM) -> HMM:
     """`change(array, *those of the others, axis)` for each array with an axis of subjects."""
     if not models.terms:
-        changed: HMM = jax.tree.map(lambda *x: change(*x, 2), models, *others)
-        return changed
+        return jax.tree.map(lambda *x: change(*x, 2), models, *others)
     terms = []
     for term, *rest in zip(models.terms, *(x.terms for x in others), strict=True):
         if isinstance(term, Offsets):
             values = change(term.values, *(x.values for x in rest), term.values.ndim - 1)
-            term = unchecked(Offsets, **vars(term) | {"values": values})
+            term = changed(term, values=values)
         terms.append(term)
-    return unchecked(HMM, **vars(models) | {"terms": tuple(terms)})
+    return changed(models, terms=tuple(terms))
 
 
 def draws_of_seen(fit: Fitted, data: Dataset) -> HMM:

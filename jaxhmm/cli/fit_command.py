@@ -75,6 +75,14 @@ def fit(
         list[str] | None, _model("NAME=VALUE", "Such as y.mean=0 or transition[2,1]=0. Repeatable.")
     ] = None,
     known: Annotated[str | None, _model("COLUMN", "The state, from 1, where it is known.")] = None,
+    continuous: Annotated[
+        bool,
+        typer.Option(
+            "--continuous",
+            help="The chain runs in the time of --time, with a matrix of intensities.",
+            rich_help_panel="Formulas and constraints",
+        ),
+    ] = False,
     model: Annotated[
         Path | None, _model("FILE", "A TOML file with such options, starting values or priors.")
     ] = None,
@@ -171,6 +179,7 @@ def fit(
             shared=shared or None,
             fix=fix or None,
             known=known,
+            continuous=continuous,
             model=model,
             multilevel=multilevel,
             covariate=covariate or None,

@@ -59,6 +59,10 @@ def _with_notices(make: Callable[[], Any]) -> Any:
     return table
 
 
+def _times(text: str | None) -> list[Any] | None:
+    return None if text is None else options.values_by_name("--times", [f"times={text}"])["times"]
+
+
 def _apply(method: str, given: dict[str, Any]) -> None:
     """Run a method of the saved fit with the data and options that a command was `given`."""
     from jaxhmm.analysis.result import load
@@ -67,9 +71,13 @@ def _apply(method: str, given: dict[str, Any]) -> None:
     chosen = {name: given[name] for name in _READING if given[name] or given[name] == ""}
     if method == "forecast":
         chosen |= {"steps": given["steps"], "covariates": given["covariates"]}
+        chosen["times"] = _times(given["times"])
 
     def make() -> Any:
-        return getattr(load(given["fit"]), method)(table=given["file"], **chosen)
+        fit = load(given["fit"])
+        if method == "forecast" and not fit.data.columns.continuous:
+            chosen["steps"] = given["steps"] or 10
+        return getattr(fit, method)(table=given["file"], **chosen)
 
     inputs = [given[name] for name in ("fit", "file", "subjects", "covariates")]
     _write(make, given["out"], given["overwrite"], *inputs)
@@ -80,8 +88,19 @@ def _on_data(method: str, text: str) -> Callable[..., None]:
         fit: Saved,
         file: Data = None,
         steps: Annotated[
-            int, typer.Option(min=1, metavar="N", help="Steps ahead.", hidden=method != "forecast")
-        ] = 10,
+            int | None,
+            typer.Option(
+                min=1, metavar="N", help="Steps ahead. Default: 10.", hidden=method != "forecast"
+            ),
+        ] = None,
+        times: Annotated[
+            str | None,
+            typer.Option(
+                metavar="A,B,...",
+                help="In continuous time: how long after the end.",
+                hidden=method != "forecast",
+            ),
+        ] = None,
         covariates: Annotated[
             Path | None,
             typer.Option(
@@ -129,6 +148,10 @@ def predict(
         str | None,
         typer.Option(metavar="NAME", help="stationary, stay, or a formula's target. Default: all."),
     ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="TIME", help="In continuous time: the transitions over that long."),
+    ] = None,
     out: options.OutFile = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -136,7 +159,7 @@ def predict(
     from jaxhmm.analysis.result import load
 
     points = options.values_by_name("--at", at or [])
-    _write(lambda: load(fit).predict(points or None, parameter), out, overwrite, fit)
+    _write(lambda: load(fit).predict(points or None, parameter, interval), out, overwrite, fit)
 
 
 def compare(
@@ -196,6 +219,9 @@ def simulate(
     length: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: as in the fitted data.")
     ] = None,
+    times: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="In continuous time, for --length.")
+    ] = None,
     sequences: Annotated[int, typer.Option(min=1, metavar="N", help="Of that length.")] = 1,
     covariates: Annotated[
         Path | None,
@@ -211,9 +237,11 @@ def simulate(
 
     def make() -> Any:
         if _is_saved_fit(model):
-            return load(model).simulate(length, sequences, seed=seed, covariates=covariates)
-        if covariates is not None:
-            raise InputError("--covariates needs a saved fit")
+            return load(model).simulate(
+                length, sequences, times=_times(times), seed=seed, covariates=covariates
+            )
+        if covariates is not None or times is not None:
+            raise InputError("--covariates and --times need a saved fit")
         labelled = read_model(model)
         if length is None:
             raise InputError("a model file needs --length")

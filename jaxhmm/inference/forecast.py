@@ -97,8 +97,10 @@ def forecast(model: HMM | MarkovChain, y: Data, steps: int, covariates: Any = No
         InputError: If concrete input is invalid, or the data are impossible under the model.
     """
     model = as_hmm(model)
-    if model.terms:
-        raise InputError("a model with formulas is forecast by its fit: use Fit.forecast")
+    if model.terms or type(model) is not HMM:
+        raise InputError("a model with formulas or intensities is forecast by Fit.forecast")
+    if model.chain.is_by_step:
+        raise InputError("a chain with a matrix for each step has none for the steps ahead")
     steps = whole_number("steps", steps, 1)
     last = last_filters(model, y)
     if model.effects is not None:

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.matrices import product
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed
 from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_of
@@ -67,7 +67,7 @@ def terms_by_place(model: HMM) -> dict[int, LinkTerm]:
 
 def without_terms(model: HMM) -> HMM:
     """The model at its reference point, for a subject with no offsets."""
-    return unchecked(HMM, **vars(model) | {"effects": None, "terms": ()})
+    return changed(model, effects=None, terms=())
 
 
 def acted_on(target: Parameter, held: Any) -> Any:
@@ -165,13 +165,13 @@ class Coordinates(eqx.Module):
         """
         shapes = [x.shape for x in jax.tree.leaves(self.template)]
         units = np.concatenate([np.ravel(x) for x in map(np.broadcast_to, self.units, shapes)])
-        changed = {
+        fields = {
             "units": self._arrays(units[leaders]),
             "places": self.places[leaders[self.places] == self.places],
             "leaders": leaders,
             "stretches": {name: (x, np.linalg.inv(x)) for name, x in stretches.items()},
         }
-        return unchecked(Coordinates, **vars(self) | changed)
+        return changed(self, **fields)
 
     def _arrays(self, every: Any) -> list[Any]:
         """From a number for each of the model's entries to an array for each parameter."""

@@ -6,10 +6,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
+from jaxhmm.model.conjugate import dirichlet_log_density
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.supplied import Supplied
 from jaxhmm.model.parameters import Parameterised, parameter, parameters_of, required, with_values
@@ -86,6 +88,24 @@ class HMM(Parameterised):
     def terms_on(self, prefix: str) -> list[LinkTerm]:
         return [term for term in self.all_terms if term.target.startswith(prefix)]
 
+    # What a model in continuous time does otherwise.
+
+    @property
+    def columns_needed(self) -> int:
+        """The fewest columns of covariates that its data can have."""
+        return max((term.columns_needed for term in self.all_terms), default=0)
+
+    def moves_from(self, matrices: Array, covariates: Array) -> Array:
+        """The matrices over the copies, from `transition` or from its value at each step."""
+        return self.chain.tied.expand(matrices)
+
+    def possible_moves(self) -> np.ndarray:
+        """[from, to]: whether one step can lead there, for a concrete model."""
+        return np.asarray(self.transition) > 0
+
+    def log_prior_of_moves(self, concentration: Array, first_guess: Any) -> Array:
+        return dirichlet_log_density(concentration, self.transition)
+
     def replace(self, **fields: Any) -> "HMM":
         """A copy with other values for some of its fields.
 
@@ -96,7 +116,7 @@ class HMM(Parameterised):
             The new model, checked as any other is.
         """
         current = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return HMM(**current | fields)
+        return type(self)(**current | fields)
 
 
 def as_hmm(model: HMM | MarkovChain) -> HMM:

@@ -37,10 +37,12 @@ class LinkPrior(NamedTuple):
         matched: The prior of the intercepts, with one of `emission.priors` for each outcome.
         scales: For each of the model's terms: the sd of its slopes, or the scale of the half-t
             prior on its sd between subjects.
+        first_moves: The first guess at the transitions, on which intensities are centred.
     """
 
     matched: MatchedPrior
     scales: list[Any]
+    first_moves: Any
 
     @classmethod
     def of(
@@ -69,12 +71,12 @@ class LinkPrior(NamedTuple):
                 scales.append(np.asarray(sd * units[place]))
             elif parameters_of(model)[place].name.endswith(".values"):
                 scales.append(float(between_scale) * np.atleast_3d(units[place])[..., 0])
-        return cls(matched, scales)
+        return cls(matched, scales, model.transition)
 
     def log_density(self, model: HMM, coordinates: Coordinates) -> Array:
         """With respect to the parameters as the model stores them."""
         matched = self.matched
-        total = dirichlet_log_density(matched.transition, model.transition)
+        total = model.log_prior_of_moves(matched.transition, self.first_moves)
         if matched.initial is not None and model.initial is not None:
             total += dirichlet_log_density(matched.initial, model.initial)
 

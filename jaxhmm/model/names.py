@@ -86,7 +86,8 @@ def entries_of(model: HMM) -> list[Entry]:
 def in_words(row: Any) -> str:
     """From a mapping with the fields of a `Label`."""
     if row["to"] != "":
-        what = f"transition {row['state']} to {row['to']}"
+        kind = "intensity" if row["block"] == "intensity" else "transition"
+        what = f"{kind} {row['state']} to {row['to']}"
     elif row["category"] != "" and row["parameter"] != "probs":
         what = f"{row['parameter']} ({row['category']}) of {row['outcome']} in state {row['state']}"
     elif row["category"] != "":

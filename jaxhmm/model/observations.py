@@ -42,6 +42,7 @@ def checked_data(model: HMM, y: Data) -> Data:
         y = as_numbers("y", y)
     check_observations(model.emission, y)
     check_covariates(model, getattr(y, "covariates", None))
+    model.chain.check_length(len(values_of(y)))
     if isinstance(y, Sequences) and y.states is not None and is_concrete(y.states):
         _check_known_states(y, model.states)
     return jax.tree.map(_widened, y)
@@ -50,7 +51,7 @@ def checked_data(model: HMM, y: Data) -> Data:
 def check_covariates(model: HMM, covariates: Any) -> None:
     """A model without effects ignores covariates, so that it can be fitted to the same data."""
     found = 0 if covariates is None else covariates.shape[-1]
-    needed = max((term.columns_needed for term in model.all_terms), default=found)
+    needed = model.columns_needed or found
     if found < needed or (found > needed and not model.terms):
         raise InputError(
             f"the model has effects of {needed} covariates, but was given "
@@ -205,7 +206,7 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
         known = y.states.astype(jnp.int32)
     restart = restarts(y.lengths, len(values)) if len(y) > 1 else None
     has_gaps = jnp.issubdtype(values.dtype, jnp.floating)
-    covariates = jnp.asarray(y.covariates) if model.all_terms else None
+    covariates = jnp.asarray(y.covariates) if model.columns_needed else None
     if covariates is not None:
         valid &= jnp.isfinite(covariates).all()
     gaps = present if has_gaps else None

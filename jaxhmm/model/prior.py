@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.compiling import is_concrete
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed, unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.conjugate import dirichlet_log_density, with_inner_mode
 from jaxhmm.model.families.emission_prior import EmissionPrior
@@ -72,7 +72,7 @@ class Prior(eqx.Module):
         if self.initial is None or model.initial is not None:
             return model
         even = np.full(model.states, 1 / model.states, model.transition.dtype)
-        return unchecked(HMM, **vars(model) | {"initial": even})
+        return changed(model, initial=even)
 
 
 class MatchedPrior(NamedTuple):
@@ -152,7 +152,7 @@ def stays_scalable(model: HMM, prior: Prior | None = None) -> bool:
     A free probability stops at 1e-30, which is well within what can be scaled there.
     """
     rows = [model.transition, model.initial] + ([prior.transition, prior.initial] if prior else [])
-    is_plain = model.chain.tied.trivial and not model.all_terms
+    is_plain = model.chain.tied.trivial and not model.columns_needed
     return is_plain and all(np.min(np.asarray(x)) > 1e-60 for x in jax.tree.leaves(rows))
 
 

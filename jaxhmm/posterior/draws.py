@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Offsets
@@ -52,12 +52,9 @@ class Drawn(NamedTuple):
 def reported(draws: HMM) -> HMM:
     """[chain, draw] draws as they are summarised: with angles unwrapped, and without offsets."""
     terms = [
-        unchecked(Offsets, **vars(x) | {"values": x.values[..., :0]})
-        if isinstance(x, Offsets)
-        else x
-        for x in draws.terms
+        changed(x, values=x.values[..., :0]) if isinstance(x, Offsets) else x for x in draws.terms
     ]
-    draws = unchecked(HMM, **vars(draws) | {"terms": tuple(terms)})
+    draws = changed(draws, terms=tuple(terms))
     return with_values(
         draws, [p.transform.on_a_line(p.value, (0, 1)) for p in parameters_of(draws)]
     )

@@ -126,7 +126,9 @@ def opening(fit: FitView) -> list[Section]:
 def results(fit: FitView) -> dict[str, list[Section]]:
     table = fit.estimates
     emissions = []
-    moves = table[table["block"] == "transition"]
+    columns = fit.data.columns
+    unit = f"{columns.time_unit}" if columns.time_unit else f"unit of {columns.time}"
+    moves = table[table["block"] == columns.name_of_moves]
     transitions = _grid(moves, "from", list(moves["state"]), [f"to {x}" for x in moves["to"]])
     for outcome in fit.data.outcomes:
         rows = table[(table["block"] == "emission") & (table["outcome"] == outcome.name)]
@@ -136,11 +138,18 @@ def results(fit: FitView) -> dict[str, list[Section]]:
         ]
         grid = _grid(rows, "", heads, [f"state {x}" for x in rows["state"]])
         emissions.append(Section(f"Emissions: {outcome.name}", table=grid))
+    stay_unit = f"{unit}s" if columns.time_unit else f"units of {columns.time}"
+    stay_unit = stay_unit if columns.continuous else "steps"
     rows = table[table["block"].isin(["initial", "stationary", "stay"])]
-    names = rows["block"].replace({"stay": "mean stay, in steps"})
+    names = rows["block"].replace({"stay": f"mean stay, in {stay_unit}"})
     times = _grid(rows, "state", list(rows["state"]), list(names))
     found = {
-        "transitions": [Section("Transition probabilities", table=transitions)],
+        "transitions": [
+            Section(
+                f"Intensities, per {unit}" if columns.continuous else "Transition probabilities",
+                table=transitions,
+            )
+        ],
         "emissions": emissions,
         "stays": [Section("Time in each state", table=times)],
     }
@@ -150,8 +159,8 @@ def results(fit: FitView) -> dict[str, list[Section]]:
     ):
         if len(rows := pd.concat([table[table["block"] == block] for block in blocks])):
             heads = [in_words(row | {"block": ""}) for row in rows.to_dict("records")]
-            columns = rows["covariate"].replace("", "sd" if kind == "subjects" else "(intercept)")
-            grid = _grid(rows, "", heads, list(columns)).fillna("")
+            terms = rows["covariate"].replace("", "sd" if kind == "subjects" else "(intercept)")
+            grid = _grid(rows, "", heads, list(terms)).fillna("")
             found[kind] = [Section(title, [_scales(fit, rows)], grid)]
     return found
 
@@ -161,7 +170,8 @@ def _scales(fit: FitView, rows: pd.DataFrame) -> str:
     reference = "state 1" if fit.data.columns.by_subject else "staying"
     links = {}
     if (rows["to"] != "").any():
-        links["a transition"] = f"log odds against {reference}"
+        is_rate = fit.data.columns.continuous
+        links["a transition"] = "its log intensity" if is_rate else f"log odds against {reference}"
     if ((rows["to"] == "") & (rows["outcome"] == "")).any():
         links["an initial probability"] = "log odds against state 1"
     families = outcomes_of(fit.draws.emission)
@@ -185,6 +195,8 @@ def _remedy(fit: FitView) -> str:
     if fit.data.doubts:
         return "See to the wild values first."
     if fit.subjects is not None:
+        return "More states may help."
+    if fit.data.columns.continuous:
         return "More states may help."
     subjects = ", or --multilevel" if len(fit.data.names) > 1 else ""
     return f"More states may help. So may --copies, if the real runs are more regular{subjects}."

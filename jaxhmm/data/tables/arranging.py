@@ -84,6 +84,7 @@ def from_long(table: Table, columns: Columns, values: np.ndarray) -> Dataset:
         sequence, names = sequence_of_row(table, columns.keys)
     rows = np.argsort(sequence, kind="stable")
     strides = np.ones(len(values), int)
+    intervals = None
     if columns.time:
         cells = table.cells(columns.time)
         if _counts_steps(table, cells, sequence, columns):
@@ -96,6 +97,7 @@ def from_long(table: Table, columns: Columns, values: np.ndarray) -> Dataset:
             remarks.append(f"The rows were put in the order of {columns.time}.")
         rows = line.rows
         strides = line.strides
+        intervals = line.intervals
         if (longest := strides.max()) > 1:
             before = table.place(rows[strides.argmax()])
             check_size(strides.sum(), f"gaps in {columns.time}, as before {before}, make")
@@ -109,7 +111,10 @@ def from_long(table: Table, columns: Columns, values: np.ndarray) -> Dataset:
     spread = np.full((strides.sum(), values.shape[1]), np.nan)
     spread[steps] = values
     lengths = np.bincount(sequence[rows], strides).astype(np.int32)
-    return Dataset(columns, spread, lengths, names, _typed(table), steps, tuple(remarks))
+    rows_as_read = _typed(table)
+    return Dataset(
+        columns, spread, lengths, names, rows_as_read, steps, tuple(remarks), intervals=intervals
+    )
 
 
 def _counts_steps(table: Table, cells: Cells, sequence: np.ndarray, columns: Columns) -> bool:

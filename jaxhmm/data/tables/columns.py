@@ -53,6 +53,8 @@ class Columns:
     is_multilevel: bool = False  # from `as_formulas`: each sequence is a subject with offsets
     known: str | None = None  # the column of known states
     track: Track | None = None
+    continuous: bool = False  # each row is a step, whatever the time since the row before
+    time_unit: str | None = None  # of those intervals, once they have been read
     is_new: bool = False  # the table is not the fitted one, and may lack `known` and `track`
 
     def __post_init__(self) -> None:
@@ -66,6 +68,10 @@ class Columns:
             raise InputError(
                 f"--time-format takes {NUMBER} or codes such as %d/%m/%Y, but got "
                 f"{self.time_format!r}"
+            )
+        if self.continuous and (self.wide or self.rows_as_steps or not self.time):
+            raise InputError(
+                "--continuous needs a long table with --time, and has no use for --rows-as-steps"
             )
         for option, value in (("--known", self.known), ("--track", self.track)):
             if self.wide and value:
@@ -192,6 +198,10 @@ class Columns:
         if self.time_format == NUMBER and new.time and not new.time_format:
             return new.changed(time_format=NUMBER)  # or the new numbers might pass for a code
         return new
+
+    @property
+    def name_of_moves(self) -> str:
+        return "intensity" if self.continuous else "transition"
 
     @property
     def keys(self) -> tuple[str, ...]:

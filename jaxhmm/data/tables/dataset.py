@@ -43,6 +43,7 @@ class Dataset:
     known: np.ndarray | None = None  # [step] states from 0, and -1 where unknown
     subject_names: list[Label] = field(default_factory=list)
     subject_of_sequence: np.ndarray | None = None  # [sequence] places among those names
+    intervals: np.ndarray | None = None  # [step] time since the step before, in continuous time
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
@@ -121,14 +122,14 @@ class Dataset:
     def sequences(self, hidden: np.ndarray | None = None) -> Sequences:
         """For the array functions. The `hidden` steps become missing.
 
-        With offsets, the covariates have one more column, which holds each step's subject.
+        After the designs' columns, the covariates hold any intervals, and last any subjects.
         """
         values = self.values if hidden is None else np.where(hidden[:, None], np.nan, self.values)
         values = values[:, 0] if values.shape[1] == 1 else values
-        covariates = self.covariates_by_step
-        if covariates is not None and self.subject_of_sequence is not None:
-            subject = self.subject_of_sequence[self.sequence_of_step]
-            covariates = np.column_stack([covariates, subject])
+        parts = [x for x in (self.covariates_by_step, self.intervals) if x is not None]
+        if self.subject_of_sequence is not None:
+            parts.append(self.subject_of_sequence[self.sequence_of_step])
+        covariates = np.column_stack(parts) if parts else None
         known = self.known
         if known is not None and hidden is not None:
             known = np.where(hidden, -1, known)

@@ -7,7 +7,13 @@ from typing import NamedTuple
 from jaxhmm.data.tables.covariates import Covariate
 from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.data.tables.table import matches
-from jaxhmm.data.tables.targets import CHAIN_TARGETS, outcome_of, target_named, targets_of
+from jaxhmm.data.tables.targets import (
+    CHAIN_TARGETS,
+    check_name_of_moves,
+    outcome_of,
+    target_named,
+    targets_of,
+)
 from jaxhmm.errors import InputError
 from jaxhmm.model.formulas.design import Design
 from jaxhmm.model.formulas.parsing import added, naming_formula, parse_formula
@@ -91,6 +97,16 @@ def with_columns_of(
                 if name in in_c:
                     found[name] = dataclasses.replace(found[name], is_categorical=True)
     return tuple(found.values())
+
+
+def check_time(typed: Sequence[str], outcomes: Sequence[Outcome], is_continuous: bool) -> None:
+    """Refuse formulas that do not suit the model's kind of time."""
+    for text in typed:
+        formula = parse_formula(text)
+        with naming_formula(text):
+            check_name_of_moves(formula.target, outcomes, is_continuous)
+            if is_continuous and any(lag for _, lag in formula.variables):
+                raise InputError("lag() counts steps, which have no one length under --continuous")
 
 
 def subject_of(typed: Sequence[str]) -> str | None:

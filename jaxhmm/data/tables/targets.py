@@ -38,6 +38,8 @@ def target_named(text: str, outcomes: Sequence[Outcome]) -> str:
     # Where the letter case tells them apart, an outcome may be called Initial.
     if text in CHAIN_TARGETS or (text.lower() in CHAIN_TARGETS and text not in names):
         return text.lower()
+    if text.lower() == "intensity" and not matches(text, names):
+        return "transition"  # that array holds the intensities of a model in continuous time
     if found := matches(_tight(text), names):
         return next(iter(targets_of(outcomes, found[0]).values()))
 
@@ -57,6 +59,20 @@ def target_named(text: str, outcomes: Sequence[Outcome]) -> str:
         f"{text[:60]!r} is not a part of the model{hint}. "
         f"The parts are: {listed([*CHAIN_TARGETS, *full], 30)}"
     )
+
+
+def check_name_of_moves(text: str, outcomes: Sequence[Outcome], is_continuous: bool) -> None:
+    """Refuse `transition` for a model in continuous time, and `intensity` for any other."""
+    wanted = "intensity" if is_continuous else "transition"
+    is_taken = bool(matches(wanted, [x.name for x in outcomes]))
+    if (
+        target_named(text, outcomes) == "transition"
+        and text.strip().lower() != wanted
+        and not is_taken
+    ):
+        raise InputError(
+            f"{'with' if is_continuous else 'without'} --continuous, the moves are named {wanted}"
+        )
 
 
 def _tight(name: str) -> str:

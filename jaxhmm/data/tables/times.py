@@ -11,6 +11,8 @@ from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.dates import CLOCK, NUMBER
 from jaxhmm.data.tables.formats import readings
 from jaxhmm.data.tables.grids import Step, find_step, on_a_scale
+from jaxhmm.data.tables.intervals import intervals_of, unit_of
+from jaxhmm.data.tables.numbers import range_of
 from jaxhmm.data.tables.table import Cells
 from jaxhmm.errors import InputError
 
@@ -24,16 +26,23 @@ class Timeline(NamedTuple):
     times: pd.Series  # of each row
     step: Step | None  # None if the rows are taken as steps, or if the times leave it open
     formats: tuple[str, ...]  # several, if they give the same steps
+    intervals: np.ndarray | None = None  # in continuous time: since the step before, by step
 
     @property
     def steps(self) -> np.ndarray:
         """Of each row, with the sequences end to end."""
         return (np.cumsum(self.strides) - 1)[np.argsort(self.rows)]
 
+    def agrees_with(self, other: "Timeline") -> bool:
+        pairs = ((self.steps, other.steps), (self.intervals, other.intervals))
+        return all(np.array_equal(np.asarray(own), np.asarray(x)) for own, x in pairs)
+
     def remembered(self, columns: Columns) -> Columns:
         """With the format and the step for new data, unless these times leave them open."""
         form = self.formats[0] if len(self.formats) == 1 else None
-        return dataclasses.replace(columns, fitted_format=form, step=self.step)
+        unit = columns.time_unit
+        unit = unit_of(self.times) if unit is None and columns.continuous else unit
+        return dataclasses.replace(columns, fitted_format=form, step=self.step, time_unit=unit)
 
     def describe(self, cells: Cells) -> str:
         ends = [int(self.times.argmin()), int(self.times.argmax())]
@@ -45,6 +54,10 @@ class Timeline(NamedTuple):
         if _is_cyclic(self.formats[0]):  # strptime supplies the year 1900
             text = text.replace("1900-", "")
         text += f", in steps of {self.step}" if self.step else ""
+        if self.intervals is not None and self.intervals.any():
+            unit = unit_of(self.times)
+            text += f", at intervals {range_of(self.intervals[self.intervals > 0])}"
+            text += f" {unit}s" if unit else ""
         if "%" in self.formats[0]:
             text += f" (read as {', though it also fits '.join(self.formats)})"
         return f"{cells.name} (time): {text}."
@@ -68,7 +81,7 @@ def in_time_order(cells: Cells, sequence: np.ndarray, columns: Columns) -> Timel
             errors.append(error)
     if len({str(error) for error in errors}) == 1 and not lines:
         raise errors[0]
-    if errors or any(not np.array_equal(lines[0].steps, x.steps) for x in lines):
+    if errors or not all(x.agrees_with(lines[0]) for x in lines):
         forms = " or ".join(f'"{form}"' for form in found)
         doubt = "can be read in several ways"
         if all(re.fullmatch(r"%[dm]\W+%[dm]\W+%[Yy]", form) for form in found):
@@ -128,6 +141,11 @@ def _timeline(
         )
     if not is_stated and (form == NUMBER or "%n" in form) and (after < before).any():
         _check_not_two_counts(cells, sequence, form)
+    if columns.continuous:
+        # Plain numbers are taken to be in the fit's unit, as simulated times are.
+        if unit_of(times) and columns.time_unit not in (None, unit_of(times)):
+            cells.refuse(np.ones(1, bool), "but the fit's times were of another kind. Convert them")
+        return Timeline(rows, strides, times, None, (form,), intervals_of(times, rows, sequence))
     if columns.rows_as_steps or not len(later):
         return Timeline(rows, strides, times, fitted, (form,))
 
@@ -137,8 +155,8 @@ def _timeline(
     step = fitted or find_step(differences, unit)
     if step is None:
         raise InputError(
-            f"{cells.name} is not evenly spaced, but the model moves in equal steps, and not in "
-            f"continuous time. Round the times to a grid or, {_AS_STEPS}"
+            f"{cells.name} is not evenly spaced, but the model moves in equal steps. For a model "
+            f"in continuous time, give --continuous. Round the times to a grid or, {_AS_STEPS}"
         )
     whole, off = step.strides(differences)
     has_other_pace = abs(differences.sum() / step.size - whole.sum()) > 0.05 * whole.sum() + 1

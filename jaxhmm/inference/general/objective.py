@@ -81,7 +81,7 @@ class Target(NamedTuple):
 
 def is_scalable(model: HMM) -> bool:
     """Whether `Target.trellis_at` never has a zero, for a NumPy model with its structural ones."""
-    rows = jax.tree.leaves((model.transition, model.initial))
+    rows = jax.tree.leaves((model.possible_moves(), model.initial))
     return model.chain.tied.trivial and all(x.min() > 0 for x in rows)
 
 

@@ -65,8 +65,11 @@ def gibbs(
     schedule = Schedule.checked(draws, warmup, thin)
     y, prior = checked_data(model, y), Prior() if prior is None else prior
     check_prior(prior, model)
-    if model.terms or (model.effects is not None and not model.chain.tied.trivial):
-        raise InputError("a model with formulas, or with both copies and effects, needs jaxhmm.fit")
+    has_both = model.effects is not None and not model.chain.tied.trivial
+    if model.terms or has_both or type(model) is not HMM:
+        raise InputError(
+            "a model with formulas, intensities, or both copies and effects, needs jaxhmm.fit"
+        )
     if is_outermost(model, y, prior) and _has_zeros(model, prior):
         with jax.enable_x64(True):
             check_possible(restricted(prior, model, y), y)

@@ -58,7 +58,7 @@ class Expectations(NamedTuple):
 
 
 def _refuse_effects(model: HMM) -> None:
-    if model.all_terms:
+    if model.columns_needed:
         raise InputError(
             "the effects of covariates have no M step in closed form. Use jaxhmm.optimise, or "
             'jaxhmm.fit with method="em"'

@@ -32,6 +32,7 @@ def redundant_states(model: HMM, data: Observations) -> Array:
     """
     alike = emit_alike(model, data)
     same_kind = alike | np.eye(model.states, dtype=bool)
-    to_kind = (model.transition[:, :, None] * same_kind).sum(1)  # [from, state of that kind]
+    moves = model.transition / jnp.abs(model.transition).sum(1).max()  # intensities have a unit
+    to_kind = (moves[:, :, None] * same_kind).sum(1)  # [from, state of that kind]
     move_alike = jnp.abs(to_kind[:, None] - to_kind).max(-1) < _SAME_PROBABILITY
     return (alike & move_alike).any(1)

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm._jax.batching import as_batch
-from jaxhmm._jax.modules import unchecked
+from jaxhmm._jax.modules import changed
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
-from jaxhmm.model.transitions.chain import MarkovChain
 
 
 def shifted_arrays(model: HMM, terms: Iterable[LinkTerm], covariates: Any) -> dict[str, Any]:
@@ -66,11 +65,8 @@ def draw_by_step(
 
 def moves_by_step(model: HMM, covariates: Array) -> Array:
     """[time, copy, copy]: the matrix of the move into each step. Without terms, [copy, copy]."""
-    copies = model.chain.tied
-    terms = model.terms_on("transition")
-    if not terms:
-        return copies.expand(model.transition)
-    return jax.vmap(copies.expand)(shifted_arrays(model, terms, covariates)["transition"])
+    varying = shifted_arrays(model, model.terms_on("transition"), covariates)
+    return model.moves_from(varying.get("transition", model.transition), covariates)
 
 
 def firsts_by_step(model: HMM, covariates: Array) -> Array | None:
@@ -85,8 +81,7 @@ def firsts_by_step(model: HMM, covariates: Array) -> Array | None:
         return None
 
     def settled(transition: Array) -> Array:
-        chain = unchecked(MarkovChain, transition=transition, initial=None, copies=model.copies)
-        return chain.over_copies()[0]
+        return jnp.asarray(changed(model, transition=transition).chain.over_copies()[0])
 
     subjects = jnp.arange(offsets[0].values.shape[-1])[:, None]
     by_subject = jax.vmap(settled)(shifted_arrays(model, offsets, subjects)["transition"])

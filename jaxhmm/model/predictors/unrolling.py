@@ -43,7 +43,7 @@ class Recipe:
     def has_feedback(self) -> bool:
         return any(x is not None for x in self.outcomes)
 
-    def covariates(self, window: Array, subject: Array) -> Array:
+    def covariates(self, window: Array, further: Array) -> Array:
         """[1, column], from [lag, variable] values. Missing terms are at the reference point."""
 
         def get(name: str, lag: int) -> Array:
@@ -51,7 +51,7 @@ class Recipe:
 
         columns = [design.matrix(get, jnp) for design in self.designs]
         columns = [jnp.where(jnp.isfinite(x).all(), x, 0) for x in columns]
-        return jnp.hstack([*columns, subject[None, None].astype(window.dtype)])
+        return jnp.hstack([*columns, further[None].astype(window.dtype)])
 
     def with_outcomes(self, row: Array, y: Array) -> Array:
         """A step's [variable] values, with its outcomes in their places."""
@@ -66,14 +66,14 @@ class Steps(NamedTuple):
 
     Attributes:
         variables: [variable] raw values.
-        subject: The subject's place among the model's offsets.
+        further: The covariates that follow the designs' columns: any interval, and any subject.
         begins: Whether a sequence begins.
         like: The observation that is stood in for, or None.
         is_kept: Whether the variables' own outcomes are kept, in place of the drawn ones.
     """
 
     variables: Any
-    subject: Any
+    further: Any
     begins: Any
     like: Any
     is_kept: Any
@@ -122,7 +122,7 @@ def unroll(
         shares, earlier = carry
         key, uniform, given = inputs
         window = jnp.vstack([given.variables, jnp.where(given.begins, nothing, earlier)])
-        covariates = recipe.covariates(window, given.subject)
+        covariates = recipe.covariates(window, given.further)
 
         firsts = firsts_by_step(model, covariates)
         first = model.chain.over_copies()[0] if firsts is None else firsts[0]

@@ -15,6 +15,7 @@ from jaxhmm.model.transforms.elementwise import (
     UnitInterval,
     namespace,
 )
+from jaxhmm.model.transforms.intensity import Intensity
 from jaxhmm.model.transforms.joint import Covariance, Ordered
 from jaxhmm.model.transforms.probability_rows import Simplex
 
@@ -34,6 +35,7 @@ class Constraint(enum.Enum):
         ORDERED: Numbers that rise along the last axis. The first is a reference, and no fit
             moves it.
         COVARIANCE: [state, column, column] symmetric, positive definite matrices, with `axes=3`.
+        INTENSITY: The [from, to] rates of a chain in continuous time. Each row sums to 0.
     """
 
     REAL = Transform()
@@ -44,6 +46,7 @@ class Constraint(enum.Enum):
     CIRCLE = Circle()
     ORDERED = Ordered()
     COVARIANCE = Covariance()
+    INTENSITY = Intensity()
 
 
 SIMPLEX: Transform = Constraint.SIMPLEX.value

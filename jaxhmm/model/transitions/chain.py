@@ -53,8 +53,15 @@ def check_single(transition: Array) -> None:
     if transition.ndim != 2:
         raise InputError(
             f"transition has shape {transition.shape}, so this is a batch of models. "
-            "Use jax.vmap, or take one with jax.tree.map(lambda x: x[i], models)"
+            "Use jax.vmap, or take one with jax.tree.map(lambda x: x[i], models). A MarkovChain "
+            "with a matrix for each step needs an initial distribution, and has no stationary one"
         )
+
+
+def reaches(transition: Any) -> np.ndarray:
+    """[from, to]: whether any path of moves leads there, for a concrete matrix."""
+    moves = (np.asarray(transition) > 0) | np.eye(len(transition), dtype=bool)
+    return np.asarray(np.linalg.matrix_power(moves, len(moves)))
 
 
 def is_state(values: Any, states: int) -> Any:
@@ -75,7 +82,8 @@ class MarkovChain(Parameterised):
     """A Markov chain, observed or hidden.
 
     Attributes:
-        transition: [from, to] probabilities. Each row sums to 1.
+        transition: [from, to] probabilities. Each row sums to 1. Beside an `initial`, it may be
+            [time, from, to], with the matrix of the move into each step.
         initial: [state] probabilities. Without it, the chain starts in its stationary distribution.
         copies: A whole number for each state. Above 1, it makes that state's stays negative
             binomial, and at least that long.
@@ -86,7 +94,13 @@ class MarkovChain(Parameterised):
     copies: tuple[int, ...] | None = eqx.field(static=True, default=None, converter=as_copies)
 
     def __check_init__(self) -> None:
-        check_chain_shapes(self.transition, self.initial, self.copies)
+        one = self.transition[0] if self.is_by_step else self.transition
+        check_chain_shapes(one, self.initial, self.copies)
+
+    @property
+    def is_by_step(self) -> bool:
+        """Whether it has a matrix for each step. A batch of chains has an `initial` for each."""
+        return self.initial is not None and self.transition.ndim == self.initial.ndim + 2
 
     @property
     def states(self) -> int:
@@ -99,9 +113,16 @@ class MarkovChain(Parameterised):
 
     def check(self) -> None:
         """Refuse a batch of chains, and a concrete chain that has no way to start."""
-        check_single(self.transition)
+        check_single(self.transition[0] if self.is_by_step else self.transition)
         if self.initial is None and is_concrete(self.transition):
             check_unique(self.transition, ". Give an initial distribution")
+
+    def check_length(self, steps: int) -> None:
+        if self.is_by_step and len(self.transition) != steps:
+            raise InputError(
+                f"transition has {len(self.transition)} matrices, but there are {steps} steps. "
+                "Give one for every step, though that of a sequence's first is not used"
+            )
 
     def is_defined(self) -> Array:
         """False where `check` would refuse the chain, for use under a trace."""
@@ -139,7 +160,9 @@ class MarkovChain(Parameterised):
             A scalar. Under a trace, it is NaN if a state is out of range.
         """
         self.check()
-        return jnp.asarray(_log_probability(self, checked_path(path, self.states)))
+        path = checked_path(path, self.states)
+        self.check_length(len(path))
+        return jnp.asarray(_log_probability(self, path))
 
     def mean_stay(self) -> Array:
         """[state]: the mean number of steps in one stay."""

@@ -72,8 +72,11 @@ class Copies:
         return weights if self.trivial else weights / weights.sum()
 
     def expand(self, transition: Array) -> Array:
+        """[..., state, state] to [..., copy, copy]."""
         if self.trivial:
             return transition
+        if transition.ndim > 2:
+            return jax.vmap(self.expand)(transition)
         last = np.roll(self._first, -1)
         exits = last[:, None] & self._first & (self.owner[:, None] != self.owner)
         tied = self.repeat(transition[self.owner])

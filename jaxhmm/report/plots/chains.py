@@ -19,7 +19,10 @@ def _panels(fit: FitView, title: str) -> tuple[Figure, Iterator[tuple[Any, np.nd
     """For the parameters of lowest ESS: a panel, [chain, draw] values and the estimates' row."""
     table = fit.estimates
     free = (
-        table[table["block"].isin(["transition", "emission", "effect"]) & table["rhat"].notna()]
+        table[
+            table["block"].isin(["transition", "intensity", "emission", "effect"])
+            & table["rhat"].notna()
+        ]
         if fit.is_bayesian
         else table[:0]
     )

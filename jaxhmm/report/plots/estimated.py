@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from scipy.linalg import expm
 
 from jaxhmm.errors import InputError
 from jaxhmm.model.names import in_words
@@ -28,6 +29,11 @@ def transitions(fit: FitView) -> Figure:
     side = float(np.clip(1.5 + 0.6 * fit.states, 3, 8))
     figure, (panel,) = panels(1, 1, (side + 1, side - 0.3))
     matrix = np.asarray(fit.model.transition)
+    title = "Transition probabilities"
+    if fit.data.intervals is not None:
+        usual = np.median(fit.data.intervals[fit.data.intervals > 0])
+        matrix = expm(matrix * usual)
+        title = f"Over the median interval, {usual:.4g}"
     edges = np.arange(fit.states + 1) + 0.5
     image = panel.pcolormesh(edges, edges, matrix, cmap="Blues", vmin=0, vmax=1)
     if fit.states <= _MOST_LABELLED:
@@ -42,9 +48,7 @@ def transitions(fit: FitView) -> Figure:
                 fontsize=9,
                 color="w" if x > 0.55 else "k",
             )
-    panel.set(
-        xlabel="to state", ylabel="from state", title="Transition probabilities", aspect="equal"
-    )
+    panel.set(xlabel="to state", ylabel="from state", title=title, aspect="equal")
     panel.invert_yaxis()
     figure.colorbar(image, ax=panel)
     return figure
@@ -152,8 +156,11 @@ def subjects(fit: FitView) -> Figure:
     values = fit.subjects["estimate"].to_numpy().reshape(fit.subjects[key].nunique(), -1)[:500]
     labels = ["block", "state", "to", "outcome", "parameter", "category"]
     table = fit.subjects[labels][: values.shape[1]].merge(fit.estimates, how="left", on=labels)
-    is_probability = (table["block"] != "emission") | (table["parameter"] == "probs")
+    is_probability = table["block"].isin(["transition", "initial"]) | (
+        table["parameter"] == "probs"
+    )
     kinds = (table["outcome"] + ": " + table["parameter"]).where(~is_probability, "probability")
+    kinds = kinds.where(table["block"] != "intensity", "intensity")
     groups = [(name, rows.head(_MOST_ROWS)) for name, rows in table.groupby(kinds, sort=False)]
     heights = [len(rows) + 1.5 for _, rows in groups]
     size = (8, 0.5 + 0.2 * sum(heights) / len(groups))

@@ -73,7 +73,9 @@ def _curves(table: pd.DataFrame, points: int, only_varying: bool) -> Iterator[tu
     """For each panel: its title, and its rows, with the `colour` of the state that each is for."""
     estimates = table["estimate"].to_numpy().reshape(points, -1)
     varies = np.tile(~np.isclose(estimates, estimates[0], rtol=1e-9, atol=0).all(0), points)
-    is_move = table["block"] == "transition"
+    is_move = table["to"] != ""
+    table = table[(table["block"] != "intensity") | (table["to"] != table["state"])]
+    varies, is_move = varies[table.index], is_move[table.index]
     if only_varying:
         table = table[varies & (table["block"] != "stay") & (table["to"] != table["state"])]
         is_move = is_move[table.index]
@@ -82,7 +84,7 @@ def _curves(table: pd.DataFrame, points: int, only_varying: bool) -> Iterator[tu
     keys = [rows["block"], rows["state"].where(is_move, 0), rows["outcome"], rows["parameter"]]
     groups = rows.groupby([*keys, rows["category"].astype(str)], sort=False)
     for (block, origin, outcome, name, category), own in groups:
-        if block == "transition":
+        if block in ("transition", "intensity"):
             yield f"from state {origin}, to each colour", own
         elif block == "emission":
             is_share = name == "probs"

@@ -126,6 +126,8 @@ def _overview(fit: FitView, spans: dict[Any, slice]) -> Figure:
 
 def stays(fit: FitView) -> Figure:
     """The share of stays that last at least so long, in the model and on the best path."""
+    if fit.data.columns.continuous:
+        raise InputError("in continuous time the steps do not show how long a stay lasted")
     sequence = fit.data.sequence_of_step
     path = fit.states_by_step[1]
     states, lengths = runs(path.astype(float), sequence)
