@@ -158,7 +158,7 @@ def test_a_forecast_and_a_simulation_take_times(fit):
         ({"continuous": False}, "give --continuous"),
         ({"time": None}, "--continuous needs a long table with --time"),
         ({"copies": 2}, "--copies counts stays in steps"),
-        ({"formula": "y ~ lag(y)"}, r"lag\(\) counts steps"),
+        ({"formula": "y ~ lag(y)"}, r"lag\(\) and ar\(\) count steps"),
         ({"formula": "transition ~ day"}, "the moves are named intensity"),
         ({"fix": "transition[1,2]=0.1"}, "the moves are named intensity"),
         ({"fix": "intensity[1,2]=0", "continuous": False, "time": None}, "named transition"),

@@ -1,5 +1,6 @@
 """What a fit says about data, its own or new: their states, likelihood and residuals."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import is_built_in, outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
+from jaxhmm.model.predictors.autoregression import given_history
 from jaxhmm.model.predictors.by_step import emission_by_step
 from jaxhmm.posterior.draws import mean_of
 
@@ -68,21 +70,28 @@ def families_at(model: HMM, data: Dataset, steps: np.ndarray) -> list[Emission]:
     return outcomes_of(jax.device_get(emission))
 
 
+def _families_by_history(model: HMM, data: Dataset) -> Iterator[list[Emission]]:
+    """Each outcome's family at every step, for each history of states that it depends on."""
+    for history in model.chain.tied.histories:
+        with jax.enable_x64(True):
+            given = jax.device_get(given_history(model, data.sequences().covariates, history))
+        yield families_at(given, data, np.arange(len(data.values)))
+
+
 def residuals(fit: Fitted, data: Dataset) -> dict[str, np.ndarray]:
     """[step] normal scores of each observation within its forecast from the earlier steps."""
     model = mean_of(draws_for(fit, data))
     (ahead,) = one_step_ahead(as_batch(model), data)
     rng = np.random.default_rng(fit.settings.seed)
     found: dict[str, np.ndarray] = {}
-    families = families_at(model, data, np.arange(len(data.values)))
-    for outcome, family, values in zip(data.outcomes, families, data.by_outcome(), strict=True):
-        y = np.nan_to_num(values).reshape(-1, *family.event_shape)
-        if (bracket := _bracket(family, y)) is None:
+    by_history = list(_families_by_history(model, data))
+    for i, (outcome, values) in enumerate(zip(data.outcomes, data.by_outcome(), strict=True)):
+        y = np.nan_to_num(values).reshape(-1, *by_history[0][i].event_shape)
+        brackets = [_bracket(families[i], y) for families in by_history]
+        if brackets[0] is None:
             continue
-        below, through = (
-            np.einsum("tk,tkc->tc", ahead.states[0], x.reshape(len(x), fit.states, -1))
-            for x in bracket
-        )
+        shape = (len(by_history), 2, len(y), fit.states, -1)
+        below, through = np.einsum("tkh,hbtkc->btc", ahead.states[0], np.reshape(brackets, shape))
         # A discrete value takes a random place within its own probability.
         share = np.clip(below + rng.random(below.shape) * (through - below), 1e-16, 1 - 1e-16)
         normal = np.where(np.isnan(values), np.nan, ndtri(share))

@@ -7,6 +7,7 @@ import numpy as np
 from jaxhmm.analysis.decoding import families_at
 from jaxhmm.analysis.fitted import Fitted
 from jaxhmm.data.tables.outcomes import Outcome
+from jaxhmm.data.tables.targets import outcome_of
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.transforms import CIRCLE
 from jaxhmm.posterior.draws import mean_of
@@ -19,7 +20,7 @@ _TAIL = 0.005
 
 
 def densities(fit: Fitted, probabilities: np.ndarray) -> Iterator[Density]:
-    """For each numeric column whose family has a distribution function.
+    """For each numeric column whose family has a distribution function, unless it has ar().
 
     Args:
         fit: Its `model` gives the densities.
@@ -27,8 +28,9 @@ def densities(fit: Fitted, probabilities: np.ndarray) -> Iterator[Density]:
     """
     data = fit.data
     model = mean_of(fit.drawn.for_the_data)
+    autoregressive = [outcome_of(x.target, data.outcomes) for x in model.terms if x.order]
     for index, (outcome, values) in enumerate(zip(data.outcomes, data.by_outcome(), strict=True)):
-        if outcome.has_probabilities:
+        if outcome.has_probabilities or index in autoregressive:
             continue
         for column, name in enumerate(outcome.columns):
             (steps,) = np.nonzero(~np.isnan(values[:, column]))

@@ -1,5 +1,6 @@
 """A fit's output folder: its tables, its saved draws and its report."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Collection, Iterable
@@ -162,12 +163,9 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
         "checks",
         *["residuals"] * bool(residuals),
     )
-    further = {
-        "densities": fit.densities,
-        "tracks": fit.data.columns.track,
-        "predictions": fit.data.columns.covariates and (fit.effects["estimate"] != 0).any(),
-    }
-    images |= images_of(*(kind for kind, applies in further.items() if applies))
+    for kind, *_ in _FURTHER_PLOTS:
+        with contextlib.suppress(InputError):  # this fit has nothing of that kind to show
+            images |= images_of(kind)
     first = fit_summary.trouble(fit.notices) if comparison is None else comparison.sections()
     names = ", ".join(outcome.name for outcome in fit.data.outcomes)
     report = page(f"Hidden Markov model of {names}", first + _report(fit, images))

@@ -21,7 +21,7 @@ from jaxhmm.model.formulas.independence import stretch_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_by_array
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
-from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets, Slopes
+from jaxhmm.model.predictors.link_terms import AutoregressiveSlopes, LinkTerm, Offsets, Slopes
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transforms.intensity import with_diagonal
 
@@ -37,7 +37,11 @@ def blank_model(data: Dataset, states: int, initial: str, copies: Any) -> HMM:
         shape = array_named(model, design.target).reshape(states, -1).shape
         if design.names and design.target != "transition":  # those are the model's effects
             zeros = np.zeros((*shape, len(design.names)))
-            terms.append(unchecked(Slopes, target=design.target, first=first, coefficients=zeros))
+            slopes = unchecked(Slopes, target=design.target, first=first, coefficients=zeros)
+            if any(design.ar_lags):
+                own = {"lags": design.ar_lags, "centres": design.centre, "scales": design.scale}
+                slopes = changed(slopes, AutoregressiveSlopes, **own)
+            terms.append(slopes)
         if design.has_offsets:
             zeros = np.zeros((*shape, len(data.subject_names)))
             terms.append(unchecked(Offsets, target=design.target, values=zeros, sd=np.ones(shape)))

@@ -29,6 +29,7 @@ from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.precision import check_precision
 from jaxhmm.model.prior import Prior, check_prior
 from jaxhmm.model.specification import Specification
+from jaxhmm.model.transitions.histories import MOST_JOINT_STATES
 
 MOST_KEPT_VALUES = 2**28  # chains x draws x parameters
 MOST_STEPS_BY_STATES = 2**28
@@ -123,8 +124,13 @@ class Formulation:
             _check_limit(kept, MOST_KEPT_VALUES, "numbers in its draws")
         else:
             _check_limit(parameters, MOST_POINT_PARAMETERS, "parameters, too many for a point fit")
+        copies = self.blank.chain.tied
+        if any(term.order for term in self.blank.terms):
+            _check_limit(
+                copies.total, MOST_JOINT_STATES, "joint states of a step and those of ar()"
+            )
         by_step = self.data.columns.by_subject or bool(self.blank.columns_needed)
-        cells = len(self.data.values) * self.blank.chain.tied.total ** (1 + by_step)
+        cells = len(self.data.values) * copies.total ** (1 + by_step)
         _check_limit(cells, MOST_STEPS_BY_STATES, "steps times states" + " squared" * by_step)
 
     def _given(self, request: Request) -> tuple[Priors, dict[str, np.ndarray] | None]:

@@ -29,6 +29,7 @@ def intercepts(models: HMM, data: Dataset) -> Iterator[np.ndarray]:
     for term in models.all_terms:
         if isinstance(term, Slopes):
             design = design_of(term, data)
-            to_zero = (term.coefficients * np.divide(design.centre, design.scale)).sum(-1)
+            centres = np.where(design.ar_lags, 0, design.centre)  # a deviation is 0 there already
+            to_zero = (term.coefficients * np.divide(centres, design.scale)).sum(-1)
             links = links_of_entries(parameters[term.target]).reshape(to_zero.shape)
             yield np.where(np.isfinite(links), links - to_zero, np.nan)

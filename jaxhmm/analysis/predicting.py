@@ -165,7 +165,7 @@ def _encoded(fit: Fitted, values: dict[str, np.ndarray], count: int) -> np.ndarr
 
     parts = [np.empty((count, 0))]
     for design in fit.data.columns.designs:
-        parts.append(design.matrix(get, steps=count))
+        parts.append(np.where(design.ar_lags, 0, design.matrix(get, steps=count)))
         if not np.isfinite(parts[-1]).all():
             point, column = np.argwhere(~np.isfinite(parts[-1]))[0]
             where = listed([f"{x} = {values[x][point]:g}" for x, _ in design.variables_of(column)])

@@ -122,7 +122,7 @@ def simulated(fit: Fitted, data: Dataset, seed: int) -> pd.DataFrame:
     table = long_table(columns.outcomes, states, values, data.lengths, keys, time, further)
     if data.intervals is not None:  # the time column follows the keys
         elapsed = pd.Series(data.intervals).groupby(data.sequence_of_step).cumsum()
-        table.isetitem(max(len(keys), 1), elapsed)
+        table.isetitem(max(len(keys), 1), elapsed.to_numpy())
     for outcome, lacks in zip(columns.outcomes, lacks_covariates(data).T, strict=True):
         for name in outcome.columns if lacks.any() else ():
             table[name] = table[name].mask(lacks)

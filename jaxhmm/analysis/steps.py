@@ -26,7 +26,7 @@ _LONG = 50_000  # steps
 class OneStepAhead(NamedTuple):
     """Each has the model as its first axis."""
 
-    states: Array  # [step, state]: given the sequence's earlier steps
+    states: Array  # [step, state, history]: given the sequence's earlier steps
     log_score: Array  # [step]: log P(observation | the sequence's earlier steps)
     last: Array  # [sequence, copy]: the filter at the end
 
@@ -45,7 +45,7 @@ def _one_step_ahead(_: Array, models: HMM, y: Sequences) -> OneStepAhead:
         begins = 0 if trellis.restart is None else ends - y.lengths
         predicted = moved.at[begins].set(safe_log(trellis.initial))
         return OneStepAhead(
-            model.chain.tied.merge(jnp.exp(predicted)),
+            model.chain.tied.by_history(jnp.exp(predicted)),
             log_sum_exp(predicted + trellis.log_evidence()),
             jnp.exp(filters[ends - 1]),
         )

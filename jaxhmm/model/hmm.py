@@ -18,6 +18,7 @@ from jaxhmm.model.parameters import Parameterised, parameter, parameters_of, req
 from jaxhmm.model.predictors.link_terms import LinkTerm, Slopes
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
+from jaxhmm.model.transitions.histories import ChainWithHistories
 
 BLOCKS = ("transition", "emission")
 MOST_STATES = 64  # in a study, or a fit to a table
@@ -73,9 +74,10 @@ class HMM(Parameterised):
     @property
     def chain(self) -> MarkovChain:
         """The hidden chain alone."""
-        return unchecked(
-            MarkovChain, transition=self.transition, initial=self.initial, copies=self.copies
-        )
+        fields = {"transition": self.transition, "initial": self.initial, "copies": self.copies}
+        if order := max((term.order for term in self.terms), default=0):
+            return unchecked(ChainWithHistories, order=order, **fields)
+        return unchecked(MarkovChain, **fields)
 
     @property
     def all_terms(self) -> tuple[LinkTerm, ...]:

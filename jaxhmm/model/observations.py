@@ -16,6 +16,7 @@ from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.scoring import Weighted
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import first_where
+from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import chain_by_step, for_each_step, moves_by_step
 from jaxhmm.model.transitions.chain import is_state
 from jaxhmm.recursions.trellis import Trellis
@@ -237,11 +238,14 @@ def evidence_of(model: HMM, data: Observations) -> Array:
 def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
     """Over the copies of the states, if the model has any. `dense` evidence has no codes."""
     codes = None if dense or model.terms_on("emission") else data.codes(model.emission)
-    evidence = evidence_of(model, data) if codes is None else data.table(model.emission)
+    if codes is None:
+        evidence = for_each_history(lambda x: evidence_of(x, data), model, data.covariates)
+    else:
+        evidence = data.table(model.emission)[..., None]
     if data.covariates is None:
         first, moves = model.chain.over_copies()
         restart = data.restart
     else:
         first, moves, restart = chain_by_step(model, data.covariates, data.restart)
-    evidence = model.chain.tied.repeat(evidence).astype(moves.dtype)
+    evidence = model.chain.tied.from_histories(evidence).astype(moves.dtype)
     return Trellis(first, moves, evidence, codes, restart, data.length)

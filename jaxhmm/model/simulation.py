@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import cumulative, pick, subkeys, typed_key, uniforms
 from jaxhmm.data.sequences import Sequences, as_numbers
+from jaxhmm.errors import InputError
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.observations import check_covariates, restarts
 from jaxhmm.model.parameters import whole_number
@@ -42,6 +43,8 @@ def simulate(
         the states are end to end and the observations are `Sequences`.
     """
     check_model(model)
+    if model.chain.tied.histories.size:
+        raise InputError("an autoregressive model is simulated by its fit: use Fit.simulate")
     if not isinstance(length, Sequence) and np.ndim(length) == 0 and covariates is None:
         check_covariates(model, None)
         return _simulated(key, model, None, whole_number("length", length, 1), None)

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from jaxhmm.data.tables.columns import Columns
+from jaxhmm.data.tables.covariates import Covariate
 from jaxhmm.errors import counted, listed
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.families.registry import outcomes_of
@@ -66,6 +68,18 @@ def _grid(
     return table
 
 
+def _of_the_tables(columns: Columns) -> list[Covariate]:
+    """The covariates on which the parameters depend. With ar(), a mean is the same at any lag."""
+    read = {
+        name
+        for design in columns.designs
+        for i, lag in enumerate(design.ar_lags)
+        for name, _ in design.variables_of(i)
+        if not lag
+    }
+    return [x for x in columns.covariates if columns.by_subject or x.name in read]
+
+
 def _method(fit: FitView) -> list[str]:
     settings = fit.settings
     first = fit.data.outcomes[0]
@@ -77,7 +91,7 @@ def _method(fit: FitView) -> list[str]:
     for title, texts in (("Formulas", typed), ("Shared", settings.shared), ("Fixed", settings.fix)):
         if texts:
             start += f" {title}: {'; '.join(texts)}."
-    if covariates := fit.data.columns.covariates:
+    if covariates := _of_the_tables(fit.data.columns):
         start += (
             f" The tables are for {', '.join(f'{x.name} = {x.reference}' for x in covariates)}."
         )

@@ -109,7 +109,8 @@ def _finite_matrix(design: Design, data: Variables, place: Place) -> np.ndarray:
     """[step, column], with 0 where the terms are missing or cannot act."""
     get = data.getter(design.target)
     matrix = design.matrix(get, steps=len(data.values))
-    matrix = np.where(data.present(design.target, design.text)[:, None], matrix, 0.0)
+    if design.names:
+        matrix = np.where(design.presence(get) & data.reached(design.target)[:, None], matrix, 0.0)
     if not np.isfinite(matrix).all():
         step, column = np.argwhere(~np.isfinite(matrix))[0]
         causes = []

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxhmm.data.tables.covariates import Covariate
 from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.data.tables.table import matches
@@ -15,6 +17,7 @@ from jaxhmm.data.tables.targets import (
     targets_of,
 )
 from jaxhmm.errors import InputError
+from jaxhmm.model.families.family import Reads
 from jaxhmm.model.formulas.design import Design
 from jaxhmm.model.formulas.parsing import added, naming_formula, parse_formula
 from jaxhmm.model.formulas.tokens import quoted
@@ -84,7 +87,10 @@ def with_columns_of(
         formula = parse_formula(text)
         in_c = {x.variables[0][0] for x in formula.factors if x.kind == "C"}
         with naming_formula(text):
-            is_initial = target_named(formula.target, outcomes) == "initial"
+            target = target_named(formula.target, outcomes)
+            if any(x.kind == "ar" for x in formula.factors):
+                _check_autoregressive(target, outcomes)
+            is_initial = target == "initial"
             for name, lag in formula.variables:
                 if lag and is_initial:
                     raise InputError("lag() has no value, since nothing comes before a first step")
@@ -99,6 +105,24 @@ def with_columns_of(
     return tuple(found.values())
 
 
+def _check_autoregressive(target: str, outcomes: Sequence[Outcome]) -> None:
+    """A deviation is an observation less its location, so the two must be on one scale."""
+    place = outcome_of(target, outcomes)
+    family = None if place is None else outcomes[place].blank(1)
+    is_real = (
+        family is not None
+        and family.reads is Reads.NUMBER
+        and family.accepts(np.array([-0.5, 1e6])).all()
+        and target.endswith((".mean", ".location"))
+        and not family.is_discrete
+    )
+    if not is_real:
+        raise InputError(
+            "ar() is for the mean or location of an outcome that can be any number, such as a "
+            "gaussian one. For anything else, regress on lag(COLUMN)"
+        )
+
+
 def check_time(typed: Sequence[str], outcomes: Sequence[Outcome], is_continuous: bool) -> None:
     """Refuse formulas that do not suit the model's kind of time."""
     for text in typed:
@@ -106,7 +130,9 @@ def check_time(typed: Sequence[str], outcomes: Sequence[Outcome], is_continuous:
         with naming_formula(text):
             check_name_of_moves(formula.target, outcomes, is_continuous)
             if is_continuous and any(lag for _, lag in formula.variables):
-                raise InputError("lag() counts steps, which have no one length under --continuous")
+                raise InputError(
+                    "lag() and ar() count steps, which have no one length under --continuous"
+                )
 
 
 def subject_of(typed: Sequence[str]) -> str | None:

@@ -105,7 +105,10 @@ def as_weights(shares: np.ndarray, copies: Copies, possible: Weights) -> Weights
     state or a move out.
     """
     padding = [(0, 0), (0, len(possible.states) - shares.shape[1]), (0, 0)]
-    states = np.pad(shares, padding)[..., copies.owner] * possible.states
+    shares = np.pad(shares, padding)
+    states = shares[..., copies.owner] * possible.states
+    for lag, earlier in enumerate(copies.histories.T, 1):
+        states *= np.roll(shares, lag, 1)[..., np.resize(earlier, copies.total)] + 1e-9
     states /= np.maximum(states.sum(-1, keepdims=True), 1e-300)
     before = np.roll(states, 1, 1)
     if possible.transition.ndim == 3:

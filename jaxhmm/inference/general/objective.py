@@ -26,6 +26,7 @@ from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
+from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import for_each_step
 from jaxhmm.recursions import tuned
 from jaxhmm.recursions.arithmetic import surely_scalable
@@ -80,9 +81,12 @@ class Target(NamedTuple):
 
 
 def is_scalable(model: HMM) -> bool:
-    """Whether `Target.trellis_at` never has a zero, for a NumPy model with its structural ones."""
+    """Whether `Target.trellis_at` can reach every state from every other, for a NumPy model.
+
+    A history of states that underflows is not needed later, since it is forgotten in a few steps.
+    """
     rows = jax.tree.leaves((model.possible_moves(), model.initial))
-    return model.chain.tied.trivial and all(x.min() > 0 for x in rows)
+    return max(model.chain.tied.counts) == 1 and all(x.min() > 0 for x in rows)
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,8 @@ class Objective:
     @property
     def cells(self) -> int:
         """The work of one evaluation."""
-        return len(self.data.values) * self.target.coordinates.template.chain.tied.total**2
+        copies = self.target.coordinates.template.chain.tied
+        return len(self.data.values) * copies.total * sum(copies.counts)
 
     @property
     def width(self) -> int:
@@ -269,6 +274,10 @@ def _describe(target: Target, data: Observations, tile: Array) -> tuple[HMM, Arr
         model = target.model_at(x)
         steps = Observations(data.values, data.present, None, None)
         covariates = data.values if data.covariates is None else data.covariates
-        return model, for_each_step(densities, model, covariates, steps).max(0)
+
+        def peaks(model: HMM) -> Array:
+            return jnp.max(for_each_step(densities, model, covariates, steps), 0)
+
+        return model, for_each_history(peaks, model, covariates).max(-1)
 
     return jax.vmap(at)(tile)

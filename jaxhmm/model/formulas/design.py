@@ -131,6 +131,24 @@ class Design:
         return tuple(x.is_shared for x in self._products)
 
     @property
+    def ar_lags(self) -> tuple[int, ...]:
+        """[column]: the lag of one that ar() made, and 0 for any other."""
+        factors = [x.parts[0][0] for x in self._products]
+        return tuple(x.variables[0][1] if x.kind == "ar" else 0 for x in factors)
+
+    def presence(self, get: Get, xp: Any = np) -> Any:
+        """[step, column]: whether it has a value.
+
+        A row has all or none. But with ar() each column stands alone, since the mean of a step
+        that has no earlier values is still needed at the next.
+        """
+        needs = [self.variables] * len(self.names)
+        if any(self.ar_lags):
+            needs = [self.variables_of(i) for i in range(len(self.names))]
+        masks = {x: _is_present(x, get, xp) for x in needs}
+        return xp.stack([masks[x] for x in needs], -1)
+
+    @property
     def variables(self) -> tuple[tuple[str, int], ...]:
         """The (column, lag) pairs that `matrix` asks for."""
         return self.formula.variables
@@ -150,7 +168,7 @@ class Design:
             steps: The number of rows, if the design has no columns to tell it.
 
         Returns:
-            [step, column], with NaN in a row whose variables are not all present.
+            [step, column], with NaN where `presence` is false.
         """
         if not self._products:
             return xp.zeros((steps, 0))
@@ -162,7 +180,7 @@ class Design:
                 for x in self._products
             ]
             result = (xp.stack(raw, -1) - xp.asarray(self.centre)) / xp.asarray(self.scale)
-        return xp.where(_is_present(self.variables, get, xp)[..., None], result, xp.nan)
+        return xp.where(self.presence(get, xp), result, xp.nan)
 
     def beyond_splines(self, get: Get) -> list[tuple[str, float, float, np.ndarray]]:
         """For each spline: its name, its fitted range, and [step] whether a value is outside."""

@@ -48,7 +48,7 @@ class Factor:
     """Lags are pushed down to the columns, so log(lag(x)) and lag(log(x)) are one factor.
 
     Attributes:
-        kind: "plain" for a column, "number" for arithmetic, or else "C", "bs" or "cyclic".
+        kind: "plain" for a column, "number" for arithmetic, or else "C", "bs", "cyclic" or "ar".
         argument: What it is a function of.
         label: For the names of its columns.
         df: A spline's number of columns.
@@ -174,7 +174,7 @@ class _Reader:
             return self.expression(inner, lag + further, depth)
         if name == "ar":
             raise InputError(
-                "ar() is not supported. To regress on an earlier value, write lag(COLUMN)"
+                "ar() is a term by itself, with its order, as in ar(2) or shared(ar(2))"
             )
         if name == "shared":
             raise InputError("shared() goes around a whole term, as in shared(log(x))")

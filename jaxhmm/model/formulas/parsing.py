@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jaxhmm.errors import InputError
 from jaxhmm.model.formulas.algebra import expanded
+from jaxhmm.model.formulas.expressions import Column
 from jaxhmm.model.formulas.factors import MOST_COLUMNS, Factor, parse_factor
 from jaxhmm.model.formulas.tokens import MOST_CHARACTERS, Token, closing, symbol, tokenize
 
@@ -42,8 +43,12 @@ class Formula:
 
     @property
     def variables(self) -> tuple[tuple[str, int], ...]:
-        """The (column, lag) pairs that it reads."""
-        return tuple(dict.fromkeys(x for factor in self.factors for x in factor.variables))
+        """The (column, lag) pairs that it reads. An earlier deviation needs that step's mean."""
+        pairs = [x for factor in self.factors for x in factor.variables]
+        of_mean = [x for factor in self.factors if factor.kind != "ar" for x in factor.variables]
+        for order in (x.variables[0][1] for x in self.factors if x.kind == "ar"):
+            pairs += [(name, lag + order) for name, lag in of_mean]
+        return tuple(dict.fromkeys(pairs))
 
 
 @contextlib.contextmanager
@@ -66,7 +71,8 @@ def parse_formula(text: str) -> Formula:
     with naming_formula(text):
         left, right = _sides(text)
         atoms: list[_Atom] = []
-        words = _with_placeholders(tokenize(right), False, atoms)
+        target = re.sub("`(`?)", r"\1", left)
+        words = _with_placeholders(tokenize(right), False, atoms, target)
         products = [[atoms[i] for i in term] for term in expanded(words)]
         _check_used(atoms, products)
         subjects = [x[0] for x in products if len(x) == 1 and isinstance(x[0], str)]
@@ -77,7 +83,6 @@ def parse_formula(text: str) -> Formula:
             )
         terms = [_term(x) for x in products if len(x) > 1 or not isinstance(x[0], str)]
         _check_terms(terms)
-        target = re.sub("`(`?)", r"\1", left)
         return Formula(target, tuple(terms), subjects[0] if subjects else None)
 
 
@@ -103,7 +108,9 @@ def _sides(text: str) -> tuple[str, str]:
     return found[1].strip(), found[2].strip()
 
 
-def _with_placeholders(tokens: list[Token], is_shared: bool, atoms: list[_Atom]) -> list[str]:
+def _with_placeholders(
+    tokens: list[Token], is_shared: bool, atoms: list[_Atom], target: str
+) -> list[str]:
     """The tokens as words, with f0, f1, ... for the atoms. New atoms are added to `atoms`."""
 
     def placeholder(atom: _Atom) -> str:
@@ -118,7 +125,12 @@ def _with_placeholders(tokens: list[Token], is_shared: bool, atoms: list[_Atom])
         is_call = token.kind == "name" and tokens[start + 1 : start + 2] == [symbol("(")]
         end = closing(tokens, start + 1) if is_call else start
         if is_call and token.text == "shared":
-            words += ["(", *_with_placeholders(tokens[start + 2 : end], True, atoms), ")"]
+            words += ["(", *_with_placeholders(tokens[start + 2 : end], True, atoms, target), ")"]
+        elif is_call and token.text == "ar":
+            lags = [
+                placeholder((x, is_shared)) for x in _deviations(tokens[start + 2 : end], target)
+            ]
+            words += ["(", *" + ".join(lags).split(), ")"]
         elif token.kind == "name":
             words.append(placeholder((parse_factor(tokens[start : end + 1]), is_shared)))
         elif subject := _subject_of(tokens[start : start + 5]):
@@ -139,6 +151,15 @@ def _with_placeholders(tokens: list[Token], is_shared: bool, atoms: list[_Atom])
     return words
 
 
+def _deviations(arguments: list[Token], target: str) -> list[Factor]:
+    """The factors of ar(p). Each is read as a lag of the outcome that the target names."""
+    order = arguments[0].text if len(arguments) == 1 and arguments[0].kind == "number" else ""
+    if not order.isdecimal() or not 0 < int(order[:9]) <= MOST_COLUMNS:
+        raise InputError(f"ar() takes its order, a whole number from 1 to {MOST_COLUMNS}")
+    outcome = re.sub(r"(?i)\.(mean|location)$", "", target)
+    return [Factor("ar", Column(outcome, lag), f"ar[{lag}]") for lag in range(1, int(order) + 1)]
+
+
 def _subject_of(tokens: list[Token]) -> str | None:
     """The column, if the tokens are those of (1 | id)."""
     opens = tokens[:3] == [symbol("("), Token("number", "1"), symbol("|")]
@@ -152,6 +173,8 @@ def _term(atoms: list[_Atom]) -> Term:
     if len(pairs) < len(atoms):
         raise InputError("(1 | id) cannot be in an interaction. Random slopes are not supported")
     term = Term(tuple(factor for factor, _ in pairs), pairs[0][1])
+    if len(pairs) > 1 and any(factor.kind == "ar" for factor in term.factors):
+        raise InputError("ar() cannot be in an interaction")
     if any(is_shared != term.is_shared for _, is_shared in pairs):
         raise InputError(f"only a part of {term.label} is shared. Put shared() around a whole term")
     return term

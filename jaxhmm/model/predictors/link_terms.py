@@ -32,6 +32,11 @@ class LinkTerm(Parameterised):
     def columns_needed(self) -> int:
         """The fewest columns that the covariates can have."""
 
+    @property
+    def order(self) -> int:
+        """How many earlier states it depends on."""
+        return 0
+
 
 class Slopes(LinkTerm):
     """A regression on some neighbouring columns of the covariates.
@@ -52,6 +57,41 @@ class Slopes(LinkTerm):
         own = covariates[:, self.first : self.columns_needed].astype(self.coefficients.dtype)
         # Column by column, so that XLA fuses it with what follows.
         return sum(own[:, i, None, None] * self.coefficients[..., i] for i in range(own.shape[1]))
+
+
+class AutoregressiveSlopes(Slopes):
+    """Slopes of which some are on the outcome's earlier deviations from its mean.
+
+    Attributes:
+        lags: For each column: how many steps earlier that deviation is, or 0 for any other term.
+        centres: Those by which the columns were standardised.
+        scales: Likewise.
+    """
+
+    lags: tuple[int, ...] = eqx.field(static=True, default=())
+    centres: tuple[float, ...] = eqx.field(static=True, default=())
+    scales: tuple[float, ...] = eqx.field(static=True, default=())
+
+    @property
+    def order(self) -> int:
+        return max(self.lags)
+
+
+class GivenShift(LinkTerm):
+    """A shift that has been worked out already.
+
+    Attributes:
+        values: [time, state, entry].
+    """
+
+    values: Array = parameter(Constraint.REAL, axes=3)
+
+    @property
+    def columns_needed(self) -> int:
+        return 0
+
+    def shift(self, covariates: Any) -> Any:
+        return self.values
 
 
 class Offsets(LinkTerm):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.batching import member
@@ -13,6 +14,7 @@ from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.formulas.design import Design
 from jaxhmm.model.hmm import HMM
+from jaxhmm.model.predictors.autoregression import at_the_last_step, given_history
 from jaxhmm.model.predictors.by_step import (
     draw_by_step,
     firsts_by_step,
@@ -43,15 +45,19 @@ class Recipe:
     def has_feedback(self) -> bool:
         return any(x is not None for x in self.outcomes)
 
-    def covariates(self, window: Array, further: Array) -> Array:
-        """[1, column], from [lag, variable] values. Missing terms are at the reference point."""
+    def covariates(self, window: Array, further: Array, order: int) -> Array:
+        """[1 + order, column] for the steps up to this one, from [lag, variable] values.
+
+        A term that is missing is NaN.
+        """
+        window = jnp.pad(window, [(0, order), (0, 0)], constant_values=jnp.nan)
+        earlier = np.arange(order, -1, -1)
 
         def get(name: str, lag: int) -> Array:
-            return window[lag, self.variables.index(name), None]
+            return window[lag + earlier, self.variables.index(name)]
 
-        columns = [design.matrix(get, jnp) for design in self.designs]
-        columns = [jnp.where(jnp.isfinite(x).all(), x, 0) for x in columns]
-        return jnp.hstack([*columns, further[None].astype(window.dtype)])
+        columns = [design.matrix(get, jnp, 1 + order) for design in self.designs]
+        return jnp.hstack([*columns, jnp.tile(further.astype(window.dtype), (1 + order, 1))])
 
     def with_outcomes(self, row: Array, y: Array) -> Array:
         """A step's [variable] values, with its outcomes in their places."""
@@ -122,7 +128,10 @@ def unroll(
         shares, earlier = carry
         key, uniform, given = inputs
         window = jnp.vstack([given.variables, jnp.where(given.begins, nothing, earlier)])
-        covariates = recipe.covariates(window, given.further)
+        recent = recipe.covariates(window, given.further, copies.histories.shape[1])
+        is_present = jnp.isfinite(recent)
+        recent = jnp.where(is_present, recent, 0)  # the reference point
+        covariates = recent[-1:]
 
         firsts = firsts_by_step(model, covariates)
         first = model.chain.over_copies()[0] if firsts is None else firsts[0]
@@ -130,11 +139,21 @@ def unroll(
         shares = jnp.where(given.begins, first, (shares[:, None] * moves).sum(0))
         copy = pick(cumulative(shares), uniform)
         state = copies.states_of(copy)
-        y = draw_by_step(key[None], model, covariates, state[None], member(given.like, None))[0]
 
-        probabilities = copies.merge(shares)
-        by_state = member(for_each_step(_expectations, model, covariates), 0)
-        means = jax.tree.map(lambda x: jnp.tensordot(probabilities, x, 1), by_state)
+        def now_given(history: Array) -> HMM:
+            return at_the_last_step(given_history(model, recent, history, is_present[-1]))
+
+        histories = jnp.asarray(copies.histories)
+        now = now_given(histories[copy % len(histories)])
+        y = draw_by_step(key[None], now, covariates, state[None], member(given.like, None))[0]
+
+        def means_given(history: Array) -> list[Any]:
+            return list(member(for_each_step(_expectations, now_given(history), covariates), 0))
+
+        weights = copies.by_history(shares)
+        by_state = jax.vmap(means_given, out_axes=1)(histories)
+        means = jax.tree.map(lambda x: jnp.tensordot(weights, x), by_state)
+        probabilities = weights.sum(1)
         row = jnp.where(given.is_kept, given.variables, recipe.with_outcomes(given.variables, y))
         shares = jax.nn.one_hot(copy, copies.total, dtype=shares.dtype) if follows_path else shares
         return (shares, window.at[0].set(row)[:-1]), Unrolled(state, y, probabilities, means)

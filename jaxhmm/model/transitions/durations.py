@@ -39,6 +39,19 @@ class Copies:
         return np.repeat(np.arange(self.states, dtype=np.int32), self.counts)
 
     @property
+    def histories(self) -> np.ndarray:
+        """[history, lag] earlier states that a density depends on. Here there is one, and empty."""
+        return np.zeros((1, 0), int)
+
+    def from_histories(self, by_history: Array) -> Array:
+        """[..., state, history] to [..., copy]."""
+        return self.repeat(by_history[..., 0])
+
+    def by_history(self, by_copy: Array) -> Array:
+        """[..., copy] to [..., state, history] sums."""
+        return self.merge(by_copy)[..., None]
+
+    @property
     def _first(self) -> np.ndarray:
         return np.diff(self.owner, prepend=-1) > 0
 

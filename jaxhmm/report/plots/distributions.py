@@ -16,7 +16,7 @@ _MOST_PANELS = 8
 def densities(fit: FitView) -> Figure:
     found = fit.densities[:_MOST_PANELS]
     if not found:
-        raise InputError("densities need an outcome of numbers, whose family defines bracket()")
+        raise InputError("densities need an outcome of numbers, with bracket() and without ar()")
     figure, axes = panels(len(found), 2, (4.6, 3.0))
     handles: dict[str, Any] = {"data": Patch(color="0.82")}
     for panel, density in zip(axes, found, strict=True):
