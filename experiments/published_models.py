@@ -84,6 +84,21 @@ CASES = {
     "returns": Case(
         "sp500", "--states 2 --outcome ret:student_t --fix 'initial[1]=0.5'", "msm", -3440.3563, 8
     ),
+    "business cycle": Case(
+        "gnp",
+        "--states 2 --outcome growth:gaussian --formula 'growth ~ shared(ar(4))' "
+        "--shared growth.sd",
+        "statsmodels",
+        -181.2634,
+        9,
+    ),
+    "lung function": Case(
+        "fev",
+        "--states 2 --sequence id --time days --continuous --outcome fev:gaussian",
+        "msm",
+        -25019.2019,
+        7,
+    ),
 }
 
 

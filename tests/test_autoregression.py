@@ -95,9 +95,8 @@ def test_a_fit_simulates_forecasts_and_checks_with_its_own_deviations(method, tm
 
 @pytest.mark.slow
 @needs_outside_data
-@pytest.mark.parametrize("method", ["em", "gradient"])
-def test_hamiltons_model_of_growth_is_that_of_statsmodels(method):
-    options = {"formula": "growth ~ shared(ar(4))", "shared": "growth.sd", "method": method}
+def test_hamiltons_model_has_the_standard_errors_of_statsmodels():
+    options = {"formula": "growth ~ shared(ar(4))", "shared": "growth.sd", "method": "gradient"}
     fit = jh.fit(OUTSIDE_DATA / "data" / "gnp.csv", 2, outcome="growth:gaussian", **options)
     assert (fit.log_likelihood, fit.parameters) == (pytest.approx(-181.2634, abs=0.002), 9)
     np.testing.assert_allclose(

@@ -13,7 +13,7 @@ from scipy.linalg import expm, expm_frechet, logm
 import jaxhmm as jh
 from jaxhmm.model.transitions.exponential import transitions_over
 from tests.formulated import at_random, formulated
-from tests.support import OUTSIDE_DATA, command, enumerate_paths, marginals, needs_outside_data
+from tests.support import command, enumerate_paths, marginals
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxhmm.FitWarning")
 
@@ -196,12 +196,3 @@ def test_wald_intervals_cover():
     ]
     covered = [((x["lower"] < Q.ravel()) & (x["upper"] > Q.ravel()))[[1, 2]] for x in tables]
     assert 0.9 < np.mean(covered) < 0.99
-
-
-@pytest.mark.slow
-@needs_outside_data
-def test_the_lung_function_model_of_msm():
-    options = {"outcome": "fev:gaussian", "sequence": "id", "time": "days", "continuous": True}
-    fit = jh.fit(OUTSIDE_DATA / "data" / "fev.csv", 2, method="em", **options)
-    assert fit.log_likelihood == pytest.approx(-25019.2019, abs=0.002)
-    np.testing.assert_allclose(fit.intensity["estimate"][[1, 2]], [7.9824e-5, 5.2675e-4], rtol=0.01)
