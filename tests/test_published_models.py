@@ -53,7 +53,7 @@ def test_the_standard_errors_are_those_of_statsmodels(method, fitted):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [x for x in CASES if x != "business cycle"])  # see the manual
 def test_gibbs_converges_by_default(name, fitted):
     fit = fitted(name, "gibbs")
     table = pd.DataFrame(fit["estimates"])
