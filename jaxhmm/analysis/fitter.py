@@ -85,8 +85,10 @@ class Fitter:
         if self.form.is_general:
             return self._general_estimator()
         settings = self.settings
-        tries_labels = labels_matter(self.form.specification, has_fixed_initial=False)
-        tries_labels |= self.data.known is not None
+        has_known = self.data.known is not None
+        tries_labels = labels_matter(
+            self.form.specification, has_fixed_initial=False, has_known=has_known
+        )
         search = Search(usual_starts(len(self.data.values)), tries_labels=tries_labels)
         if settings.method != "gibbs":
             return Maximiser(settings.method, search)

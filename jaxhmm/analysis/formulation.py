@@ -12,6 +12,7 @@ from jaxhmm.analysis.contradictions import (
     is_irreducible,
 )
 from jaxhmm.analysis.fitted import Settings
+from jaxhmm.analysis.fixing import parse_fix
 from jaxhmm.analysis.given import (
     ModelFile,
     Priors,
@@ -168,8 +169,9 @@ class Formulation:
     def _kind_of_start(self) -> str:
         """The initial distribution is estimated wherever the stationary one cannot be meant."""
         columns, prior = self.data.columns, self.priors.model
+        fixes = [parse_fix(text, columns.outcomes, self.blank) for text in self.settings.fix]
         needs = {
-            "--fix on": any(x.strip().lower().startswith("initial") for x in self.settings.fix),
+            "--fix on": any(x.array == "initial" for x in fixes),
             "a formula for": bool(self.blank.terms_on("initial")),
             "a prior on": prior is not None and prior.initial is not None,
             "a start for": "initial" in (self.start or {}),

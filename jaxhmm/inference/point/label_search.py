@@ -28,7 +28,9 @@ _MOST_STATES_IN_EVERY_ORDER = 4
 _ITERATIONS = 10  # for each order
 
 
-def labels_matter(specification: Specification, has_fixed_initial: bool) -> bool:
+def labels_matter(
+    specification: Specification, has_fixed_initial: bool, has_known: bool = False
+) -> bool:
     """Whether the search is wanted: anything in a concrete specification may tell states apart."""
     model, prior = jax.device_get((specification.model, specification.prior))
     has_zeros = any(p.transform.has_zeros and (p.value == 0).any() for p in parameters_of(model))
@@ -36,7 +38,7 @@ def labels_matter(specification: Specification, has_fixed_initial: bool) -> bool
     if has_fixed_initial:
         marks.append(model.initial)
     differ = any(np.ndim(x) and (x != x[:1]).any() for x in marks)
-    return 1 < model.states <= MOST_STATES and (has_zeros or differ)
+    return 1 < model.states <= MOST_STATES and (has_zeros or differ or has_known)
 
 
 def in_best_order(mode: HMM, template: HMM, problem: Problem) -> HMM:
