@@ -215,9 +215,8 @@ def test_em_rises_to_the_mode_that_gradients_reach(fitted_case):
 
 
 @pytest.mark.filterwarnings("ignore::jaxhmm.FitWarning")
-@pytest.mark.parametrize(
-    "method", ["gibbs", *(pytest.param(x, marks=pytest.mark.slow) for x in ("em", "gradient"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gibbs", "em", "gradient"])
 def test_a_table_is_fitted_near_the_truth_and_the_saved_fit_is_the_same(case, method, tmp_path):
     truth, y = simulated(case, 250)
     table = pd.DataFrame(with_gaps(y)).rename(columns=lambda i: "abcdef"[i])

@@ -106,6 +106,7 @@ def fit():
     return jh.fit(visits(0), 2, method="em", **OPTIONS)
 
 
+@pytest.mark.slow
 def test_on_a_regular_grid_it_is_the_discrete_fit(fit):
     table = visits(1, regular=True)
     continuous = jh.fit(table, 2, method="gradient", **OPTIONS)

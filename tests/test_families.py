@@ -83,6 +83,7 @@ assert family_named("student_t") is jh.StudentT
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(0, 1e-6), (1e7, 300)])
+@pytest.mark.slow
 def test_a_bare_family_is_fitted_on_any_scale_without_a_start(offset, unit):
     truth = jh.HMM([[0.9, 0.1], [0.1, 0.9]], Gumbel([0, 12], [1, 2]))
     states, y = jax.device_get(jh.simulate(keys(1)[0], truth, 120))

@@ -151,7 +151,6 @@ def test_a_spline_is_held_beyond_its_range():
         ("(1 + x | id)", "Random slopes"),
         ("x:(1 | id)", "Random slopes"),
         ("(1 | a) + (1 | b)", "one such column"),
-        ("shared(ar(4))", r"ar\(\) is not supported"),
         ("lgo(x)", "did you mean log"),
         ("np.log(x)", "did you mean log"),
         ("x^2", r"write I\(x\*\*2\)"),

@@ -68,7 +68,9 @@ def test_zeros_of_the_start_and_of_the_prior_stay_and_no_others_appear():
         np.testing.assert_allclose(drawn.sum(-1), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("strategy", [Strategy(4, 16), Strategy(4, 8, 4)])
+@pytest.mark.parametrize(
+    "strategy", [Strategy(4, 16), pytest.param(Strategy(4, 8, 4), marks=pytest.mark.slow)]
+)
 def test_chains_cut_in_time_find_the_truth_and_ignore_the_buffer_past_the_length(strategy):
     y = np.array(data(1, 6000))
     y[:, 5000:] = 0

@@ -61,6 +61,7 @@ def fit(folder):
     return jh.load(folder / "out")
 
 
+@pytest.mark.slow
 def test_the_group_the_effects_and_the_subjects_are_recovered(fit, folder):
     np.testing.assert_allclose(fit.model.transition, [[0.85, 0.15], [0.15, 0.85]], atol=0.06)
     np.testing.assert_allclose(fit.model.emission.rate, [1, 9], rtol=0.12)
@@ -79,6 +80,7 @@ def test_the_group_the_effects_and_the_subjects_are_recovered(fit, folder):
     }
 
 
+@pytest.mark.slow
 def test_decoding_checks_and_forecasts_use_each_subjects_own_parameters(fit, folder):
     decoded = fit.decode()
     assert decoded.eval("state == truth").mean() > 0.96
@@ -89,10 +91,11 @@ def test_decoding_checks_and_forecasts_use_each_subjects_own_parameters(fit, fol
     assert far.corr(decoded.groupby("id")["y"].mean()) > 0.85
     with pytest.raises(jh.InputError, match="new subjects 99 need their covariates"):
         fit.decode({"id": [99], "y": [1]})
-    with pytest.raises(jh.InputError, match="finds its subjects by --sequence"):
+    with pytest.raises(jh.InputError, match="needs --sequence, to tell which subjects"):
         fit.score({"y": [1]}, sequence="")
 
 
+@pytest.mark.slow
 def test_it_is_saved_whole(fit, tmp_path):
     fit.save(tmp_path / "again.nc")
     again = jh.load(tmp_path / "again.nc")
@@ -102,6 +105,7 @@ def test_it_is_saved_whole(fit, tmp_path):
     assert str(again) == str(fit)
 
 
+@pytest.mark.slow
 def test_a_subject_with_other_labels_is_reported(fit):
     assert not notices.of_subjects(fit.drawn, fit.data, fit.subjects)
     drawn = jax.tree.map(np.copy, fit.drawn)

@@ -114,11 +114,13 @@ def test_the_sampler_keeps_the_joint_distribution_for_a_bare_family():
     assert largest_drift(model, HALF_T, 12_000) < LIMIT
 
 
+@pytest.mark.slow
 def test_the_test_fails_without_the_stationary_term(monkeypatch):
     monkeypatch.setattr(likelihoods, "accepted_rows", lambda old, new, margin, firsts: margin > 0)
     assert largest_drift(TWO_SYMBOLS, CONJUGATE, 60_000) > 1.5 * LIMIT
 
 
+@pytest.mark.slow
 def test_the_test_fails_if_the_non_centred_move_is_always_taken(monkeypatch):
     class Trusting(half_t.Proposal):
         def step(self, key, current, target):

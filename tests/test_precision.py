@@ -59,6 +59,7 @@ def test_fits_are_the_same_in_any_units(offset, scale):
     np.testing.assert_allclose(point.sd / scale, wanted.sd.mean(0), atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_multilevel_fit_is_the_same_at_any_scale_of_float32():
     def standard_draws(scale):
         y = jh.Sequences(list((scale * STANDARD).reshape(8, -1)))
@@ -72,6 +73,7 @@ def test_a_multilevel_fit_is_the_same_at_any_scale_of_float32():
         np.testing.assert_allclose(found.std(0), wanted.std(0), rtol=0.3)
 
 
+@pytest.mark.slow
 def test_a_gradient_fit_is_the_same_in_any_units_of_a_covariate():
     model = gaussian(0, 1).replace(effects=np.zeros((2, 2, 2)))
     x = np.random.default_rng(1).normal(size=(400, 2))

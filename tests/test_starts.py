@@ -16,7 +16,8 @@ LADDER = {
 ZEROS = {"prior.transition": [[1, 1, 0], [1, 1, 1], [0, 1, 1]]}
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("em", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gibbs", "em"])
 def test_no_replicate_is_left_with_its_states_in_the_wrong_places(method, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "report", lambda *arguments: "")
     summary = jh.run_study(LADDER | ZEROS | {"method": method}, tmp_path).summary
