@@ -199,7 +199,10 @@ def plan(
     from jaxhmm.analysis.result import load
     from jaxhmm.study.planning import plan
 
-    truth = load(model).model if _is_saved_fit(model) else read_model(model).model
+    source: Any = load(model) if _is_saved_fit(model) else read_model(model)
+    if _is_saved_fit(model) and (source.settings.shared or source.settings.fix):
+        raise InputError("the planner estimates every parameter, so it takes no --shared or --fix")
+    truth = source.model
     with Console(stderr=True).status("Planning") as status:
         found = plan(
             truth,

@@ -79,7 +79,7 @@ def plan(
     The fit is Gibbs with the default prior. Give one target: `width` or `rmse`.
 
     Args:
-        model: The truth to plan for. It must have no `effects`.
+        model: The truth to plan for. It must be in steps, with no `effects` and no formulas.
         width: The target for the mean width of a 95% interval.
         rmse: The target for the root mean squared error.
         block: "transition" or "emission", to limit the target to those parameters.
@@ -93,8 +93,11 @@ def plan(
         The length, what limits it, and the trials behind it.
     """
     check_model(model)
-    if model.effects is not None:
-        raise InputError("the planner cannot use a model with the effects of covariates")
+    if model.columns_needed:
+        raise InputError(
+            "the planner cannot use a model with the effects of covariates, with any other "
+            "formula, or in continuous time"
+        )
     target, name = (width, "interval_width") if rmse is None else (rmse, "rmse")
     if target is None or (width is not None and rmse is not None) or not 0 < target < math.inf:
         raise InputError("give one target above 0: --width or --rmse")

@@ -66,7 +66,8 @@ def _uniformised(rates: Array, intervals: Array) -> Array:
         weight *= jumps / count
         short += weight * power
         power = _times(power, jump)
-    return jnp.asarray(_squared(short, squarings))
+    moves = _squared(short, squarings)
+    return jnp.asarray(moves / moves.sum(1, keepdims=True))  # so an absorbing state stays exactly
 
 
 def _times(left: Array, right: Array) -> Array:
