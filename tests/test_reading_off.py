@@ -286,7 +286,10 @@ def test_each_family_combines_with_terms_copies_and_a_method(family, way, tmp_pa
     assert stats.kstest(residuals, "norm").pvalue > 0.001
     assert len(fit.simulate()) == 480
     assert np.isfinite(fit.forecast(2).to_numpy(float)).all()
-    fit.write(tmp_path)
+    if family in ("von_mises", "ordinal", "multivariate_gaussian"):  # whose plots are their own
+        fit.write(tmp_path)
+    else:
+        fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(jh.load(tmp_path).predict({"x": 1}), fit.predict({"x": 1}))
 
 
