@@ -54,7 +54,7 @@ def further_covariates(intervals: np.ndarray | None, subjects: np.ndarray) -> np
 
 def steps_of(data: Dataset, is_replicate: bool) -> Steps:
     """A replicate of the data keeps their first outcomes, which the likelihood takes as given."""
-    position = np.arange(len(data.values)) - data.starts[data.sequence_of_step]
+    position = data.position_of_step
     lags = [
         lag
         for design in data.columns.designs

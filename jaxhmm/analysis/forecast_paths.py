@@ -47,7 +47,7 @@ def future_variables(data: Dataset, steps: int, given: Dataset | None) -> list[n
 
     assert given.variables is not None
     needed = [x in given_covariates(given) for x in given.columns.covariates]
-    position = np.arange(len(given.values)) - given.starts[given.sequence_of_step]
+    position = given.position_of_step
     if (is_empty := np.isnan(given.variables) & needed & (position < steps)[:, None]).any():
         step, column = np.argwhere(is_empty)[0]
         name = given.columns.covariates[column].name

@@ -33,7 +33,7 @@ def _folds(data: Dataset, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             yield hidden, np.where(hidden, sequence, -1)
         return
     # Fit the past and forecast the next tenth, from six tenths of each sequence on.
-    position = np.arange(len(sequence)) - data.starts[sequence]
+    position = data.position_of_step
     block = position * 10 * _BLOCKS_IN_A_FOLD // data.lengths[sequence]
     for tenth in range(10 - FOLDS, 10):
         first = tenth * _BLOCKS_IN_A_FOLD

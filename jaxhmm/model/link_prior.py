@@ -15,7 +15,7 @@ from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.coordinates import Coordinates, terms_by_place
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import IndependentPriors
-from jaxhmm.model.families.link_normal import LinkNormal
+from jaxhmm.model.families.link_normal import SD_OF_LOGS, SDS_OF_THE_DATA, LinkNormal
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.simplex import SimplexFamily, matched_concentration
 from jaxhmm.model.hmm import HMM
@@ -25,8 +25,6 @@ from jaxhmm.model.predictors.link_terms import Offsets, Slopes
 from jaxhmm.model.predictors.step_covariates import EFFECT_SD
 from jaxhmm.model.prior import MatchedPrior, Prior
 
-_SD_OF_LOGS = 3.0
-_SDS_OF_THE_DATA = 10.0
 _HALF_T_DEGREES = 4
 
 
@@ -140,7 +138,7 @@ def _weak(family: Emission) -> LinkNormal:
     sds = []
     for p, unit in zip(parameters_of(family), family.observation_sds(), strict=True):
         links = np.zeros_like(p.value) if p.transform.is_row else p.transform.to_link(p.value)
-        sd = _SDS_OF_THE_DATA * np.asarray(unit) if p.transform.has_unit else _SD_OF_LOGS
+        sd = SDS_OF_THE_DATA * np.asarray(unit) if p.transform.has_unit else SD_OF_LOGS
         centres.append(np.nan_to_num(links, posinf=0, neginf=0).reshape(family.states, -1))
         sds.append(np.broadcast_to(sd, p.value.shape).reshape(family.states, -1))
     return unchecked(LinkNormal, centre=np.hstack(centres), sd=np.hstack(sds))

@@ -58,6 +58,11 @@ class Dataset:
         return np.cumsum(self.lengths) - self.lengths
 
     @property
+    def position_of_step(self) -> np.ndarray:
+        """[step]: its place in its sequence, from 0."""
+        return np.asarray(np.arange(len(self.values)) - self.starts[self.sequence_of_step])
+
+    @property
     def covariates_by_step(self) -> np.ndarray | None:
         return None if self.columns.by_subject else self.covariates
 

@@ -1,16 +1,14 @@
 """Guesses at which state each step is in. An M step turns one into a start, for any model."""
 
-import itertools
-
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
 
 from jaxhmm.inference.general.objective import Weights
+from jaxhmm.inference.point.label_search import orders_to_try
 from jaxhmm.model.transitions.durations import Copies
 
 _MOST_LABELS = 20  # with fewer distinct values, their order may mean nothing
-_MOST_STATES_IN_EVERY_ORDER = 4
 
 
 def _ranks(x: np.ndarray) -> np.ndarray:
@@ -88,14 +86,7 @@ class Guesser:
 
     def relabelled(self, shares: np.ndarray) -> list[np.ndarray]:
         """With the states in other orders: all those of a few states, or each swap of two."""
-        orders = []
-        if self.states <= _MOST_STATES_IN_EVERY_ORDER:
-            orders = [list(x) for x in itertools.permutations(range(self.states))][1:]
-        else:
-            for one, other in itertools.combinations(range(self.states), 2):
-                orders.append(list(range(self.states)))
-                orders[-1][one], orders[-1][other] = other, one
-        return [self._blurred(shares[:, order]) for order in orders]
+        return [self._blurred(shares[:, order]) for order in orders_to_try(self.states)[1:]]
 
 
 def as_weights(shares: np.ndarray, copies: Copies, possible: Weights) -> Weights:

@@ -12,6 +12,7 @@ from jaxhmm._jax.batching import member
 from jaxhmm.inference.general.climbs import Climbed, Climber
 from jaxhmm.inference.general.guesses import Guesser, as_weights
 from jaxhmm.inference.general.objective import Objective, in_threads
+from jaxhmm.inference.point.problem import COLLAPSED_PEAK
 from jaxhmm.model.hmm import HMM
 
 _MOST_STARTS = 128
@@ -30,7 +31,6 @@ _PATIENCE = 4  # renewals that find nothing better, if there are many maxima
 _SAME_MAXIMUM = 0.05
 _TOLERANCE = 1e-4  # of the gradient. Towards a boundary, it is about what is left to gain
 _NARROW = math.log(100)
-_PEAK = math.log(1e6)  # a density this far above that of all the data has collapsed
 
 
 class Ends(NamedTuple):
@@ -107,7 +107,7 @@ class ModeSearch:
 
     def ends_at(self, objective: Objective, x: np.ndarray, value: np.ndarray) -> Ends:
         models, peaks = objective.models_and_peaks(x)
-        collapsed = (peaks > self.pooled_peaks + _PEAK).any(1)
+        collapsed = (peaks > self.pooled_peaks + COLLAPSED_PEAK).any(1)
         is_narrow = (peaks > self.pooled_peaks + _NARROW).any((1, 2))
         return Ends(x, models, value, collapsed, is_narrow & ~collapsed.any(1))
 

@@ -43,7 +43,7 @@ def labels_matter(
 
 def in_best_order(mode: HMM, template: HMM, problem: Problem) -> HMM:
     """The mode under the labels that climb highest. `template` has the held entries."""
-    orders = _orders_to_try(mode.states)
+    orders = orders_to_try(mode.states)
 
     def climbed(model: HMM, order: Array) -> tuple[HMM, Array]:
         moved = blocks_in_order(model, order).replace(initial=member(model.initial, order))
@@ -71,7 +71,7 @@ def in_best_order(mode: HMM, template: HMM, problem: Problem) -> HMM:
     return best
 
 
-def _orders_to_try(states: int) -> np.ndarray:
+def orders_to_try(states: int) -> np.ndarray:
     """[order, state], with the identity first: all of a few states, or each swap of two."""
     if states <= _MOST_STATES_IN_EVERY_ORDER:
         return np.array(list(itertools.permutations(range(states))))

@@ -17,7 +17,7 @@ from jaxhmm.model.observations import Data, Observations, checked_data, observe,
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.prior import MatchedPrior, Prior, check_prior, match
 
-_PEAK = math.log(1e6)  # a density this far above that of all the data has collapsed
+COLLAPSED_PEAK = math.log(1e6)  # a density this far above that of all the data
 
 
 class Problem(NamedTuple):
@@ -78,7 +78,7 @@ class Problem(NamedTuple):
             if pooled is None:
                 found.append(jnp.zeros(model.states, bool))
             else:
-                found.append(peak(family, data) > peak(pooled, data) + _PEAK)
+                found.append(peak(family, data) > peak(pooled, data) + COLLAPSED_PEAK)
         return found
 
     def _collapsed_by_outcome(self, model: HMM) -> list[Array]:

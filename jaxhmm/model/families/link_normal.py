@@ -14,8 +14,8 @@ from jaxhmm.model.families.scoring import Local, StateCoordinates, Weighted, by_
 from jaxhmm.model.parameters import Parameter, parameter, parameters_of
 from jaxhmm.model.transforms import Constraint
 
-_SD_OF_LOGS = 3.0
-_SDS_OF_THE_DATA = 10.0
+SD_OF_LOGS = 3.0
+SDS_OF_THE_DATA = 10.0
 
 
 class LinkNormal(EmissionPrior):
@@ -46,7 +46,7 @@ class LinkNormal(EmissionPrior):
         expected_sd = link_sds(pooled)
         spread = expected_sd * jnp.maximum(expected_sd * jnp.sqrt(observed), 1)
         has_unit = coordinates.for_each_entry("has_unit")
-        return cls(coordinates.current, jnp.where(has_unit, _SDS_OF_THE_DATA * spread, _SD_OF_LOGS))
+        return cls(coordinates.current, jnp.where(has_unit, SDS_OF_THE_DATA * spread, SD_OF_LOGS))
 
     def matched(self, emission: Any) -> "LinkNormal":
         shape = by_state(jax.tree.leaves(emission)).shape
