@@ -17,6 +17,7 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.inference.exact import prepared
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_models import trellis_by_subject
+from jaxhmm.model.transitions.decoding import best_states
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.trellis import Trellis
 
@@ -89,7 +90,7 @@ def state_probabilities(models: HMM, data: Dataset) -> np.ndarray:
 @compiled()
 def _best_path(_: Array, models: HMM, y: Sequences) -> Array:
     model = member(models, 0)
-    return model.chain.tied.states_of(tuned.viterbi(trellis_for(model, y)))[None]
+    return best_states(trellis_for(model, y), model.chain.tied)[None]
 
 
 def best_path(model: HMM, data: Dataset) -> np.ndarray:

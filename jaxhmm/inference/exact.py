@@ -34,6 +34,7 @@ from jaxhmm.model.observations import (
 )
 from jaxhmm.model.precision import precisely
 from jaxhmm.model.transitions.chain import MarkovChain, checked_path, is_state
+from jaxhmm.model.transitions.decoding import best_states
 from jaxhmm.model.transitions.durations import Copies
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.trellis import Trellis
@@ -178,7 +179,7 @@ def smoothed_pairs(model: HMM | MarkovChain, y: Data) -> Array:
 
 
 def _viterbi(trellis: Trellis, copies: Copies, y: Data) -> Array:
-    return copies.states_of(tuned.viterbi(trellis))
+    return best_states(trellis, copies)
 
 
 def viterbi(model: HMM | MarkovChain, y: Data) -> Array:
