@@ -63,9 +63,12 @@ from .model.hmm import HMM as HMM
 from .model.parameters import parameter as parameter
 from .model.predictors.group_prior import GroupPrior as GroupPrior
 from .model.prior import Prior as Prior
+from .model.semi_markov import SemiMarkovHMM as SemiMarkovHMM
 from .model.simulation import simulate as simulate
 from .model.transforms import Constraint as Constraint
 from .model.transitions.chain import MarkovChain as MarkovChain
+from .model.transitions.stays import NegativeBinomialStays as NegativeBinomialStays
+from .model.transitions.stays import PoissonStays as PoissonStays
 from .posterior.diagnostics import Diagnostics as Diagnostics
 from .posterior.diagnostics import diagnose as diagnose
 from .posterior.draws import MultilevelPosterior as MultilevelPosterior

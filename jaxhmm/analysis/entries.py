@@ -62,7 +62,10 @@ def _labels_of_links(model: HMM, term: LinkTerm, data: Dataset) -> list[Label | 
     place, target = next(
         (i, p) for i, p in enumerate(parameters_of(model)) if p.name == term.target
     )
-    has_link = acted_on(target, np.zeros(target.value.shape, bool)).ravel()
+    is_never = np.zeros(target.value.shape, bool)
+    if term.target == "transition" and model.stay_distribution is not None:
+        is_never = np.eye(model.states, dtype=bool)
+    has_link = acted_on(target, is_never).ravel()
     entries = zip(entries_by_array(model)[place], has_link, strict=True)
     return [entry.label(data.outcomes) if is_shown else None for entry, is_shown in entries]
 

@@ -16,8 +16,8 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.predictors.link_terms import Offsets
 from jaxhmm.model.predictors.subject_offsets import varying
-from jaxhmm.model.transforms import SIMPLEX, Constraint
-from jaxhmm.posterior.derived import derived, derived_slopes
+from jaxhmm.model.transforms import SIMPLEX
+from jaxhmm.posterior.derived import derived, derived_slopes, transform_of_stays
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.summaries import TAILS, Summary, as_series, summarise
 
@@ -81,13 +81,13 @@ def of_point(
     """`covariance` is that of the entries: all of them, or without terms the transitions' alone."""
     model = member(summaries, 0)
     columns = [x[:4].reshape(4, -1) for x in jax.tree.leaves(summaries)]
-    transforms = (SIMPLEX, Constraint.POSITIVE.value)
-    of_moves = covariance[: model.transition.size, : model.transition.size]
+    transforms = (SIMPLEX, transform_of_stays(model))
+    slopes = derived_slopes(model)
+    entries = slopes[0].shape[1]
+    of_moves = covariance[:entries, :entries]
     of_moves = np.nan_to_num(of_moves) if at_maximum else of_moves
     with np.errstate(all="ignore"):
-        for value, slope, transform in zip(
-            derived(model), derived_slopes(model), transforms, strict=True
-        ):
+        for value, slope, transform in zip(derived(model), slopes, transforms, strict=True):
             variance = np.einsum("ki,ij,kj->k", slope, of_moves, slope)
             sd = np.sqrt(np.where(variance > 0, variance, np.nan))
             lower, upper = (transform.interval_end(value, ndtri(tail) * sd) for tail in TAILS)

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.table import matches
-from jaxhmm.data.tables.targets import outcome_of
+from jaxhmm.data.tables.targets import MOVE_TARGETS, outcome_of
 from jaxhmm.data.tables.variables import Variables
 from jaxhmm.model.predictors.unrolling import Recipe, Steps
 
@@ -24,7 +24,7 @@ def variables_of(data: Dataset) -> np.ndarray:
         return np.empty((len(data.values), 0))
     filled = Variables(data.columns, data.variables, data.lengths).seen_by("transition")
     of_moves = {
-        name for x in data.columns.designs if x.target == "transition" for name, _ in x.variables
+        name for x in data.columns.designs if x.target in MOVE_TARGETS for name, _ in x.variables
     }
     return np.where([x.name in of_moves for x in data.columns.covariates], filled, data.variables)
 

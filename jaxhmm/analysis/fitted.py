@@ -37,6 +37,8 @@ class Settings(NamedTuple):
     fix: Sequence[str] = ()
     has_start: bool = False  # whose labels the states keep
     has_prior: bool = False  # of the user's own
+    stays: str | None = None  # their family, for a semi-Markov model
+    longest_stay: int | None = None  # its ages. None until they have been chosen
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,11 +12,12 @@ from jaxhmm.analysis import estimates, notices
 from jaxhmm.analysis.contradictions import (
     refuse_impossible,
 )
-from jaxhmm.analysis.fitted import CONVERGENCE, is_small
+from jaxhmm.analysis.fitted import CONVERGENCE, Settings, is_small
 from jaxhmm.analysis.formulation import Formulation
 from jaxhmm.analysis.given import (
     started,
 )
+from jaxhmm.analysis.longest_stay import TailError, longest_needed
 from jaxhmm.analysis.result import Fit
 from jaxhmm.analysis.sufficiency import check_densities
 from jaxhmm.data.sequences import Padded, capacity_for
@@ -34,6 +35,7 @@ from jaxhmm.inference.point.label_search import labels_matter
 from jaxhmm.inference.starts import Search
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import smoothing_prior
+from jaxhmm.model.semi_markov import SemiMarkovHMM
 from jaxhmm.model.specification import Specification
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.matching import stated_order
@@ -53,16 +55,22 @@ class Fitter:
     def __init__(self, form: Formulation, progress: Progress) -> None:
         self.form = form
         self.data = form.data
-        self.settings = form.settings
         self.progress = progress
 
-    def _general_estimator(self) -> Estimator:
-        settings = self.settings
+    @property
+    def settings(self) -> Settings:
+        return self.form.settings
+
+    def _general_search(self) -> GeneralSearch:
         form = self.form
         start = None
         if form.start is not None:
             start = form.constraints.imposed_on(started(form.model, form.start), form.model)
-        search = GeneralSearch(start, float((form.priors.group or GroupPrior()).scale))
+        return GeneralSearch(start, float((form.priors.group or GroupPrior()).scale))
+
+    def _general_estimator(self) -> Estimator:
+        settings = self.settings
+        search = self._general_search()
         if settings.method != "gibbs":
             return GeneralMaximiser(settings.method, search)
         convergence = CONVERGENCE._replace(has_fixed_entries=True)
@@ -118,6 +126,37 @@ class Fitter:
         return estimate
 
     def fit(self) -> Fit:
+        """It leaves `form` with the longest stay that the fit has."""
+        if self.settings.stays is None:
+            return self._fit_once()
+        is_chosen = self.form.request.settings.longest_stay is None
+        if is_chosen and self.settings.method == "gibbs":
+            self._choose_longest_stay()
+        while True:
+            fit = self._fit_once()
+            model = fit.model
+            assert isinstance(model, SemiMarkovHMM)
+            error = TailError.of(model, self.data)
+            longest = longest_needed(model, self.data, error)
+            if error.is_negligible or not is_chosen or longest <= model.stays.longest:
+                return dataclasses.replace(fit, notices=(*fit.notices, *error.notices(model.stays)))
+            self.form = self.form.with_longest_stay(longest)
+
+    def _choose_longest_stay(self) -> None:
+        """From the posterior mode, which is found far sooner than chains are run."""
+        while True:
+            self.progress(f"Finding how long the stays of {self.form.blank.states} states are")
+            estimator = GeneralMaximiser("gradient", self._general_search(), is_rough=True)
+            y = self.data.padded()
+            mode = self._estimate(estimator, self.form.specification, y, silently).centre
+            assert isinstance(mode, SemiMarkovHMM)
+            error = TailError.of(mode, self.data)
+            longest = longest_needed(mode, self.data, error)
+            self.form = self.form.with_longest_stay(longest)
+            if error.is_negligible or longest <= mode.stays.longest:
+                return
+
+    def _fit_once(self) -> Fit:
         self.progress(f"Searching for the main mode with {self.form.blank.states} states")
         y = self.data.padded()
         estimate = self._estimate(self._estimator(), self.form.specification, y, self.progress)

@@ -12,7 +12,7 @@ from jaxhmm.analysis.comparison import Comparison, compare_states
 from jaxhmm.analysis.fitted import Settings
 from jaxhmm.analysis.fitter import Fitter
 from jaxhmm.analysis.fixing import as_texts
-from jaxhmm.analysis.formulation import Formulation, Request
+from jaxhmm.analysis.formulation import Formulation, Request, check_stays
 from jaxhmm.analysis.given import ModelFile, Priors
 from jaxhmm.analysis.holding_out import check_enough, held_out_scores
 from jaxhmm.analysis.result import Fit
@@ -65,6 +65,8 @@ def fit(  # type: ignore[misc]
     method: str = "gibbs",
     initial: str | None = None,
     copies: int | Sequence[int] | None = None,
+    stays: str | None = None,
+    longest_stay: int | None = None,
     prior: Prior | GroupPrior | Sequence[Prior | GroupPrior] | None = None,
     chains: int = 4,
     draws: int | None = None,
@@ -116,6 +118,10 @@ def fit(  # type: ignore[misc]
         initial: "stationary" or "estimated". By default it is stationary for one sequence and for
             subjects, unless a state cannot be returned to.
         copies: For negative-binomial stays: one number, or one for each state.
+        stays: "poisson" or "negative_binomial", for a hidden semi-Markov model. A stay is 1 + such
+            a count, with estimated parameters.
+        longest_stay: With `stays`, the length from which their tail is taken to be geometric. By
+            default, one at which that does not matter.
         prior: A `Prior`, a `GroupPrior` for subjects, or a list of both. Without one, Gibbs uses
             the default prior, and a point fit maximises the likelihood.
         chains: How many Gibbs chains to run.
@@ -147,6 +153,8 @@ def fit(  # type: ignore[misc]
         "multilevel": multilevel,
         "initial": initial,
         "copies": copies,
+        "stays": stays,
+        "longest_stay": longest_stay,
     }
     file = None if model is None else ModelFile.read(model)
     asked = asked if file is None else file.options(asked)
@@ -165,8 +173,14 @@ def fit(  # type: ignore[misc]
         shared=as_texts(asked.pop("shared")),
         fix=as_texts(asked.pop("fix")),
         has_start=start is not None or (file is not None and file.has_start),
+        stays=asked.pop("stays") or getattr(getattr(start, "stays", None), "family", None),
+        longest_stay=asked.pop("longest_stay"),
     )
     request = Request(settings, asked.pop("copies"), Priors.of(prior), start, file)
+    check_stays(settings, request.copies, bool(asked["continuous"]))
+    asked["has_stays"] = settings.stays is not None
+    if settings.stays and counts == [1]:
+        raise InputError("--stays needs at least 2 states, since a lone state is never left")
     if asked["outcome"] is None and wide is None:
         others = (sequence, time, asked["covariate"], asked["known"])
         taken = [np.atleast_1d(np.array(x, object)) for x in others]

@@ -50,11 +50,19 @@ def parse_fix(text: str, outcomes: Sequence[Outcome], model: HMM) -> Fix:
         raise InputError(f"--fix {text[:200]}: {error}") from None
 
 
+def check_has_array(model: HMM, name: str) -> None:
+    """Refuse a parameter of the stays that this model's do not have."""
+    if name.startswith("stays") and name not in [p.name for p in parameters_of(model)]:
+        families = "negative_binomial" if name == "stays.size" else "poisson or negative_binomial"
+        raise InputError(f"{name} needs --stays {families}, and at least 2 states")
+
+
 def _parsed(text: str, outcomes: Sequence[Outcome], model: HMM) -> Fix:
     if len(text) > 500 or not (found := _FIX.fullmatch(text.strip())):
         raise InputError("write NAME=VALUE, such as y.mean=0, y.mean[2]=0 or transition[2,1]=0")
     name = target_named(found["name"], outcomes)
     check_name_of_moves(found["name"], outcomes, isinstance(model, ContinuousHMM))
+    check_has_array(model, name)
     place, p = next((i, p) for i, p in enumerate(parameters_of(model)) if p.name == name)
     if p.transform.is_joint:
         raise InputError("its entries depend on each other, so they cannot be fixed one by one")
@@ -83,6 +91,9 @@ def _parsed(text: str, outcomes: Sequence[Outcome], model: HMM) -> Fix:
         if value:
             raise InputError("the diagonal follows from the rest of its row, so it can only be 0")
         index.pop()  # an absorbing state
+    is_embedded = name == "transition" and model.stay_distribution is not None
+    if is_embedded and index[0] == index[1] and value:
+        raise InputError("with --stays the diagonal is 0. For a stay's length, fix stays.mean")
     mask[tuple(index)] = True
     return Fix(text, name, mask, value)
 

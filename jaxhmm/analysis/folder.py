@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger("jaxhmm")
 
 _USUAL_BLOCKS = ("emission", "initial", "stationary", "stay")
-_BLOCKS = (*_USUAL_BLOCKS, "effects", "intercepts", "between", "subjects")
+_BLOCKS = (*_USUAL_BLOCKS, "stay_parameters", "effects", "intercepts", "between", "subjects")
 _FURTHER_PLOTS = (
     ("predictions", "Along each covariate", "Any other covariate is at its reference."),
     ("densities", "Densities", "The dashed line, which sums the states, should follow the bars."),
@@ -49,6 +49,7 @@ def further_names(states: Collection[int], data: Dataset) -> list[str]:
         data: What is fitted.
     """
     names = [f"{data.columns.name_of_moves}.csv"]
+    names += ["stay_parameters.csv"] if data.columns.has_stays else []
     names += ["effects.csv"] if data.columns.covariates else []
     if any(design.names for design in data.columns.designs):
         names += ["intercepts.csv"]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.modules import changed, unchecked
-from jaxhmm.analysis.fixing import fixed_values, parse_fix
+from jaxhmm.analysis.fixing import check_has_array, fixed_values, parse_fix
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.targets import target_named
 from jaxhmm.data.tables.variables import Variables
@@ -18,22 +18,33 @@ from jaxhmm.model.coordinates import acted_on, terms_by_place, without_terms
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.formulas.design import Design
 from jaxhmm.model.formulas.independence import stretch_of
+from jaxhmm.model.formulas.parsing import naming_formula
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.names import entries_by_array
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import AutoregressiveSlopes, LinkTerm, Offsets, Slopes
+from jaxhmm.model.semi_markov import SemiMarkovHMM
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transforms.intensity import with_diagonal
+from jaxhmm.model.transitions.stays import Stays
 
 _FIRST_SD_BETWEEN = 0.7  # on the link scale, or in sds of an observation
 
 
-def blank_model(data: Dataset, states: int, initial: str, copies: Any) -> HMM:
+def blank_model(
+    data: Dataset, states: int, initial: str, copies: Any, stays: Stays | None = None
+) -> HMM:
     """A NumPy model of the right shapes, with a term for each part of each formula."""
     model: HMM = jax.device_get(data.blank_model(states, initial, copies))
+    model = model if stays is None else SemiMarkovHMM.like(model, stays)
     terms: list[LinkTerm] = []
     first = 0
     for design in data.columns.designs:
+        if design.target.startswith("stays") and stays is None and design.is_implied:
+            first += len(design.names)  # one state has no stays, though its rivals have
+            continue
+        with naming_formula(design.text):
+            check_has_array(model, design.target)
         shape = array_named(model, design.target).reshape(states, -1).shape
         if design.names and design.target != "transition":  # those are the model's effects
             zeros = np.zeros((*shape, len(design.names)))
@@ -107,6 +118,8 @@ def constrained(
         p = parameters_of(model)[place]
         design = design_of(term, data)
         target = parameters[term.target]
+        if model.stay_distribution is not None and term.target == "transition":
+            _check_embedded(design, model.states)
         idle = ~_moved_by(design, target, masks[term.target], model.states)
         constraints = constraints.holding(p.name, idle.reshape(*idle.shape, *[1] * (p.axes - 2)))
         if term.target in shared_arrays:
@@ -121,16 +134,34 @@ def _shared_arrays(model: HMM, data: Dataset, texts: Sequence[str]) -> Iterator[
     for text in texts:
         try:
             name = target_named(text, data.outcomes)
+            if name.startswith("stays"):
+                check_has_array(model, name)
         except InputError as error:
             raise InputError(f"--shared {text[:200]}: {error}") from None
-        if not name.startswith("emission"):
-            raise InputError(f"--shared {text}: only an outcome's parameter can be shared")
+        if not name.startswith(("emission", "stays")):
+            raise InputError(
+                f"--shared {text}: only an outcome's parameter can be shared, or one of the stays"
+            )
         yield name
     families = outcomes_of(model.emission)
     for entry, *_ in filter(None, entries_by_array(model)):
         name = entry.array.rpartition(".")[2]
         if entry.outcome is not None and name in families[entry.outcome].shares:
             yield entry.array
+
+
+def _check_embedded(design: Design, states: int) -> None:
+    """With `stays`, the transitions say only which state comes next."""
+    if states == 2 and not design.is_implied:
+        raise InputError(
+            f"the formula {design.text} has nothing to act on: with --stays, two states can only "
+            "take turns. For how long they last, write stays.mean ~ TERMS"
+        )
+    if any(design.shared):
+        raise InputError(
+            f"in {design.text}, an effect that all moves share would cancel out, since with "
+            "--stays they say only which state comes next. Put it on stays.mean"
+        )
 
 
 def _moved_by(design: Design, target: Parameter, held: np.ndarray, states: int) -> np.ndarray:
@@ -178,6 +209,8 @@ def with_sds_between(model: HMM, constraints: Constraints) -> HMM:
 
 def has_closed_forms(model: HMM, constraints: Constraints) -> bool:
     """Whether every part has its conjugate update and its M step. Zeros leave those as they are."""
+    if model.stay_distribution is not None:
+        return False
     if model.columns_needed or not all(x.is_conjugate for x in outcomes_of(model.emission)):
         return False
     return constraints.coordinates(model).size == Constraints.none(model).coordinates(model).size

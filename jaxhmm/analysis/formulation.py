@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxhmm._jax.modules import changed
 from jaxhmm.analysis import form
 from jaxhmm.analysis.contradictions import (
     check_known_states,
@@ -19,18 +20,22 @@ from jaxhmm.analysis.given import (
     arrays_of,
     checked_start,
     concentrations,
+    with_stays,
 )
+from jaxhmm.analysis.longest_stay import first_longest
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError
 from jaxhmm.inference.general.subjects import Places
-from jaxhmm.model.hmm import BLOCKS
-from jaxhmm.model.parameters import parameters_of
+from jaxhmm.model.constraints import Constraints
+from jaxhmm.model.hmm import BLOCKS, HMM
+from jaxhmm.model.parameters import parameters_of, whole_number
 from jaxhmm.model.precision import check_precision
 from jaxhmm.model.prior import Prior, check_prior
 from jaxhmm.model.specification import Specification
 from jaxhmm.model.transitions.histories import MOST_JOINT_STATES
+from jaxhmm.model.transitions.stays import stays_named
 
 MOST_KEPT_VALUES = 2**28  # chains x draws x parameters
 MOST_STEPS_BY_STATES = 2**28
@@ -66,12 +71,12 @@ class Request(NamedTuple):
             or settings.shared
             or settings.fix
             or settings.has_start
+            or settings.stays
             or has_prior
             or has_copies
         ):
             return False
-        methods = ("statistics", "maximise", "default_prior")
-        return all(x.kind.defines(method) for x in columns.outcomes for method in methods)
+        return all(x.blank(1).is_conjugate for x in columns.outcomes)
 
 
 class Formulation:
@@ -79,7 +84,8 @@ class Formulation:
 
     Attributes:
         data: What is fitted.
-        settings: With the kind of initial distribution settled.
+        request: What was asked for.
+        settings: With the kind of initial distribution settled, and any longest stay.
         blank: A model of the right shapes.
         model: The same, with the fixed values, and emissions that suit all the data.
         constraints: Its entries that are fixed or shared.
@@ -89,19 +95,17 @@ class Formulation:
         specification: What an estimator is given.
     """
 
+    model: HMM
+    constraints: Constraints
+
     def __init__(self, data: Dataset, states: int, request: Request) -> None:
         self.data = data
+        self.request = request
         self.settings = request.settings
-        copies = request.copies
-        copies = (copies,) * states if copies is not None and np.ndim(copies) == 0 else copies
 
         # Whether a stationary start will do depends on the constraints, so they come first.
-        self.blank = form.blank_model(data, states, "estimated", copies)
+        self.blank = self._blank(states)
         self._check_size()
-        if data.columns.continuous and not self.blank.chain.tied.trivial:
-            raise InputError(
-                "--copies counts stays in steps, so it has no meaning with --continuous"
-            )
         self.priors, self.start = self._given(request)
         check_known_states(data, states)
         check_precision(self.blank, data.sequences())
@@ -110,12 +114,36 @@ class Formulation:
             initial=self._kind_of_start(), has_prior=self.priors.model is not None
         )
         if self.settings.initial == "stationary":
-            self.blank = form.blank_model(data, states, "stationary", copies)
-            self._constrain()
+            self.blank = changed(self.blank, initial=None)
+            self.model = changed(self.model, initial=None)
+            self.constraints = self.constraints.without_initial()
         self.is_general = self.start is not None or not (
             data.columns.by_subject or form.has_closed_forms(self.model, self.constraints)
         )
         self.specification = self._specification()
+
+    def with_longest_stay(self, longest: int) -> "Formulation":
+        settings = self.request.settings._replace(longest_stay=longest)
+        return Formulation(self.data, self.blank.states, self.request._replace(settings=settings))
+
+    def _blank(self, states: int) -> HMM:
+        """With an initial distribution. It settles the stays of `settings`."""
+        data = self.data
+        copies = self.request.copies
+        copies = (copies,) * states if copies is not None and np.ndim(copies) == 0 else copies
+        check_stays(self.settings, copies, data.columns.continuous)
+        if self.settings.stays is None or states == 1:  # whose one stay never ends
+            self.settings = self.settings._replace(stays=None, longest_stay=None)
+            return form.blank_model(data, states, "estimated", copies)
+
+        stays = stays_named(self.settings.stays).blank(states, longest=2)
+        blank = form.blank_model(data, states, "estimated", None, stays)
+        longest = self.settings.longest_stay
+        longest = first_longest(blank, data) if longest is None else longest
+        longest = whole_number(f"with {states} states, --longest-stay", longest, 2, stays.most_ages)
+        self.settings = self.settings._replace(longest_stay=longest)
+        with_ages: HMM = changed(blank, stays=stays.with_longest(longest))
+        return with_ages
 
     def _check_size(self) -> None:
         settings = self.settings
@@ -147,6 +175,8 @@ class Formulation:
                     start = checked_start(file.start(self.blank, self.data), self.blank)
         except InputError as error:
             raise InputError(f"{file and file.path}: {error}") from None
+        if start is not None and self.blank.stay_distribution is not None:
+            start = with_stays(start)
         if priors.model is not None:
             blank = self.blank
             if self.data.columns.continuous:
@@ -195,7 +225,7 @@ class Formulation:
             prior = prior or Prior()
             is_flat = self.settings.initial == "estimated" and prior.initial is None
             initial = 1.0 if is_flat else prior.initial
-            prior = Prior(prior.transition, prior.emission, initial, prior.effects)
+            prior = Prior(prior.transition, prior.emission, initial, prior.effects, prior.stays)
         if data.columns.by_subject:
             by_block = {}
             for block in BLOCKS if data.covariates is not None else ():
@@ -222,6 +252,22 @@ class Formulation:
             raise InputError("--fix leaves nothing to estimate")
         _check_limit(free, MOST_GENERAL_PARAMETERS, "free parameters besides subjects' offsets")
         return Specification(self.model, prior, {}, self.constraints)
+
+
+def check_stays(settings: Settings, copies: Any, is_continuous: bool) -> None:
+    """Refuse options for the stays that contradict each other. It needs no data."""
+    has_copies = copies is not None and bool(np.any(np.array(copies, object) != 1))
+    if settings.stays is not None:
+        stays_named(settings.stays)
+    elif settings.longest_stay is not None:
+        raise InputError("--longest-stay needs --stays")
+    for option, is_given in (("--copies", has_copies), ("--stays", settings.stays)):
+        if is_given and is_continuous:
+            raise InputError(
+                f"{option} counts stays in steps, so it has no meaning with --continuous"
+            )
+    if has_copies and settings.stays:
+        raise InputError("--copies and --stays both say how long a stay lasts. Give one of them")
 
 
 def _check_limit(found: int, most: int, what: str) -> None:

@@ -20,6 +20,7 @@ from jaxhmm.model.parameters import check_values, exactly, parameters_of
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import Prior
 from jaxhmm.model.transforms import Constraint
+from jaxhmm.model.transforms.intensity import off_diagonal
 
 REPEATABLE = ("formula", "shared", "fix")
 OPTIONS = (
@@ -30,11 +31,14 @@ OPTIONS = (
     "outcome",
     "family",
     "copies",
+    "stays",
+    "longest_stay",
     "covariate",
     "multilevel",
 )
 
 _STARTS = ("transition", "emission", "initial")
+_ABOUT_STAYS = ("family", "longest")  # the keys of that table that are not starting values
 _SMALLEST_START = 1e-6  # a probability that an earlier fit left near 0 must be able to grow
 
 
@@ -98,6 +102,13 @@ class ModelFile(NamedTuple):
             own["initial"] = initial if isinstance(initial, str) else "estimated"
         if isinstance(self.keys.get("transition"), list):
             own.setdefault("states", len(self.keys["transition"]))
+        if isinstance(stays := self.keys.get("stays"), Mapping):
+            if "family" not in stays:
+                raise InputError(f"{self.path}: stays.family is missing")
+            own["stays"] = stays["family"]
+            own.setdefault("longest_stay", stays.get("longest"))
+            if isinstance(stays.get("mean"), list):
+                own.setdefault("states", len(stays["mean"]))
         tables = self._outcomes
         if tables and all("name" in x for x in tables) and typed["wide"] is None:
             own.setdefault("outcome", {x["name"]: x.get("family") for x in tables})
@@ -113,9 +124,15 @@ class ModelFile(NamedTuple):
         return typed | unset | joined
 
     @property
+    def _start_of_stays(self) -> dict[str, Any]:
+        table = self.keys.get("stays")
+        given = table.items() if isinstance(table, Mapping) else ()
+        return {f"stays.{key}": x for key, x in given if key not in _ABOUT_STAYS}
+
+    @property
     def has_start(self) -> bool:
         values = [key for x in self._outcomes for key in x if key not in ("family", *LABEL_KEYS)]
-        return bool(values or "transition" in self.keys)
+        return bool(values or self._start_of_stays or "transition" in self.keys)
 
     def start(self, blank: HMM, data: Dataset) -> dict[str, Any]:
         """Its starting values, by the name of their array."""
@@ -124,6 +141,7 @@ class ModelFile(NamedTuple):
             for name in ("transition", "initial")
             if not isinstance(self.keys.get(name, ""), str)
         }
+        found |= self._start_of_stays
         names = [x.name for x in data.outcomes]
         for i, table in enumerate(self._outcomes):
             places = matches(str(table["name"]), names) if "name" in table else [i]
@@ -172,7 +190,7 @@ def arrays_of(start: Any) -> dict[str, Any]:
     if not isinstance(start, HMM):
         raise InputError(f"start must be a jaxhmm.HMM, not {type(start).__name__}")
     arrays = {p.name: p.value for p in parameters_of(jax.device_get(start))}
-    return {name: x for name, x in arrays.items() if name.startswith(_STARTS)}
+    return {name: x for name, x in arrays.items() if name.startswith((*_STARTS, "stays"))}
 
 
 def checked_start(arrays: Mapping[str, Any], blank: HMM) -> dict[str, np.ndarray]:
@@ -194,6 +212,19 @@ def checked_start(arrays: Mapping[str, Any], blank: HMM) -> dict[str, np.ndarray
     if blank.states > 1 and not any((x != x[:1]).any() for x in emissions):
         raise InputError("a start needs emissions that differ between the states")
     return found
+
+
+def with_stays(start: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For a semi-Markov fit. A plain model's diagonal gives the mean stays."""
+    if "transition" not in start:
+        return start
+    moves = off_diagonal(start["transition"])
+    leaving = moves.sum(1)
+    if not leaving.all():
+        state = np.argmin(leaving) + 1
+        raise InputError(f"the start never leaves state {state}, but with --stays every stay ends")
+    means = {"stays.mean": 1 / leaving} if np.diagonal(start["transition"]).all() else {}
+    return means | start | {"transition": moves / leaving[:, None]}
 
 
 def started(model: HMM, arrays: Mapping[str, np.ndarray]) -> HMM:

@@ -22,7 +22,7 @@ from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.parameters import parameters_of, whole_number
 from jaxhmm.model.simulation import simulate_steps
 
-_FOR_FITTING_ONLY = ("prior", "shared", "fix", "known", "states")
+_FOR_FITTING_ONLY = ("prior", "shared", "fix", "known", "states", "longest_stay")
 
 
 class LabelledModel(NamedTuple):
@@ -41,6 +41,8 @@ class LabelledModel(NamedTuple):
         given = {name: np.asarray(x).tolist() for name, x in arrays.items() if x is not None}
         if isinstance(self.model, ContinuousHMM):
             given["intensity"] = given.pop("transition")
+        if (stays := self.model.stay_distribution) is not None:
+            given["stays"] = stays.as_table()
         return given | {"emission": tables}
 
     def simulate(self, length: int | Sequence[int], sequences: int, seed: int) -> pd.DataFrame:

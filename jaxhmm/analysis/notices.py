@@ -150,7 +150,7 @@ def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: 
             "states, or --method gibbs."
         )
     elif blank := int(
-        table.query("block in ('transition', 'intensity', 'emission')")["sd"].isna().sum()
+        table.query("block in ('transition', 'intensity', 'emission', 'stays')")["sd"].isna().sum()
     ):
         found.append(
             f"There is no interval for {counted(blank, 'estimate')} on the boundary, such as a "

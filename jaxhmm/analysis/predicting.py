@@ -16,6 +16,7 @@ from jaxhmm.analysis.blank_data import blank_data
 from jaxhmm.analysis.delta_method import nearby_models, standard_error
 from jaxhmm.analysis.entries import layout
 from jaxhmm.analysis.fitted import Fitted, spaced
+from jaxhmm.analysis.fixing import check_has_array
 from jaxhmm.analysis.population import Population
 from jaxhmm.data.tables.covariates import Covariate
 from jaxhmm.data.tables.labels import as_label
@@ -30,7 +31,7 @@ from jaxhmm.model.predictors.by_step import shifted_arrays
 from jaxhmm.model.predictors.link_terms import Slopes
 from jaxhmm.model.transforms import SIMPLEX, Constraint
 from jaxhmm.model.transitions.exponential import transitions_over
-from jaxhmm.posterior.derived import derived
+from jaxhmm.posterior.derived import derived, transform_of_stays
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.summaries import TAILS
 
@@ -89,6 +90,7 @@ def _array_named(parameter: str, fit: Fitted) -> str:
     name = str(parameter).strip().lower()
     if name not in _DERIVED:
         name = target_named(str(parameter), fit.data.outcomes)
+        check_has_array(fit.draws, name)
     return "stationary" if name == "initial" and fit.draws.initial is None else name
 
 
@@ -192,6 +194,7 @@ def _summaries(fit: Fitted, models: HMM, interval: np.ndarray | None) -> np.ndar
     arrays: dict[str, Any] = {p.name: p.value for p in parameters_of(models)}
     arrays |= dict(zip(_DERIVED, derived(models), strict=True))
     transforms = {p.name: p.transform for p in parameters_of(models)} | _DERIVED
+    transforms["stay"] = transform_of_stays(models)
     if interval is not None:
         intensities = models.transition.reshape(-1, fit.states, fit.states)
         moves = jax.jit(transitions_over)(intensities, interval.repeat(len(intensities)))
@@ -211,7 +214,7 @@ def _summaries(fit: Fitted, models: HMM, interval: np.ndarray | None) -> np.ndar
     summaries = np.concatenate(parts, 1)
     if not fit.is_bayesian:  # an entry on the boundary has no interval at any point
         table = fit.estimates[
-            fit.estimates["block"].isin(["transition", "intensity", "emission", "initial"])
+            fit.estimates["block"].isin(["transition", "intensity", "emission", "stays", "initial"])
         ]
         summaries[:, np.flatnonzero(table["sd"].isna()), 1:] = np.nan
     return summaries

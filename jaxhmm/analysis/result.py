@@ -83,6 +83,11 @@ class Fit(Fitted):
         return block_table(self.estimates, "stay")
 
     @property
+    def stay_parameters(self) -> pd.DataFrame:
+        """Of a fit with `stays`: a row for each state and parameter of their distribution."""
+        return block_table(self.estimates, "stays")
+
+    @property
     def initial(self) -> pd.DataFrame:
         """The distribution of the first state. It is `stationary` unless it was estimated."""
         return block_table(

@@ -29,6 +29,7 @@ from jaxhmm.model.families.registry import name_of_users_family
 from jaxhmm.model.hmm import BLOCKS
 from jaxhmm.model.parameters import with_values
 from jaxhmm.model.predictors.subject_offsets import Group, varying
+from jaxhmm.model.transitions.stays import stays_named
 from jaxhmm.posterior.draws import Drawn
 
 FORMAT_VERSION = 3
@@ -193,7 +194,10 @@ def _restored(tree: Any) -> Fitted:
         data = dataclasses.replace(data, subject_names=record["subject_names"], **arrays)
 
     states = tree["posterior"].sizes["state"]
-    blank = blank_model(data, states, settings.initial, record["copies"])
+    stays = None
+    if settings.stays is not None and settings.longest_stay is not None:
+        stays = stays_named(settings.stays).blank(states, settings.longest_stay)
+    blank = blank_model(data, states, settings.initial, record["copies"], stays)
     names = list(variables_in(blank, data))
     drawn = Drawn(with_values(blank, [posterior[name] for name in names]))
     if columns.by_subject:

@@ -58,6 +58,17 @@ def fit(
         str | None,
         typer.Option(metavar="N", help="Negative-binomial stays of at least N steps; or 3,1,1."),
     ] = None,
+    stays: Annotated[
+        str | None,
+        typer.Option(
+            metavar="poisson|negative_binomial",
+            help="A semi-Markov model: a stay is 1 + such a count, with estimated parameters.",
+        ),
+    ] = None,
+    longest_stay: Annotated[
+        int | None,
+        options.count("From which --stays have a geometric tail. Default: as long as needed.", 2),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For the tables, the draws and a report.")
     ] = None,
@@ -66,7 +77,9 @@ def fit(
     seed: options.Seed = 0,
     formula: Annotated[
         list[str] | None,
-        _model('"TARGET ~ TERMS"', "For transition, initial or OUTCOME[.PARAMETER]. Repeatable."),
+        _model(
+            '"TARGET ~ TERMS"', "For transition, initial, stays or OUTCOME[.PARAMETER]. Repeatable."
+        ),
     ] = None,
     shared: Annotated[
         list[str] | None, _model("OUTCOME.PARAMETER", "One value for all states. Repeatable.")
@@ -193,6 +206,8 @@ def fit(
             method=method.lower(),
             initial=initial and initial.lower(),
             copies=tied[0] if tied and len(tied) == 1 else tied,
+            stays=stays and stays.lower(),
+            longest_stay=longest_stay,
             chains=chains,
             draws=draws,
             warmup=warmup,

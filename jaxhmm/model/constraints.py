@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxhmm._jax.modules import changed
 from jaxhmm.model.coordinates import Coordinates, held_entries
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
@@ -41,6 +42,11 @@ class Constraints(NamedTuple):
             return np.where(is_shared, first, leaders)
 
         return self._replace(leaders=_changed(self.leaders, name, to_the_first))
+
+    def without_initial(self) -> "Constraints":
+        """For the same model with a stationary start."""
+        held, leaders = (changed(x, initial=None) for x in (self.held, self.leaders))
+        return self._replace(held=held, leaders=leaders)
 
     def coordinates(self, model: HMM) -> Coordinates:
         """Those of the free parameters, around a NumPy model that meets the constraints."""

@@ -7,11 +7,14 @@ from typing import Any
 from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import Independent
+from jaxhmm.model.families.link_normal import LinkNormal
 from jaxhmm.model.families.registry import family_named, outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import checked
 from jaxhmm.model.prior import Prior
+from jaxhmm.model.semi_markov import SemiMarkovHMM
 from jaxhmm.model.transforms import Constraint
+from jaxhmm.model.transitions.stays import Stays, stays_named
 
 LABEL_KEYS = ("name", "categories")  # of an outcome's table. They are for its columns
 
@@ -55,15 +58,32 @@ def emission_from(tables: list[dict[str, Any]], where: str) -> Emission:
     return parts[0] if len(parts) == 1 else Independent(parts)
 
 
+def stays_from(table: Any, where: str) -> Stays:
+    if not isinstance(table, Mapping) or "family" not in table:
+        raise InputError(
+            f'{where} must be a table, such as {{ family = "poisson", mean = [6, 9] }}'
+        )
+    values = {key: x for key, x in table.items() if key != "family"}
+    stays: Stays = built(stays_named(table["family"], f"{where}.family"), values, where)
+    return stays
+
+
 def model_from(table: Mapping[str, Any], where: str = "") -> HMM:
-    """From the keys of `HMM`. `where` is the table's name in its file, for an error message."""
+    """From the keys of `HMM`, or with `stays` those of `SemiMarkovHMM`.
+
+    `where` is the table's name in its file, for an error message.
+    """
     values = dict(table)
     if "terms" in values:
         raise InputError("unknown key terms")
     if "emission" in values:
         place = f"{where}.emission" if where else "emission"
         values["emission"] = emission_from(outcome_tables(values["emission"]), place)
-    model: HMM = built(HMM, values, where)
+    if "stays" in values:
+        values["stays"] = stays_from(values["stays"], f"{where}.stays" if where else "stays")
+        if values["stays"].states == 2:  # they can only take turns
+            values.setdefault("transition", [[0, 1], [1, 0]])
+    model: HMM = built(SemiMarkovHMM if "stays" in values else HMM, values, where)
     return model
 
 
@@ -92,6 +112,10 @@ def prior_from(table: Mapping[str, Any], emission: Emission) -> Prior:
     others = {
         key: checked(f"prior.{key}", x, Constraint.NONNEGATIVE)
         for key, x in table.items()
-        if key != "emission"
+        if key not in ("emission", "stays")
     }
-    return Prior(emission=given, **others)
+    stays = table.get("stays")
+    if stays is not None and not isinstance(stays, dict):
+        raise InputError("prior.stays must be a table with a centre and an sd")
+    stays = built(LinkNormal, stays, "prior.stays") if stays else None
+    return Prior(emission=given, stays=stays, **others)

@@ -1,6 +1,7 @@
 """The hidden Markov model."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -19,6 +20,7 @@ from jaxhmm.model.predictors.link_terms import LinkTerm, Slopes
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.chain import MarkovChain, as_copies, check_chain_shapes
 from jaxhmm.model.transitions.histories import ChainWithHistories
+from jaxhmm.model.transitions.stays import Stays
 
 BLOCKS = ("transition", "emission")
 MOST_STATES = 64  # in a study, or a fit to a table
@@ -90,7 +92,12 @@ class HMM(Parameterised):
     def terms_on(self, prefix: str) -> list[LinkTerm]:
         return [term for term in self.all_terms if term.target.startswith(prefix)]
 
-    # What a model in continuous time does otherwise.
+    # What a model in continuous time, or a semi-Markov one, does otherwise.
+
+    @property
+    def stay_distribution(self) -> Stays | None:
+        """None if the stays have no parameters of their own, and follow from `transition`."""
+        return None
 
     @property
     def columns_needed(self) -> int:
@@ -121,6 +128,7 @@ class HMM(Parameterised):
         return type(self)(**current | fields)
 
 
+@functools.singledispatch
 def as_hmm(model: HMM | MarkovChain) -> HMM:
     """A bare chain becomes a model whose observations are [time, state] log-likelihoods."""
     if isinstance(model, MarkovChain):

@@ -23,7 +23,7 @@ from jaxhmm.model.observations import Data, values_of
 from jaxhmm.model.parameters import fitted_to, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Offsets, Slopes
 from jaxhmm.model.predictors.step_covariates import EFFECT_SD
-from jaxhmm.model.prior import MatchedPrior, Prior
+from jaxhmm.model.prior import MatchedPrior, Prior, prior_of_stays
 
 _HALF_T_DEGREES = 4
 
@@ -83,7 +83,10 @@ class LinkPrior(NamedTuple):
         counted: HMM = jax.tree.unflatten(jax.tree.structure(model), counts)
         assert isinstance(matched.emission, IndependentPriors)
         outcomes = (matched.emission.priors, *map(outcomes_of, (model.emission, counted.emission)))
-        for prior, family, masks in zip(*outcomes, strict=True):
+        parts = list(zip(*outcomes, strict=True))
+        if matched.stays is not None:
+            parts.append((matched.stays, model.stay_distribution, counted.stay_distribution))
+        for prior, family, masks in parts:
             if isinstance(prior, LinkNormal):
                 entries = zip(
                     prior.entry_log_densities(family), jax.tree.leaves(masks), strict=True
@@ -97,7 +100,9 @@ class LinkPrior(NamedTuple):
             if isinstance(term, Offsets):
                 total += _of_offsets(term, mask, scale)
             elif term.target == "initial":
-                total += _of_initial_slopes(term, model.initial, scale)
+                total += _of_slopes_of_a_row(term, model.initial, scale)
+            elif term.target == "transition" and model.stay_distribution is not None:
+                total += _of_slopes_of_a_row(term, model.transition, scale)
             else:
                 (slopes,), (counts,) = map(jax.tree.leaves, (term, mask))
                 total += norm.logpdf(slopes, 0, scale).sum(where=counts)
@@ -111,10 +116,14 @@ def _of_offsets(term: Offsets, counted: Any, scale: Array) -> Array:
     return between.sum(where=counted.sd) + subjects.sum(where=counted.values)
 
 
-def _of_initial_slopes(term: Any, initial: Any, sd: Array) -> Array:
-    """The effect on any two states' log odds has that sd, so the reference is not special."""
-    is_possible = (initial > 0)[:, None, None]
-    centred = term.coefficients - term.coefficients.mean(0, where=is_possible)
+def _of_slopes_of_a_row(term: Any, rows: Any, sd: Array) -> Array:
+    """For [..., state] rows whose reference is just their first possible state.
+
+    The effect on any two states' log odds has that sd, so the reference is not special.
+    """
+    is_possible = (rows > 0)[..., None]
+    slopes = term.coefficients.reshape(*rows.shape, -1)
+    centred = slopes - slopes.mean(-2, keepdims=True, where=is_possible)
     return -jnp.sum((centred / sd) ** 2, where=is_possible)
 
 
@@ -155,4 +164,5 @@ def _matched(prior: Prior, chosen: list[Any], model: HMM, values: Array) -> Matc
     initial = None
     if prior.initial is not None and model.initial is not None:
         initial = matched_concentration("the initial prior", prior.initial, model.initial)
-    return MatchedPrior(transition, IndependentPriors(tuple(emissions)), initial, None)
+    stays = prior_of_stays(prior, model)
+    return MatchedPrior(transition, IndependentPriors(tuple(emissions)), initial, None, stays)

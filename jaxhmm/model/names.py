@@ -54,7 +54,8 @@ class Entry:
         """With the names and categories of the user's `outcomes`. It is not for a term's entry."""
         state, *rest = self.index
         if self.outcome is None:
-            return Label(self.array, state + 1, rest[0] + 1 if rest else "")
+            block, _, parameter = self.array.partition(".")
+            return Label(block, state + 1, rest[0] + 1 if rest else "", parameter=parameter)
         outcome = outcomes[self.outcome]
         parameter = self.array.rpartition(".")[2]
         categories = [outcome.categories[i] for i in rest] or [""]
@@ -94,6 +95,8 @@ def in_words(row: Any) -> str:
         what = f"{row['outcome']} = {row['category']} in state {row['state']}"
     elif row["outcome"]:
         what = f"{row['parameter']} of {row['outcome']} in state {row['state']}"
+    elif row["parameter"]:
+        what = f"{row['parameter']} of the stays in state {row['state']}"
     elif row["block"] == "stay":
         what = f"stay of state {row['state']}"
     else:

@@ -1,5 +1,6 @@
 """The prior of a whole model."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from jaxhmm._jax.modules import changed, unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.conjugate import dirichlet_log_density, with_inner_mode
 from jaxhmm.model.families.emission_prior import EmissionPrior
+from jaxhmm.model.families.link_normal import LinkNormal
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.simplex import (
     SimplexFamily,
@@ -22,10 +24,15 @@ from jaxhmm.model.families.simplex import (
 )
 from jaxhmm.model.hmm import HMM, in_one_precision
 from jaxhmm.model.observations import Data, values_of
-from jaxhmm.model.parameters import checked, fitted_to
+from jaxhmm.model.parameters import checked, fitted_to, parameters_of
 from jaxhmm.model.predictors.step_covariates import EFFECT_SD, has_effect
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.stationary import check_unique
+from jaxhmm.model.transitions.stays import FIRST_MEAN
+
+# The centre and the sd of each link. A mean stay is then likely to be from 1.1 to 350 steps, and a
+# size from 0.1 to 40.
+_OF_STAYS = {"mean": (math.log(FIRST_MEAN - 1), 2.0), "size": (math.log(2), 1.5)}
 
 
 def _emission_prior(given: Any) -> Any:
@@ -48,16 +55,26 @@ class Prior(eqx.Module):
             the initial distribution.
         effects: The sd of a normal prior on the effects of covariates: one number, or [covariate].
             It is 2.5 by default.
+        stays: For a semi-Markov model, a `LinkNormal` on log(mean - 1) and then any log(size).
     """
 
     transition: Array
     emission: Any
     initial: Array | None
     effects: Array | None
+    stays: LinkNormal | None
 
     def __init__(
-        self, transition: Any = 1.0, emission: Any = None, initial: Any = None, effects: Any = None
+        self,
+        transition: Any = 1.0,
+        emission: Any = None,
+        initial: Any = None,
+        effects: Any = None,
+        stays: LinkNormal | None = None,
     ) -> None:
+        if not isinstance(stays, LinkNormal | None):
+            raise InputError(f"Prior stays must be a jaxhmm.LinkNormal, not {type(stays).__name__}")
+        self.stays = stays
         self.transition = checked("Prior transition", transition, Constraint.NONNEGATIVE)
         self.emission = _emission_prior(emission)
         if initial is not None:
@@ -82,6 +99,7 @@ class MatchedPrior(NamedTuple):
     emission: EmissionPrior
     initial: Array | None
     effects: Array | None
+    stays: LinkNormal | None = None
 
     def restrict(self, model: HMM) -> HMM:
         """The model with this prior's zeros, and with an initial distribution if it has one."""
@@ -103,6 +121,7 @@ class MatchedPrior(NamedTuple):
             emission=self.emission.smoothed(),
             initial=None if self.initial is None else with_inner_mode(self.initial),
             effects=self.effects,
+            stays=self.stays,
         )
 
     def log_density(self, model: HMM) -> Array:
@@ -112,7 +131,19 @@ class MatchedPrior(NamedTuple):
         if self.effects is not None and model.effects is not None:
             densities = jax.scipy.stats.norm.logpdf(model.effects, 0, self.effects)
             total += jnp.where(has_effect(self.transition)[..., None], densities, 0).sum()
+        if self.stays is not None:
+            total += self.stays.log_density(model.stay_distribution)
         return total + self.emission.log_density(model.emission)
+
+
+def prior_of_stays(prior: Prior, model: HMM) -> LinkNormal | None:
+    """With an entry for each of their parameters. None if the model's stays have none."""
+    if (stays := model.stay_distribution) is None:
+        return None
+    centres, sds = jnp.array([_OF_STAYS[p.name] for p in parameters_of(stays)]).T
+    matched = (prior.stays or LinkNormal(centres, sds)).matched(stays)
+    own: LinkNormal = jax.tree.map(lambda x: x.astype(stays.mean.dtype), matched)
+    return own
 
 
 def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
@@ -129,7 +160,7 @@ def match(prior: Prior, model: HMM, y: Data) -> tuple[MatchedPrior, HMM]:
     if model.effects is not None:
         sd = EFFECT_SD if prior.effects is None else prior.effects
         effects = fitted_to("the prior on effects", sd, model.effects.shape[-1:]).astype(dtype)
-    matched = MatchedPrior(transition, emission, initial, effects)
+    matched = MatchedPrior(transition, emission, initial, effects, prior_of_stays(prior, model))
     return matched, matched.restrict(model)
 
 
@@ -160,6 +191,8 @@ def check_prior(prior: Any, model: HMM, *, for_mode: bool = False) -> None:
     """Refuse a concrete prior that does not suit the model."""
     if not isinstance(prior, Prior):
         raise InputError(f"prior must be a jaxhmm.Prior, not {type(prior).__name__}")
+    if prior.stays is not None and model.stay_distribution is None:
+        raise InputError("a prior on stays needs a semi-Markov model: give --stays")
     if not is_concrete(prior, model):
         return
     rows = np.asarray(model.transition)

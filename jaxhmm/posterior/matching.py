@@ -20,7 +20,9 @@ def target_of(model: HMM) -> np.ndarray:
     for p, sd in zip(parameters_of(model.emission), model.emission.observation_sds(), strict=True):
         x = p.transform.features(np.asarray(p.value, float)).reshape(model.states, -1)
         scaled.append((x - x.mean(0)) / (2 * float(np.mean(np.asarray(sd))) or 1) ** 2)
-    return np.hstack([model.transition, *scaled])
+    target = np.hstack([model.transition, *scaled])
+    # Slopes and stays are features too, but do not count here.
+    return np.pad(target, [(0, 0), (0, features(model).shape[-1] - target.shape[1])])
 
 
 def orders_like(models: HMM, other: HMM) -> np.ndarray:

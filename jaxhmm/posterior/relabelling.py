@@ -19,6 +19,7 @@ from jaxhmm.model.coordinates import terms_by_place
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Slopes
+from jaxhmm.model.transforms import namespace
 from jaxhmm.posterior.draws import Posterior
 from jaxhmm.posterior.symmetry import Orders, Symmetry
 
@@ -84,16 +85,28 @@ def reordered(models: HMM, orders: np.ndarray) -> HMM:
     for i, term in terms_by_place(models).items():
         if term.target == "transition":  # it has a second axis of states
             arrays[i] = take_columns(arrays[i])
+            if models.stay_distribution is not None:  # staying cannot be the reference
+                is_sd = parameters_of(models)[i].axes == 2
+                rebased = _sds_against_the_first if is_sd else _against_the_first
+                arrays[i] = rebased(arrays[i], arrays[0] > 0)
         elif term.target == "initial" and isinstance(term, Slopes):
-            arrays[i] = _against_the_first(arrays[i], take(np.asarray(models.initial)) > 0)
+            is_possible = take(np.asarray(models.initial)) > 0
+            arrays[i] = _against_the_first(arrays[i][..., 0, :], is_possible)[..., None, :]
     return with_values(models, arrays)
 
 
 def _against_the_first(slopes: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
-    """[..., state, 1, column] effects on the initial log odds, against the first possible state."""
-    is_possible = is_possible[..., None, None]
-    first = np.take_along_axis(slopes, is_possible.argmax(-3, keepdims=True), -3)
+    """[..., state, column] terms on a row's log odds, against its first possible state."""
+    is_possible = is_possible[..., None]
+    first = np.take_along_axis(slopes, is_possible.argmax(-2, keepdims=True), -2)
     return np.where(is_possible, slopes - first, 0)
+
+
+def _sds_against_the_first(sds: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+    """The same for [..., state] sds between subjects. The old reference takes the new one's."""
+    place = is_possible.argmax(-1, keepdims=True)
+    moved = np.where(is_possible & (sds == 0), np.take_along_axis(sds, place, -1), sds)
+    return np.where(np.arange(sds.shape[-1]) == place, 0, moved)
 
 
 def blocks_in_order(model: HMM, order: Array) -> HMM:
@@ -103,13 +116,15 @@ def blocks_in_order(model: HMM, order: Array) -> HMM:
 
 
 def features(models: HMM) -> Any:
-    """[model, state, feature]: the state's transitions, its emission and that one's slopes.
+    """[model, state, feature]: the state's transitions, its emission, that one's slopes, and stays.
 
     NumPy arrays give float64, and JAX arrays stay as they are.
     """
     count = models.transition.size // models.states**2
     arrays = [p.transform.features(p.value) for p in parameters_of(models.emission)]
     arrays += [x.coefficients for x in models.terms_on("emission") if isinstance(x, Slopes)]
+    if (stays := models.stay_distribution) is not None:
+        arrays.append(namespace(stays.mean).log(stays.mean))
     arrays = [x.reshape(count, models.states, -1) for x in (models.transition, *arrays)]
     if isinstance(models.transition, np.ndarray):
         return np.concatenate(arrays, -1, dtype=float)

@@ -27,6 +27,7 @@ class Symmetry(NamedTuple):
     @classmethod
     def of(cls, model: HMM, prior: MatchedPrior, known: Array | None) -> "Symmetry":
         marks = [jnp.asarray(model.chain.tied.counts), *jax.tree.leaves(prior.emission)]
+        marks += jax.tree.leaves(prior.stays)
         parameters = parameters_of(model.emission)
         marks += [p.value == 0 for p in parameters if p.transform.has_zeros]
         if model.initial is not None:

@@ -27,6 +27,12 @@ _LINKS = {
     Constraint.UNIT_INTERVAL: "log odds",
     Constraint.SIMPLEX: "log odds against the first category",
 }
+_OF_THE_CHAIN = (  # the parameter in a table's row, its name, and its link
+    ("", "an initial probability", "log odds against state 1"),
+    ("mean", "stays.mean", "log(mean - 1)"),
+    ("size", "stays.size", "the log"),
+)
+_STAYS = {"poisson": "Poisson", "negative_binomial": "negative binomial"}
 _PROBABILITIES = ("transition", "initial", "stationary")
 
 
@@ -87,6 +93,11 @@ def _method(fit: FitView) -> list[str]:
     start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
     if fit.draws.copies:
         start += f" Stays are negative binomial, with {listed(fit.draws.copies)} copies."
+    if (stays := fit.draws.stay_distribution) is not None:
+        start += (
+            f" A stay is 1 + a {_STAYS[stays.family]} count, with a geometric tail from "
+            f"{stays.longest} steps on."
+        )
     typed = [x.text for x in fit.data.columns.designs if not x.is_implied]
     for title, texts in (("Formulas", typed), ("Shared", settings.shared), ("Fixed", settings.fix)):
         if texts:
@@ -155,15 +166,13 @@ def results(fit: FitView) -> dict[str, list[Section]]:
     stay_unit = f"{unit}s" if columns.time_unit else f"units of {columns.time}"
     stay_unit = stay_unit if columns.continuous else "steps"
     rows = table[table["block"].isin(["initial", "stationary", "stay"])]
-    names = rows["block"].replace({"stay": f"mean stay, in {stay_unit}"})
+    rows = pd.concat([rows, table[(table["block"] == "stays") & (table["parameter"] == "size")]])
+    names = rows["block"].replace({"stay": f"mean stay, in {stay_unit}", "stays": "size"})
+    title = f"Intensities, per {unit}" if columns.continuous else "Transition probabilities"
+    title += ", at the end of a stay" * (fit.draws.stay_distribution is not None)
     times = _grid(rows, "state", list(rows["state"]), list(names))
     found = {
-        "transitions": [
-            Section(
-                f"Intensities, per {unit}" if columns.continuous else "Transition probabilities",
-                table=transitions,
-            )
-        ],
+        "transitions": [Section(title, table=transitions)],
         "emissions": emissions,
         "stays": [Section("Time in each state", table=times)],
     }
@@ -182,12 +191,14 @@ def results(fit: FitView) -> dict[str, list[Section]]:
 def _scales(fit: FitView, rows: pd.DataFrame) -> str:
     """The link of each parameter in those rows, in words."""
     reference = "state 1" if fit.data.columns.by_subject else "staying"
+    if fit.draws.stay_distribution is not None:
+        reference = "the first other state"
     links = {}
     if (rows["to"] != "").any():
         is_rate = fit.data.columns.continuous
         links["a transition"] = "its log intensity" if is_rate else f"log odds against {reference}"
-    if ((rows["to"] == "") & (rows["outcome"] == "")).any():
-        links["an initial probability"] = "log odds against state 1"
+    of_the_chain = set(rows["parameter"][(rows["to"] == "") & (rows["outcome"] == "")])
+    links |= {name: link for parameter, name, link in _OF_THE_CHAIN if parameter in of_the_chain}
     families = outcomes_of(fit.draws.emission)
     for outcome, family in zip(fit.data.outcomes, families, strict=True):
         named = set(rows["parameter"][rows["outcome"] == outcome.name])
@@ -210,10 +221,11 @@ def _remedy(fit: FitView) -> str:
         return "See to the wild values first."
     if fit.subjects is not None:
         return "More states may help."
-    if fit.data.columns.continuous:
+    if fit.data.columns.continuous or fit.draws.stay_distribution is not None:
         return "More states may help."
     subjects = ", or --multilevel" if len(fit.data.names) > 1 else ""
-    return f"More states may help. So may --copies, if the real runs are more regular{subjects}."
+    regular = "--copies or --stays, if the real runs are more regular"
+    return f"More states may help. So may {regular}{subjects}."
 
 
 def checks_section(fit: FitView, table: pd.DataFrame, every_row: bool = False) -> Section:

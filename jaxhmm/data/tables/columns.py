@@ -55,6 +55,7 @@ class Columns:
     track: Track | None = None
     continuous: bool = False  # each row is a step, whatever the time since the row before
     time_unit: str | None = None  # of those intervals, once they have been read
+    has_stays: bool = False  # the model is semi-Markov
     is_new: bool = False  # the table is not the fitted one, and may lack `known` and `track`
 
     def __post_init__(self) -> None:
@@ -128,7 +129,7 @@ class Columns:
             formulas=formulas,
             subject=subject_of(formulas),
         ).changed(**options)
-        if formulas or columns.known:
+        if formulas or columns.known or columns.has_stays:
             columns = columns.as_formulas()
         columns.by_target()  # so that formulas which clash are refused before any reading
         return columns
@@ -156,7 +157,7 @@ class Columns:
         if self.designs or self.by_subject:
             return [Targeted(x.target, x.text, x.is_implied) for x in self.designs]
         subject = self.subject if self.is_multilevel else None
-        return by_target(self.formulas, self.outcomes, self.covariates, subject)
+        return by_target(self.formulas, self.outcomes, self.covariates, subject, self.has_stays)
 
     def changed(self, **options: Any) -> "Columns":
         """With those of the options that are not None."""

@@ -9,7 +9,7 @@ import numpy as np
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.formulas import check_one_meaning
 from jaxhmm.data.tables.numbers import range_of
-from jaxhmm.data.tables.targets import outcome_of
+from jaxhmm.data.tables.targets import MOVE_TARGETS, outcome_of
 from jaxhmm.data.tables.variables import Variables
 from jaxhmm.errors import InputError, counted
 from jaxhmm.model.formulas.design import Design
@@ -56,15 +56,15 @@ def encode(
     data = Variables(columns, np.asarray(variables, float), np.asarray(lengths))
     parts = [np.zeros((len(variables), 0))]
     lacks_terms = np.zeros((len(variables), len(columns.outcomes)), bool)
-    moves_at_reference = 0
+    at_reference = np.zeros(len(variables), bool)
     doubts = []
     for design in columns.designs:
         present = data.present(design.target, design.text)
         parts.append(_finite_matrix(design, data, place))
         if (owner := outcome_of(design.target, columns.outcomes)) is not None:
             lacks_terms[:, owner] |= ~present
-        elif design.target == "transition":
-            moves_at_reference = int((data.reached(design.target) & ~present).sum())
+        elif design.target in MOVE_TARGETS:
+            at_reference |= data.reached(design.target) & ~present
         for name, low, high, outside in design.beyond_splines(data.getter(design.target)):
             if (steps := np.flatnonzero(outside & present)).size:
                 doubts.append(
@@ -72,6 +72,7 @@ def encode(
                     f"at the nearer end for {counted(len(steps), 'step')} outside that range, "
                     f"first at {place(steps[0])}."
                 )
+    moves_at_reference = int(at_reference.sum())
     return Encoded(np.hstack(parts), lacks_terms, moves_at_reference, tuple(dict.fromkeys(doubts)))
 
 

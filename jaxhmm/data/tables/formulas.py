@@ -36,6 +36,7 @@ def by_target(
     outcomes: Sequence[Outcome],
     covariates: Sequence[Covariate],
     subject: str | None,
+    has_stays: bool = False,
 ) -> list[Targeted]:
     """One formula for each target that has terms, in the order of the model's arrays.
 
@@ -44,6 +45,8 @@ def by_target(
         outcomes: The model's.
         covariates: Each adds a term to the blocks that it `acts_on`.
         subject: With `multilevel`, the name of the subjects, who get offsets everywhere.
+        has_stays: Whether the model is semi-Markov. What the options add to the transitions then
+            acts on the mean stays too.
     """
     own: dict[str, list[str]] = {x: [] for x in CHAIN_TARGETS}
     own |= {x: [] for i in range(len(outcomes)) for x in targets_of(outcomes, i).values()}
@@ -52,6 +55,8 @@ def by_target(
         with naming_formula(text):
             own[target_named(name, outcomes)].append(text)
     implied = _implied(outcomes, covariates, subject)
+    if has_stays and "transition" in implied:
+        implied["stays.mean"] = implied["transition"].replace("transition", "stays.mean", 1)
     found = []
     for target, texts in own.items():
         if every := texts + ([implied[target]] if target in implied else []):

@@ -7,7 +7,9 @@ from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.data.tables.table import matches
 from jaxhmm.errors import InputError, listed, suggestion
 
-CHAIN_TARGETS = ("transition", "initial")
+STAY_TARGETS = ("stays.mean", "stays.size")
+MOVE_TARGETS = ("transition", *STAY_TARGETS)  # which act on the move into a step
+CHAIN_TARGETS = (*MOVE_TARGETS, "initial")
 
 
 def targets_of(outcomes: Sequence[Outcome], place: int) -> dict[str, str]:
@@ -27,7 +29,8 @@ def target_named(text: str, outcomes: Sequence[Outcome]) -> str:
     """The array that a name means, as Python reaches it in an `HMM`.
 
     Args:
-        text: "transition", "initial", OUTCOME.PARAMETER, or OUTCOME for its first parameter.
+        text: "transition", "initial", "stays.mean", "stays.size", OUTCOME.PARAMETER, or OUTCOME
+            for its first parameter.
         outcomes: The model's.
 
     Returns:
@@ -36,7 +39,10 @@ def target_named(text: str, outcomes: Sequence[Outcome]) -> str:
     text = text.strip()
     names = [_tight(x.name) for x in outcomes]
     # Where the letter case tells them apart, an outcome may be called Initial.
-    if text in CHAIN_TARGETS or (text.lower() in CHAIN_TARGETS and text not in names):
+    if text.lower() in ("stays", *STAY_TARGETS):
+        if not matches("stays", names):
+            return "stays.mean" if text.lower() == "stays" else text.lower()
+    elif text in CHAIN_TARGETS or (text.lower() in CHAIN_TARGETS and text not in names):
         return text.lower()
     if text.lower() == "intensity" and not matches(text, names):
         return "transition"  # that array holds the intensities of a model in continuous time
@@ -57,7 +63,7 @@ def target_named(text: str, outcomes: Sequence[Outcome]) -> str:
     hint = suggestion(text, [*CHAIN_TARGETS, *names, *full])
     raise InputError(
         f"{text[:60]!r} is not a part of the model{hint}. "
-        f"The parts are: {listed([*CHAIN_TARGETS, *full], 30)}"
+        f"The parts are: {listed(['transition', 'initial', *full], 30)}"
     )
 
 

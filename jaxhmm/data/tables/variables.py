@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxhmm.data.tables.columns import Columns
-from jaxhmm.data.tables.targets import outcome_of
+from jaxhmm.data.tables.targets import MOVE_TARGETS, outcome_of
 from jaxhmm.model.formulas.expressions import Get
 from jaxhmm.model.formulas.parsing import parse_formula
 
@@ -36,7 +36,7 @@ class Variables:
 
     def seen_by(self, target: str) -> np.ndarray:
         """[step, covariate] values as the terms of a target see them."""
-        return self._gaps_filled if target == "transition" else self.values
+        return self._gaps_filled if target in MOVE_TARGETS else self.values
 
     def getter(self, target: str) -> Get:
         """For `Design.matrix`."""
@@ -50,7 +50,7 @@ class Variables:
 
     def reached(self, target: str) -> np.ndarray:
         """[step]: whether a target's terms bear on it. No move leads into a first step."""
-        if target == "transition":
+        if target in MOVE_TARGETS:
             return self.position > 0
         return self.position == 0 if target == "initial" else np.ones(len(self.values), bool)
 

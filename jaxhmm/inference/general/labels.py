@@ -20,11 +20,15 @@ def symmetry_of(model: HMM, constraints: Constraints, prior: MatchedPrior, known
     with compiling_quickly():
         marks, pairs = jax.device_get(_of_the_prior(model, prior, known))
     fixed = jax.tree.map(lambda x, held: np.where(held, x, np.inf), model, constraints.held)
-    arrays = jax.tree.leaves((fixed.emission, fixed.initial))
+    arrays = jax.tree.leaves((fixed.emission, fixed.stay_distribution, fixed.initial))
     if any(isinstance(term, Offsets) for term in model.terms_on("initial")):
         arrays.append(
             np.arange(model.states) == np.argmax(np.asarray(model.initial) > 0)
         )  # their reference
+    has_offsets = any(isinstance(term, Offsets) for term in model.terms_on("transition"))
+    if has_offsets and model.stay_distribution is not None and model.states > 3:
+        # Each row has several offsets, independent against its first other state but no other.
+        arrays.append(np.arange(model.states))
     marks = np.hstack([marks, *(x.reshape(model.states, -1) for x in arrays)])
     kinds = np.stack([pairs, fixed.transition], -1).reshape(-1, 2)
     codes = np.unique(kinds, axis=0, return_inverse=True)[1]

@@ -64,6 +64,7 @@ def gibbs(
     """
     schedule = Schedule.checked(draws, warmup, thin)
     y, prior = checked_data(model, y), Prior() if prior is None else prior
+    _refuse_stays("gibbs", model)
     check_prior(prior, model)
     has_both = model.effects is not None and not model.chain.tied.trivial
     if model.terms or has_both or type(model) is not HMM:
@@ -76,6 +77,14 @@ def gibbs(
     drawn, acceptance, symmetry = _chain(key, Specification.of(model, prior), y, schedule, Pooled())
     explain_failure(model, y, acceptance)
     return Posterior(drawn.draws, acceptance, symmetry)
+
+
+def _refuse_stays(function: str, model: HMM) -> None:
+    if model.stay_distribution is not None:
+        raise InputError(
+            f"{function} has no conjugate update for a SemiMarkovHMM's stays. Use jaxhmm.fit with "
+            "stays, or jaxhmm.log_posterior with a sampler of your own"
+        )
 
 
 def _has_zeros(model: HMM, prior: Prior) -> bool:
@@ -117,6 +126,7 @@ def multilevel_gibbs(
             "y must be Sequences, one for each subject, with lengths that are not traced"
         )
     y, by_block = checked_data(model, y), _by_block(covariates, len(y))
+    _refuse_stays("multilevel_gibbs", model)
     specification = Specification.of(model, Prior()).with_subjects(len(y), by_block, prior)
     arrangement = BySubject.of(np.asarray(y.lengths))
     drawn, *_ = _chain(key, specification, y, schedule, arrangement, by_block)

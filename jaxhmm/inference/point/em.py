@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxhmm._jax.batching import in_tiles, member, select
 from jaxhmm._jax.compiling import compiled, is_outermost
 from jaxhmm._jax.generators import typed_key
-from jaxhmm.inference.point.em_steps import expect, maximise
+from jaxhmm.inference.point.em_steps import check_has_m_step, expect, maximise
 from jaxhmm.inference.point.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.inference.point.redundancy import emit_alike
@@ -64,6 +64,7 @@ def em(
         is issued as a `FitWarning`.
     """
     model, y, held = check_problem(model, y, prior, fixed)
+    check_has_m_step(model)
     starts = usual_starts(len(values_of(y))) if starts is None else starts
     run = functools.partial(
         from_many_starts,

@@ -57,7 +57,12 @@ class Expectations(NamedTuple):
         return arrivals if self.advances is None else arrivals + self.advances
 
 
-def _refuse_effects(model: HMM) -> None:
+def check_has_m_step(model: HMM) -> None:
+    if model.stay_distribution is not None:
+        raise InputError(
+            "a SemiMarkovHMM's stays have no M step in closed form. Use jaxhmm.optimise, or "
+            'jaxhmm.fit with stays and method="em"'
+        )
     if model.columns_needed:
         raise InputError(
             "the effects of covariates have no M step in closed form. Use jaxhmm.optimise, or "
@@ -66,7 +71,7 @@ def _refuse_effects(model: HMM) -> None:
 
 
 def expect(model: HMM, data: Observations) -> Expectations:
-    _refuse_effects(model)
+    check_has_m_step(model)
     trellis = trellis_of(model, data)
     copies = model.chain.tied
     slope = tuned.gradient(trellis)
@@ -119,7 +124,7 @@ def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
 
 
 def _check_fits(model: HMM, data: Observations, expected: Expectations) -> None:
-    _refuse_effects(model)
+    check_has_m_step(model)
     rows = len(data.table(model.emission)) if data.is_coded(model.emission) else len(data.values)
     if expected.weights.shape != (rows, model.states):
         raise InputError("the expectations come from other data, or from another kind of model")

@@ -7,6 +7,7 @@ only values work on NumPy and JAX arrays alike.
 
 import enum
 
+from jaxhmm.model.transforms.above_one import AboveOne
 from jaxhmm.model.transforms.elementwise import (
     Circle,
     Nonnegative,
@@ -28,6 +29,7 @@ class Constraint(enum.Enum):
     Attributes:
         REAL: Any number.
         POSITIVE: Above 0, such as an sd.
+        ABOVE_ONE: Above 1, as the mean of a stay in steps is.
         NONNEGATIVE: The mean of a count. An exact 0 is structural.
         UNIT_INTERVAL: One probability, above 0 and below 1.
         SIMPLEX: Probabilities that sum to 1 along the last axis. An exact 0 is structural.
@@ -40,6 +42,7 @@ class Constraint(enum.Enum):
 
     REAL = Transform()
     POSITIVE = Positive()
+    ABOVE_ONE = AboveOne()
     NONNEGATIVE = Nonnegative()
     UNIT_INTERVAL = UnitInterval()
     SIMPLEX = Simplex()

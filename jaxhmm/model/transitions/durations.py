@@ -51,6 +51,14 @@ class Copies:
         """[..., copy] to [..., state, history] sums."""
         return self.merge(by_copy)[..., None]
 
+    def shares_of_copies(self, shares: Array) -> Array:
+        """A first distribution that knows of no histories, as one over all the copies."""
+        return shares
+
+    def moves_of_copies(self, moves: Array) -> Array:
+        """The same for a transition matrix."""
+        return moves
+
     @property
     def _first(self) -> np.ndarray:
         return np.diff(self.owner, prepend=-1) > 0

@@ -47,24 +47,26 @@ class CopiesWithHistories(Copies):
     def by_history(self, by_copy: Array) -> Array:
         return self.plain.merge(by_copy.reshape(*by_copy.shape[:-1], self.plain.total, -1), -2)
 
-    def _in_the_first_history(self, shares: Array) -> Array:
+    def shares_of_copies(self, shares: Array) -> Array:
         is_first = np.arange(len(self.histories)) == 0
         return jnp.where(is_first, shares[..., None], 0).reshape(*shares.shape[:-1], self.total)
 
     def entering(self, initial: Array) -> Array:
-        return self._in_the_first_history(self.plain.entering(initial))
+        return self.shares_of_copies(self.plain.entering(initial))
 
     def settled(self, stationary: Array) -> Array:
-        return self._in_the_first_history(self.plain.settled(stationary))
+        return self.shares_of_copies(self.plain.settled(stationary))
 
     def expand(self, transition: Array) -> Array:
         if transition.ndim > 2:
             return jax.vmap(self.expand)(transition)
+        return self.moves_of_copies(self.plain.expand(transition))
+
+    def moves_of_copies(self, moves: Array) -> Array:
         count = len(self.histories)
         copy, history = np.divmod(np.arange(self.total), count)
         following = (self.owner + self.states * history) % count
-        moves = self.plain.expand(transition)[copy][:, copy]
-        return jnp.where(following[:, None] == history, moves, 0)
+        return jnp.where(following[:, None] == history, moves[copy][:, copy], 0)
 
 
 class ChainWithHistories(MarkovChain):

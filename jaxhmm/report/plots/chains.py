@@ -20,7 +20,7 @@ def _panels(fit: FitView, title: str) -> tuple[Figure, Iterator[tuple[Any, np.nd
     table = fit.estimates
     free = (
         table[
-            table["block"].isin(["transition", "intensity", "emission", "effect"])
+            table["block"].isin(["transition", "intensity", "emission", "stays", "effect"])
             & table["rhat"].notna()
         ]
         if fit.is_bayesian

@@ -159,7 +159,8 @@ def subjects(fit: FitView) -> Figure:
     is_probability = table["block"].isin(["transition", "initial"]) | (
         table["parameter"] == "probs"
     )
-    kinds = (table["outcome"] + ": " + table["parameter"]).where(~is_probability, "probability")
+    owners = table["outcome"].where(table["block"] != "stays", "stays")
+    kinds = (owners + ": " + table["parameter"]).where(~is_probability, "probability")
     kinds = kinds.where(table["block"] != "intensity", "intensity")
     groups = [(name, rows.head(_MOST_ROWS)) for name, rows in table.groupby(kinds, sort=False)]
     heights = [len(rows) + 1.5 for _, rows in groups]

@@ -86,6 +86,8 @@ def _curves(table: pd.DataFrame, points: int, only_varying: bool) -> Iterator[tu
     for (block, origin, outcome, name, category), own in groups:
         if block in ("transition", "intensity"):
             yield f"from state {origin}, to each colour", own
+        elif block == "stays":
+            yield f"{name} of the stays", own
         elif block == "emission":
             is_share = name == "probs"
             yield f"{outcome} = {category}" if is_share else f"{name} of {outcome} {category}", own
