@@ -13,7 +13,7 @@ from jaxhmm._jax.numerics import finite_or_zero
 
 
 class Scaled:
-    """Plain probabilities, kept near 1 by powers of two. Fast, and exact if `can_scale`."""
+    """Plain probabilities, kept near 1 by powers of two. Fast, but they can underflow."""
 
     def from_probability(self, x: Array) -> Array:
         return x
@@ -120,7 +120,7 @@ surely_scalable = jax.make_user_context(False)
 
 
 def can_scale(initial: Array, transition: Array) -> Array:
-    """Whether no state can be lost to underflow and be needed later.
+    """Whether, on any data, no state can be lost to underflow and be needed later.
 
     Every predicted probability is at least the smallest entry m, whatever the evidence. A kernel
     holds products of up to three such numbers, so m**4 must still be a normal float.

@@ -38,8 +38,7 @@ def _multiply(arithmetic: Arithmetic, left: Any, right: Any) -> tuple[Array, Arr
 
 
 def _transfer(lanes: Lanes) -> tuple[Array, Array]:
-    basis = jnp.stack([lanes.certain(state) for state in range(lanes.states)], axis=1)
-    last, log_scale = run_forward(lanes, basis)
+    last, log_scale = run_forward(lanes, lanes.basis())
     return last.swapaxes(0, 1), log_scale
 
 

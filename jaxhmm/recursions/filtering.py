@@ -25,13 +25,18 @@ def run_forward(lanes: Lanes, entry: Array) -> tuple[Array, Array]:
     return last, log_scale
 
 
-def store_forward(lanes: Lanes, entry: Array) -> tuple[Array, Array, Array]:
-    """The filter before each step, [step, state, lane], and then what `run_forward` gives."""
+def store_forward(lanes: Lanes, entry: Array, with_scale: bool) -> tuple[Array, Array, Array]:
+    """The filter before each step, [step, state, lane], and then what `run_forward` gives.
+
+    The log scale is 0 unless it is asked for, since XLA would not drop an unused sum from the loop.
+    """
 
     def body(step: Array, carry: tuple[Array, Array, _Sum]) -> tuple[Array, Array, _Sum]:
         stored, before, running = carry
         after, log_scale = lanes.advance(before, step)
-        return put(stored, step, before), after, compensated_add(running, log_scale)
+        if with_scale:
+            running = compensated_add(running, log_scale)
+        return put(stored, step, before), after, running
 
     stored, last, (log_scale, _) = lanes.loop(
         body, lambda: (lanes.buffer(lanes.states), entry, _zero_sum(entry))

@@ -35,8 +35,9 @@ def log_filtered(lanes: Lanes) -> Array:
 
 def _forward_and_future(lanes: Lanes) -> tuple[Array, Array, Array]:
     if joints := _joints(lanes):
-        return joints.log_likelihood(), store_forward(lanes, joints.entries())[0], joints.futures()
-    filters, last, log_scale = store_forward(lanes, lanes.certain(0))
+        filters, _, _ = store_forward(lanes, joints.entries(), with_scale=False)
+        return joints.log_likelihood(), filters, joints.futures()
+    filters, last, log_scale = store_forward(lanes, lanes.certain(0), with_scale=True)
     return log_total(lanes, last, log_scale), filters, lanes.flat()
 
 

@@ -111,6 +111,10 @@ class Lanes(eqx.Module):
         chosen = jnp.arange(self.states)[:, None] == jnp.broadcast_to(state, (self.layout.lanes,))
         return self.arithmetic.from_probability(chosen.astype(self.transition.dtype))
 
+    def basis(self) -> Array:
+        """[state, row, lane]: for each state, a filter that is certain of it."""
+        return jnp.stack([self.certain(state) for state in range(self.states)], axis=1)
+
     def flat(self) -> Array:
         """[state, lane]: the message from a future that holds no evidence."""
         ones = jnp.ones((self.states, self.layout.lanes), self.transition.dtype)
@@ -149,11 +153,15 @@ class Lanes(eqx.Module):
         begun = times(total(list(before)), jnp.expand_dims(self.initial, extra))
         return jnp.where(self.restart_at(step), begun, moved)
 
+    def rescaling(self, before: Array) -> tuple[Array, Array]:
+        """The factor that brings a filter near 1, and the log of what it takes away."""
+        terms = list(before) if before.ndim == 2 else list(self.arithmetic.total(list(before)))
+        return self.arithmetic.rescaling(terms)
+
     def advance(self, before: Array, step: Array) -> tuple[Array, Array]:
         """The unnormalised filter after a step, and the log of the scale taken out of it."""
         times = self.arithmetic.times
-        terms = list(before) if before.ndim == 2 else list(self.arithmetic.total(list(before)))
-        factor, log_factor = self.arithmetic.rescaling(terms)
+        factor, log_factor = self.rescaling(before)
         evidence, log_scale = self.evidence_at(step)
         evidence = jnp.expand_dims(times(evidence, factor), range(1, before.ndim - 1))
         after = times(self.predict(before, step), evidence)

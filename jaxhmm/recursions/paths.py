@@ -112,7 +112,7 @@ def _by_packed_origins(
 def _by_stored_filters(
     lanes: Lanes, entry: Array, end: Array | None, stream: Stream | None
 ) -> tuple[PackedPath, Array]:
-    filters, last, _ = store_forward(lanes, entry)
+    filters, last, _ = store_forward(lanes, entry, with_scale=False)
     columns = lanes.columns()
 
     def origin_of(step: Array, state: Array, uniform: Array | None) -> Array:

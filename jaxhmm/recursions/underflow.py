@@ -1,4 +1,4 @@
-"""Running a kernel the fast way where no state can underflow, and in log space elsewhere."""
+"""Running a kernel the fast way where underflow does no harm, and in log space elsewhere."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxhmm._jax.batching import select
 from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic, surely_scalable
+from jaxhmm.recursions.bounds import loses_nothing
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout, Steps
 
@@ -29,7 +30,7 @@ class Job:
     best_path: bool = False
 
     def fast(self) -> Any:
-        """Right for the members that `can_scale`."""
+        """Right for the members that `can_scale`, and for those that lose nothing to underflow."""
         arithmetic = BestPath() if self.best_path else SCALED
         return self.kernel(Lanes.build(arithmetic, self.layout, self.steps, self.parameters))
 
@@ -52,13 +53,35 @@ class Job:
             result = self.kernel(Lanes.build(arithmetic, self.layout, self.steps, wide))
             return jax.tree.map(narrowed, result)
 
+    def _scalable_on_its_data(self, scalable: Array) -> Array:
+        """[member]: those that are `scalable` on any data, and those that lose nothing on theirs.
+
+        The bound does not cover a GPU, which multiplies the chunks' matrices in another order.
+        """
+        strategy = self.layout.strategy
+        if self.best_path or not strategy.for_cpu:
+            return scalable
+        scalable = jnp.broadcast_to(scalable, strategy.width)
+
+        def bounded() -> Array:
+            lanes = Lanes.build(SCALED, self.layout, self.steps, self.parameters)
+            return scalable | loses_nothing(lanes)
+
+        return jnp.asarray(lax.cond(scalable.all(), lambda: scalable, bounded))
+
     def run(self, scalable: Array, choose: Callable[[Array, Any, Any], Any] = select) -> Any:
-        """The fast result for the `scalable` members, and the safe one for the rest.
+        """The fast result for the members for which it is right, and the safe one for the rest.
 
         The choice is by member, so that no result depends on its neighbours in the tile.
+
+        Args:
+            scalable: [member], from `can_scale`.
+            choose: Merges the two results, given [member] whether the fast one is right.
         """
-        if surely_scalable.value:
+        is_log_space_already = self.best_path and self.parameters[1].dtype == jnp.float64
+        if surely_scalable.value or is_log_space_already:
             return self.fast()
+        scalable = self._scalable_on_its_data(scalable)
         fast = jax.jit(lambda: self.fast())
         nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), fast.eval_shape())
         result = lax.cond(scalable.any(), fast, lambda: nothing)
