@@ -48,7 +48,7 @@ def favouring(states, nats):
 
 
 def in_log_space(initial, transition, evidence):
-    """The log-likelihood, filters, smoothed states and log derivative in the moves, in float64."""
+    """The log-likelihood, log filters, smoothed states and log derivative in the moves."""
     with np.errstate(divide="ignore"):
         initial, transition = np.log(np.float64(initial)), np.log(np.float64(transition))
     forward, backward = [initial + evidence[0]], [np.zeros(len(initial))]
@@ -58,16 +58,16 @@ def in_log_space(initial, transition, evidence):
     forward, backward = np.array(forward), np.array(backward[::-1])
     total = logsumexp(forward[-1])
     moves = logsumexp(forward[:-1, :, None] + (evidence + backward)[1:, None], 0) - total
-    filters = np.exp(forward - logsumexp(forward, 1, keepdims=True))
-    return total, filters, np.exp(forward + backward - total), moves
+    log_filters = forward - logsumexp(forward, 1, keepdims=True)
+    return total, log_filters, np.exp(forward + backward - total), moves
 
 
 def assert_right(batch, strategy):
-    slope, log_filters = jax.device_get(solved(batch, strategy))
+    slope, found_filters = jax.device_get(solved(batch, strategy))
     for i, member in enumerate(zip(*batch[:3], strict=True)):
-        total, filters, smoothed, log_moves = in_log_space(*member)
+        total, log_filters, smoothed, log_moves = in_log_space(*member)
         assert slope.log_likelihood[i] == pytest.approx(total, rel=1e-5, abs=1e-4)
-        np.testing.assert_allclose(np.exp(log_filters[i]), filters, atol=2e-4)
+        np.testing.assert_allclose(found_filters[i], log_filters, rtol=1e-5, atol=2e-4)
         np.testing.assert_allclose(slope.evidence[i], smoothed, atol=2e-4)
         # At a zero, the derivative can be beyond float32.
         found = np.log(np.clip(slope.transition[i], 1e-3, 1e30))

@@ -15,6 +15,7 @@ from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.paths import trace_path
 from jaxhmm.recursions.smoothing import run_backward
 from jaxhmm.recursions.trellis import Gradient
+from jaxhmm.recursions.underflow import Logs
 
 
 def _joints(lanes: Lanes) -> Joints | None:
@@ -27,10 +28,10 @@ def log_likelihood(lanes: Lanes) -> Array:
     return log_total(lanes, *run_forward(lanes, lanes.certain(0)))
 
 
-def log_filtered(lanes: Lanes) -> Array:
+def log_filtered(lanes: Lanes) -> Logs:
     joints = _joints(lanes)
     entry = joints.entries() if joints else lanes.certain(0)
-    return lanes.layout.gather_steps(log_filters(lanes, entry))
+    return Logs(lanes.layout.gather_steps(log_filters(lanes, entry)))
 
 
 def _forward_and_future(lanes: Lanes) -> tuple[Array, Array, Array]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,15 @@ from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic, surely_s
 from jaxhmm.recursions.bounds import loses_nothing
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout, Steps
+
+
+class Logs(NamedTuple):
+    """How a kernel marks a result that must be right even for a state that is far behind.
+
+    A caller may go on from it with later data, on which no bound was checked.
+    """
+
+    values: Array
 
 
 @dataclass(frozen=True)
@@ -78,13 +87,18 @@ class Job:
             scalable: [member], from `can_scale`.
             choose: Merges the two results, given [member] whether the fast one is right.
         """
+        fast = jax.jit(lambda: self.fast())
+        shapes = fast.eval_shape()
+        gives_logs = isinstance(shapes, Logs)
         is_log_space_already = self.best_path and self.parameters[1].dtype == jnp.float64
         if surely_scalable.value or is_log_space_already:
-            return self.fast()
-        scalable = self._scalable_on_its_data(scalable)
-        fast = jax.jit(lambda: self.fast())
-        nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), fast.eval_shape())
-        result = lax.cond(scalable.any(), fast, lambda: nothing)
-        return lax.cond(
-            scalable.all(), lambda x: x, lambda x: choose(scalable, x, self.safe()), result
-        )
+            result = fast()
+        else:
+            if not gives_logs:
+                scalable = self._scalable_on_its_data(scalable)
+            nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+            result = lax.cond(scalable.any(), fast, lambda: nothing)
+            result = lax.cond(
+                scalable.all(), lambda x: x, lambda x: choose(scalable, x, self.safe()), result
+            )
+        return result.values if gives_logs else result
