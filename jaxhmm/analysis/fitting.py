@@ -8,7 +8,8 @@ from typing import Any, overload
 import jax
 import numpy as np
 
-from jaxhmm.analysis.comparison import Comparison, compare_states
+from jaxhmm.analysis.candidates import Candidate, candidates_of, compares_copies
+from jaxhmm.analysis.comparison import Comparison, comparison_of
 from jaxhmm.analysis.fitted import Settings
 from jaxhmm.analysis.fitter import Fitter
 from jaxhmm.analysis.fixing import as_texts
@@ -30,6 +31,14 @@ from jaxhmm.model.prior import Prior
 from jaxhmm.posterior.diagnostics import FEWEST_DRAWS
 
 
+@overload
+def fit(
+    table: Any,
+    states: int | None = None,
+    *,
+    copies: range | Sequence[Sequence[int]],
+    **options: Any,
+) -> Comparison: ...
 @overload
 def fit(table: Any, states: int | None = None, **options: Any) -> Fit: ...
 @overload
@@ -64,7 +73,7 @@ def fit(  # type: ignore[misc]
     encoding: str | None = None,
     method: str = "gibbs",
     initial: str | None = None,
-    copies: int | Sequence[int] | None = None,
+    copies: int | Sequence[int | Sequence[int]] | None = None,
     stays: str | None = None,
     longest_stay: int | None = None,
     prior: Prior | GroupPrior | Sequence[Prior | GroupPrior] | None = None,
@@ -117,7 +126,8 @@ def fit(  # type: ignore[misc]
         method: "gibbs", "em" or "gradient".
         initial: "stationary" or "estimated". By default it is stationary for one sequence and for
             subjects, unless a state cannot be returned to.
-        copies: For negative-binomial stays: one number, or one for each state.
+        copies: For negative-binomial stays: one number, or one for each state. A range, or a list
+            of lists such as [[1], [2], [3, 1]], gives alternatives to compare.
         stays: "poisson" or "negative_binomial", for a hidden semi-Markov model. A stay is 1 + such
             a count, with estimated parameters.
         longest_stay: With `stays`, the length from which their tail is taken to be geometric. By
@@ -133,7 +143,7 @@ def fit(  # type: ignore[misc]
         progress: Called with the name of each stage of the fitting.
 
     Returns:
-        A `Fit`, or a `Comparison` for a list of `states`.
+        A `Fit`, or a `Comparison` for a list of `states` or for alternative `copies`.
 
     Raises:
         InputError: If the table or an option cannot be used.
@@ -176,8 +186,13 @@ def fit(  # type: ignore[misc]
         stays=asked.pop("stays") or getattr(getattr(start, "stays", None), "family", None),
         longest_stay=asked.pop("longest_stay"),
     )
-    request = Request(settings, asked.pop("copies"), Priors.of(prior), start, file)
-    check_stays(settings, request.copies, bool(asked["continuous"]))
+    copies = asked.pop("copies")
+    candidates = candidates_of(counts, copies)
+    requests = [
+        Request(settings, x.copies or copies, Priors.of(prior), start, file) for x in candidates
+    ]
+    for request in requests:
+        check_stays(settings, request.copies, bool(asked["continuous"]))
     asked["has_stays"] = settings.stays is not None
     if settings.stays and counts == [1]:
         raise InputError("--stays needs at least 2 states, since a lone state is never left")
@@ -196,7 +211,7 @@ def fit(  # type: ignore[misc]
     }
     columns = Columns.parse(**asked, sequence=sequence, time=time, track=track, **reading)
     check_time(columns.formulas, columns.outcomes, columns.continuous)
-    if columns.by_subject and not request.suits_plain_multilevel(columns):
+    if columns.by_subject and not all(x.suits_plain_multilevel(columns) for x in requests):
         columns = columns.as_formulas()
     data = read(table, columns, subjects)
     if method != "gibbs" and (data.columns.by_subject or data.subject_of_sequence is not None):
@@ -207,10 +222,12 @@ def fit(  # type: ignore[misc]
     on_read(data)
 
     with jax.enable_x64(True):
-        fitters = [Fitter(Formulation(data, count, request), progress) for count in counts]
-        result = (
-            fitters[0].fit() if np.ndim(states) == 0 else _compared(fitters, data, settings.seed)
-        )
+        fitters = {
+            x: Fitter(Formulation(data, x.states, request), progress)
+            for x, request in zip(candidates, requests, strict=True)
+        }
+        is_one = np.ndim(states) == 0 and not compares_copies(copies)
+        result = fitters[candidates[0]].fit() if is_one else _compared(fitters, data, settings.seed)
     for notice in result.notices:
         warnings.warn(notice, FitWarning, stacklevel=2)
     return result
@@ -225,11 +242,11 @@ def _counts(states: Any) -> list[int]:
     return sorted({whole_number("states", x, 1, MOST_STATES) for x in given})
 
 
-def _compared(fitters: list[Fitter], data: Dataset, seed: int) -> Comparison:
+def _compared(fitters: dict[Candidate, Fitter], data: Dataset, seed: int) -> Comparison:
     check_enough(data)
     fits = []
     scores = []
-    for fitter in fitters:
+    for fitter in fitters.values():
         fits.append(fitter.fit())
         scores.append(held_out_scores(data, seed, fitter.refit))
-    return compare_states(fits, np.array(scores))
+    return comparison_of(list(fitters), fits, np.array(scores))

@@ -3,14 +3,15 @@
 import contextlib
 import logging
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from jaxhmm._jax.compiling import side_by_side
 from jaxhmm.analysis import storage, unrecorded
+from jaxhmm.analysis.candidates import candidates_of
 from jaxhmm.analysis.storage import FILE_NAME
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.errors import InputError, listed
@@ -41,12 +42,13 @@ _USUAL_NAMES = (
 )
 
 
-def further_names(states: Collection[int], data: Dataset) -> list[str]:
+def further_names(states: Sequence[int], data: Dataset, copies: Any = None) -> list[str]:
     """The files that a fit will write besides those of every fit, for `earlier_output`.
 
     Args:
         states: The numbers of states. Several are compared.
         data: What is fitted.
+        copies: The option of `fit`, which may give alternatives too.
     """
     names = [f"{data.columns.name_of_moves}.csv"]
     names += ["stay_parameters.csv"] if data.columns.has_stays else []
@@ -55,8 +57,8 @@ def further_names(states: Collection[int], data: Dataset) -> list[str]:
         names += ["intercepts.csv"]
     if data.columns.by_subject or data.subject_of_sequence is not None:
         names += ["between.csv", "subjects.csv"]
-    if len(set(states)) > 1:
-        names += ["comparison.csv", *(f"fit-{count}.nc" for count in states)]
+    if states and len(candidates := candidates_of(sorted(set(states)), copies)) > 1:
+        names += ["comparison.csv", *(x.file_name for x in candidates)]
     return names
 
 
@@ -120,7 +122,7 @@ def write_folder(
     }
     tables = {name: table for name, table in tables.items() if table is not None and len(table)}
     if comparison is not None:
-        fits |= {f"fit-{states}.nc": other for states, other in comparison.fits.items()}
+        fits |= {x.file_name: other for x, other in comparison.candidates.items()}
         tables["comparison.csv"] = comparison.table
     names = [*fits, *tables]
     is_first = not earlier_output(folder, overwrite, names, inputs)

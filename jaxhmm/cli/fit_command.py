@@ -55,8 +55,12 @@ def fit(
         ),
     ] = None,
     copies: Annotated[
-        str | None,
-        typer.Option(metavar="N", help="Negative-binomial stays of at least N steps; or 3,1,1."),
+        list[str] | None,
+        typer.Option(
+            metavar="N",
+            help="Negative-binomial stays of at least N steps; or 3,1,1, by state. Repeat it, or "
+            "give a range such as 1-4, to compare.",
+        ),
     ] = None,
     stays: Annotated[
         str | None,
@@ -154,7 +158,7 @@ def fit(
 ) -> None:
     """Fit a hidden Markov model to a table."""
     counts = options.whole_numbers("--states", states) if states else []
-    tied = None if copies is None else options.whole_numbers("--copies", [copies])
+    tied = _copies(copies or [])
     from jaxhmm.analysis import fitting, folder
     from jaxhmm.model.predictors.group_prior import GroupPrior
     from jaxhmm.report import fit_summary
@@ -171,7 +175,7 @@ def fit(
 
     def say_what_was_read(data: Any) -> None:
         if out is not None:
-            folder.earlier_output(out, overwrite, folder.further_names(counts, data), inputs)
+            folder.earlier_output(out, overwrite, folder.further_names(counts, data, tied), inputs)
         print(plain_text([Section(f"Read {file}", data.describe())]) + "\n", file=sys.stderr)
 
     warnings.filterwarnings("ignore", category=FitWarning)  # they open the summary
@@ -205,7 +209,7 @@ def fit(
             encoding=encoding,
             method=method.lower(),
             initial=initial and initial.lower(),
-            copies=tied[0] if tied and len(tied) == 1 else tied,
+            copies=tied,
             stays=stays and stays.lower(),
             longest_stay=longest_stay,
             chains=chains,
@@ -248,6 +252,18 @@ def _show(result: Any, as_json: bool) -> None:
         plain_text([*first, fit_summary.model_section(chosen), *fit_summary.tables(chosen)]),
         flush=True,
     )
+
+
+def _copies(texts: list[str]) -> Any:
+    """As `fit` takes them. Commas separate the states, and a lone range gives alternatives."""
+    alternatives = []
+    for text in texts:
+        numbers = options.whole_numbers("--copies", [text])
+        alternatives += [numbers] if "," in text else [[x] for x in numbers]
+    if len(alternatives) != 1:
+        return alternatives or None
+    (only,) = alternatives
+    return only[0] if len(only) == 1 else only
 
 
 def _declared(texts: list[str]) -> dict[str, list[str]] | list[str] | None:

@@ -69,7 +69,7 @@ class NoRepeats(TyperCommand):
 
 
 class SeveralValues(NoRepeats):
-    """After the file, `--states 2 3` means `--states 2 --states 3`, and so for `--outcome`."""
+    """After the file, `--states 2 3` means `--states 2 --states 3`, and so for two others."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
         spelt_out = list(arguments[:1])
@@ -77,7 +77,7 @@ class SeveralValues(NoRepeats):
         for argument in arguments[1:]:
             if argument.startswith("-"):
                 option = argument
-            elif option in ("--states", "--outcome") and spelt_out[-1] != option:
+            elif option in ("--states", "--outcome", "--copies") and spelt_out[-1] != option:
                 file_comes_first = not arguments[0].startswith("-")
                 if file_comes_first:
                     spelt_out.append(option)
