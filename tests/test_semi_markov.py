@@ -110,7 +110,7 @@ def test_drawn_paths_have_the_exact_distributions():
     model = stationary_poisson()
     simulated = jax.vmap(lambda key: jh.simulate(key, model, 4)[0])(keys(20_000))
     assert path_p_value(simulated, path_probabilities(model, 4)[1], 3) > 1e-3
-    sampled = jax.vmap(lambda key: jh.sample_states(key, model, Y[:4]))(keys(20_000))
+    sampled = jax.vmap(lambda key: jh.sample_states(key, model, Y[:4]))(keys(20_000, 1))
     assert path_p_value(sampled, joint_probabilities(model, Y[:4])[1], 3) > 1e-3
 
 
