@@ -11,13 +11,14 @@ from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.modules import changed
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.data.tables.dataset import Dataset
-from jaxhmm.inference.exact import prepared
+from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.hmm import HMM
+from jaxhmm.model.observations import observe_like, trellis_of
 from jaxhmm.model.semi_markov import SemiMarkovHMM
 from jaxhmm.model.transitions.stay_error import error_of_sequences, shortest_that
 from jaxhmm.model.transitions.stays import Stays
-from jaxhmm.recursions import reference
+from jaxhmm.recursions import by_age, reference
 
 NEGLIGIBLE = 0.01  # as a probability, and as a change in the log-likelihood
 
@@ -138,4 +139,7 @@ def _bound(model: HMM, stays: Stays, data: Dataset) -> float:
 
 @compiled()
 def _log_likelihood(model: HMM, y: Sequences) -> Array:
-    return reference.log_likelihood(prepared(model, y)[0])
+    data = observe_like(model, y)[0]
+    if goes_by_age(model):
+        return by_age.log_likelihood(age_trellis_of(model, data))
+    return reference.log_likelihood(trellis_of(model, data))

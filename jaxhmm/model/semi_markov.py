@@ -1,6 +1,6 @@
 """A hidden semi-Markov model: its stays have a distribution with parameters of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from jaxhmm.model.parameters import (
     with_values,
 )
 from jaxhmm.model.predictors.by_step import shifted_arrays
+from jaxhmm.model.predictors.link_terms import Offsets
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.model.transitions.ages import SemiMarkovChain
 from jaxhmm.model.transitions.stay_error import error_of_sequences
@@ -105,13 +106,33 @@ class SemiMarkovHMM(HMM, _FirstFields):
         arrays = [varying.get(f"stays.{p.name}", p.value) for p in parameters_of(self.stays)]
         return with_values(self.stays, arrays)
 
+    def for_each_step(
+        self, function: Callable[[SemiMarkovChain], Array], embedded: Array, covariates: Array
+    ) -> Array:
+        """`function` of each step's own chain, stacked over time if they differ.
+
+        Args:
+            function: Of one chain.
+            embedded: `transition`, or its value at each step.
+            covariates: [time, column].
+        """
+        terms = [*self.terms_on("transition"), *self.terms_on("stays")]
+        if not terms:
+            return function(changed(self.chain, transition=embedded))
+        rows: Any = slice(None)
+        if isinstance(terms[0], Offsets) and all(isinstance(x, Offsets) for x in terms):
+            # Hazards are dear, and here a subject's steps all have the same ones.
+            rows = covariates[:, -1].astype(jnp.int32)
+            covariates = jnp.arange(terms[0].values.shape[-1])[:, None]
+            embedded = shifted_arrays(self, terms, covariates).get("transition", embedded)
+        chain = changed(self.chain, transition=embedded, stays=self.stays_by_step(covariates))
+        axes = [0 if p.value.ndim > p.axes else None for p in parameters_of(chain)]
+        of_one = jax.vmap(lambda arrays: function(with_values(chain, arrays)), (axes,))
+        return of_one(jax.tree.leaves(chain))[rows]
+
     def moves_from(self, matrices: Array, covariates: Array) -> Array:
         """A stay ends with the hazard that the step's own parameters give to its age."""
-        chain = changed(self.chain, transition=matrices, stays=self.stays_by_step(covariates))
-        axes = [0 if p.value.ndim > p.axes else None for p in parameters_of(chain)]
-        if 0 not in axes:
-            return jnp.asarray(chain.moves())
-        return jax.vmap(lambda x: with_values(chain, x).moves(), (axes,))(jax.tree.leaves(chain))
+        return self.for_each_step(SemiMarkovChain.moves, matrices, covariates)
 
     def approximation_error(self, length: int | Sequence[int]) -> Any:
         """A bound on what the geometric tail of long stays changes.

@@ -20,7 +20,7 @@ from jaxhmm.model.formulas.factors import Factor
 from jaxhmm.model.formulas.independence import check_independent, scale_of
 from jaxhmm.model.formulas.parsing import Formula, naming_formula, parse_formula
 
-_TARGET = re.compile(r"transition|initial|emission(\.outcomes\[\d+\])?\.\w+")
+_TARGET = re.compile(r"transition|initial|stays\.(mean|size)|emission(\.outcomes\[\d+\])?\.\w+")
 
 
 @dataclass(frozen=True)

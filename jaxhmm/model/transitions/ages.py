@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.model.transforms.elementwise import floored
@@ -46,9 +46,8 @@ class Ageing(NamedTuple):
         log_tail = _log_tail(log_young, log_old)
 
         # Summed from the oldest age down, since 1 less a sum would lose a small survival.
-        log_parts = jnp.column_stack([log_young, log_tail])
-        is_older = np.tri(last + 1, dtype=bool).T
-        log_survival = jax.nn.logsumexp(jnp.where(is_older, log_parts[:, None], -jnp.inf), 2)
+        _, log_younger = lax.scan(_with_one_more, log_tail, log_young.T, reverse=True)
+        log_survival = jnp.column_stack([log_younger.T, log_tail])
 
         # The mean of what is left at the last age has this closed form for both families.
         hazard = jnp.exp(log_old[:, 0] - log_tail)
@@ -59,6 +58,11 @@ class Ageing(NamedTuple):
         goes_on = jnp.column_stack([jnp.exp(jnp.diff(log_survival)), further / tail_mean])
         steps = jnp.exp(log_survival).at[:, -1].multiply(tail_mean)
         return cls(floored(ends), floored(goes_on), floored(steps))
+
+
+def _with_one_more(log_total: Array, log_term: Array) -> tuple[Array, Array]:
+    log_total = jnp.logaddexp(log_total, log_term)
+    return log_total, log_total
 
 
 def _log_tail(log_young: Array, log_old: Array) -> Array:
@@ -105,11 +109,21 @@ class SemiMarkovChain(MarkovChain):
         """[copy, copy]: the transition matrix of the ages."""
         return self.tied.moves_of_copies(moves_between_ages(self.transition, Ageing.of(self.stays)))
 
-    def over_copies(self) -> tuple[Array, Array]:
+    def moves_by_age(self) -> Array:
+        """[copy, 1 + state]: the same without its zeros, as an `AgeTrellis` has it."""
+        ends, goes_on, _ = Ageing.of(self.stays)
+        exits = ends[..., None] * self.transition[:, None]
+        return jnp.column_stack([goes_on.ravel(), exits.reshape(-1, self.states)])
+
+    def first(self) -> Array:
+        """[copy]: how a sequence starts."""
         if self.initial is not None:
-            return self.tied.entering(self.initial), self.moves()
+            return self.tied.entering(self.initial)
         steps = stationary_start(self.transition)[:, None] * Ageing.of(self.stays).steps
-        return self.tied.shares_of_copies(steps.ravel() / steps.sum()), self.moves()
+        return self.tied.shares_of_copies(steps.ravel() / steps.sum())
+
+    def over_copies(self) -> tuple[Array, Array]:
+        return self.first(), self.moves()
 
     def stationary(self) -> Array:
         check_single(self.transition)

@@ -18,9 +18,10 @@ from jaxhmm._jax.matrices import product
 from jaxhmm.inference.general.objective import Target
 from jaxhmm.inference.general.subjects import Standardised
 from jaxhmm.inference.mcmc.update import Path, State, Update
+from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, Observations, observe_like
-from jaxhmm.recursions import tuned
+from jaxhmm.recursions import by_age, tuned
 from jaxhmm.recursions.strategy import Strategy
 
 _ACCEPTANCE = 0.85
@@ -107,7 +108,10 @@ class MarginalUpdate(Update):
 
     def log_density(self, position: Array, data: Observations) -> Array:
         x, log_jacobian = self.standardised.coordinates(position)
-        likelihood = tuned.log_likelihood(self.target.trellis_at(x, data), self.strategy)
+        if goes_by_age(model := self.target.model_at(x)):
+            likelihood = by_age.log_likelihood(age_trellis_of(model, data))
+        else:
+            likelihood = tuned.log_likelihood(self.target.trellis_at(x, data), self.strategy)
         return likelihood + self.target.log_prior(x) + log_jacobian
 
     def step(self, key: Array, state: State, path: Path) -> tuple[State, Array]:
