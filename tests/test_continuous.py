@@ -54,6 +54,24 @@ def test_the_exponential_and_its_gradient_are_scipys(name):
             assert slope[i, j] == pytest.approx(wanted, rel=1e-5, abs=1e-9 * t)
 
 
+@pytest.mark.parametrize("by_step", [False, True])
+def test_float32_holds_the_gradient_for_rates_and_intervals_over_a_million_stays(by_step):
+    q = generator([[0, 1, 0.2], [0.5, 0, 0], [0.3, 2, 0]])
+    intervals = np.tile(INTERVALS, 100)  # so many that they are taken in parts
+    weights = np.random.default_rng(0).normal(size=(len(intervals), 3, 3))
+
+    def total(q, intervals):
+        q = jnp.broadcast_to(q, weights.shape) if by_step else q
+        return (weights * transitions_over(q, intervals)).sum()
+
+    by_rate, by_interval = jax.jit(jax.grad(total, (0, 1)))(q, intervals)
+    scaled = q * intervals[:, None, None]
+    change = generator([[0, 1, 0], [0, 0, 0], [0, 0, 0]])
+    wanted = [expm_frechet(x, change * t)[1] for x, t in zip(scaled, intervals, strict=True)]
+    assert by_rate[0, 1] == pytest.approx((weights * wanted).sum(), rel=1e-4)
+    np.testing.assert_allclose(by_interval, (weights * (expm(scaled) @ q)).sum((1, 2)), atol=1e-5)
+
+
 def test_the_likelihood_is_the_sum_over_paths_with_a_formula_and_a_zero():
     table = pd.DataFrame(
         {

@@ -19,6 +19,7 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.subject_models import trellis_by_subject
 from jaxhmm.model.transitions.decoding import best_states
 from jaxhmm.recursions import reference, tuned
+from jaxhmm.recursions.on_demand import map_with_moves
 from jaxhmm.recursions.trellis import Trellis
 
 _LONG = 50_000  # steps
@@ -37,12 +38,16 @@ def trellis_for(model: HMM, y: Sequences) -> Trellis:
     return trellis_by_subject(model, y) if model.transition.ndim == 3 else prepared(model, y)[0]
 
 
+def _moved_on(log_filters: Array, moves: Array) -> Array:
+    return log_sum_exp(log_filters[:, :, None] + safe_log(moves), 1)
+
+
 @compiled()
 def _one_step_ahead(_: Array, models: HMM, y: Sequences) -> OneStepAhead:
     def one(model: HMM) -> OneStepAhead:
         trellis, ends = trellis_for(model, y), jnp.cumsum(y.lengths)
         filters = tuned.log_filtered(trellis)
-        moved = log_sum_exp(jnp.roll(filters, 1, 0)[:, :, None] + safe_log(trellis.transition), 1)
+        moved = map_with_moves(_moved_on, jnp.roll(filters, 1, 0), trellis.transition)
         begins = 0 if trellis.restart is None else ends - y.lengths
         predicted = moved.at[begins].set(safe_log(trellis.initial))
         return OneStepAhead(
@@ -103,7 +108,11 @@ def best_path(model: HMM, data: Dataset) -> np.ndarray:
 def _surprise(model: HMM, y: Sequences) -> Array:
     trellis = trellis_for(model, y)
     copies = model.chain.tied
-    on_path = copies.states_of(reference.viterbi(trellis))[:, None] == copies.owner
+    has_copies = max(copies.counts) > 1
+    path = (
+        best_states(trellis, copies) if has_copies else copies.states_of(reference.viterbi(trellis))
+    )
+    on_path = path[:, None] == copies.owner
     evidence = trellis.log_evidence()
     both = jnp.stack([evidence, jnp.where(on_path, evidence, -jnp.inf)])
     totals = jax.vmap(lambda x: reference.log_likelihood(trellis._replace(evidence=x, codes=None)))(

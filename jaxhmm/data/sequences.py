@@ -63,33 +63,44 @@ class Sequences(eqx.Module):
             elsewhere; or None for a sequence with no known state.
         covariates: A [time, covariate] array for each sequence. A row acts on the move into its own
             step.
+        times: A [time] array of rising numbers for each sequence, for a `ContinuousHMM`. A model
+            in steps ignores them.
 
     Attributes:
         values: [time, ...] observations of all the sequences, end to end.
         lengths: [sequence] numbers of steps.
         states: [time] known states or -1, end to end. None if none were given.
         covariates: [time, covariate], end to end. None if none were given.
+        intervals: [time] since the step before, and 0 at a sequence's first. None without `times`.
     """
 
     values: Any
     lengths: Any
     states: Any
     covariates: Any
+    intervals: Any
 
     def __init__(
         self,
         sequences: Iterable[Any],
         states: Iterable[Any] | None = None,
         covariates: Iterable[Any] | None = None,
+        times: Iterable[Any] | None = None,
     ) -> None:
         self.values, lengths = _joined("sequence", sequences)
         self.lengths = np.array(lengths, np.int32)
         self.states = None if states is None else _known_states(list(states), lengths)
         self.covariates = None if covariates is None else _covariates(covariates, lengths)
+        self.intervals = None if times is None else _intervals(list(times), lengths)
 
     @classmethod
     def end_to_end(
-        cls, values: Any, lengths: Any, covariates: Any = None, states: Any = None
+        cls,
+        values: Any,
+        lengths: Any,
+        covariates: Any = None,
+        states: Any = None,
+        intervals: Any = None,
     ) -> Self:
         """From arrays that are joined already. Nothing is checked.
 
@@ -98,11 +109,13 @@ class Sequences(eqx.Module):
             lengths: [sequence] numbers of steps.
             covariates: [time, covariate], or None.
             states: [time] known states or -1, or None.
+            intervals: [time] since the step before, or None.
 
         Returns:
             The sequences.
         """
-        return unchecked(cls, values=values, lengths=lengths, states=states, covariates=covariates)
+        optional = {"states": states, "covariates": covariates, "intervals": intervals}
+        return unchecked(cls, values=values, lengths=lengths, **optional)
 
     def __len__(self) -> int:
         return int(self.lengths.shape[-1])
@@ -152,7 +165,9 @@ class Padded(Sequences):
         lengths = padded(y.lengths, count, 0) if more_sequences and len(y) > 1 else y.lengths
         covariates = None if y.covariates is None else padded(y.covariates, steps, 0)
         states = None if y.states is None else padded(y.states, steps, -1)
-        return cls.end_to_end(padded(y.values, steps, np.nan), lengths, covariates, states)
+        intervals = None if y.intervals is None else padded(y.intervals, steps, 0)
+        values = padded(y.values, steps, np.nan)
+        return cls.end_to_end(values, lengths, covariates, states, intervals)
 
 
 def capacity_for(size: int) -> int:
@@ -177,6 +192,52 @@ def _covariates(given: Iterable[Any], lengths: list[int]) -> Any:
         where = Sequences.end_to_end(None, np.array(lengths)).locate(row)
         raise InputError(f"covariates are {joined[row]} at {where}, but must be finite")
     return joined
+
+
+def as_times(name: str, given: Any) -> Any:
+    """An array of times that rise along its last axis. Concrete ones are checked."""
+    try:
+        times = as_numbers(name, given)
+    except InputError:
+        raise InputError(
+            f"{name} must be an array of numbers, in the unit of the intensities. Give dates as, "
+            "say, the days since the first"
+        ) from None
+    if times.ndim == 0 or times.size == 0:
+        raise InputError(f"{name} has shape {times.shape}, but must hold a time for each step")
+    if is_concrete(times):
+        is_wrong = ~np.isfinite(times)
+        is_wrong[..., 1:] |= times[..., 1:] <= times[..., :-1]
+        if is_wrong.any():
+            place = tuple(np.argwhere(is_wrong)[0])
+            raise InputError(
+                f"{name} is {times[place]} at step {place[-1]}, but must be finite, and later "
+                "than at the step before"
+            )
+    return times
+
+
+def intervals_between(times: Any, first: Any) -> Any:
+    """[..., time] since the step before, or at the first step since `first`.
+
+    Concrete times are subtracted on the host, since float32 holds a date only to some minutes.
+    """
+    if not is_concrete(times):
+        return jnp.diff(times, prepend=first).astype(float)
+    exact = times if times.dtype.kind in "iu" else times.astype(np.float64)
+    return np.diff(exact, prepend=first).astype(np.float64)
+
+
+def _intervals(given: list[Any], lengths: list[int]) -> Any:
+    if len(given) != len(lengths):
+        raise InputError(f"times has {len(given)} entries for {len(lengths)} sequences")
+    parts = []
+    for i, length in enumerate(lengths):
+        times = as_times(f"the time of sequence {i}", given[i])
+        if times.shape != (length,):
+            raise InputError(f"times {i} must hold one number for each of its {length} steps")
+        parts.append(intervals_between(times, times[:1]))
+    return (np if is_concrete(parts) else jnp).concatenate(parts)
 
 
 def _known_states(states: list[Any], lengths: list[int]) -> Any:

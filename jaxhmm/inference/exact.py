@@ -183,7 +183,7 @@ def _viterbi(trellis: Trellis, copies: Copies, y: Data) -> Array:
 
 
 def viterbi(model: HMM | MarkovChain, y: Data) -> Array:
-    """The most probable path. With `copies`, that is the best path through the copies.
+    """The most probable path of states, also if they have `copies`.
 
     Args:
         model: An `HMM`, or a `MarkovChain` if `y` holds [time, state] log-likelihoods.

@@ -15,6 +15,7 @@ from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.scoring import Weighted
 from jaxhmm.model.hmm import HMM, check_model
+from jaxhmm.model.own_columns import WithOwnColumns
 from jaxhmm.model.parameters import first_where
 from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import chain_by_step, for_each_step, moves_by_step
@@ -42,17 +43,18 @@ def checked_data(model: HMM, y: Data) -> Data:
     if not isinstance(y, Sequences):
         y = as_numbers("y", y)
     check_observations(model.emission, y)
-    check_covariates(model, getattr(y, "covariates", None))
+    check_covariates(model, getattr(y, "covariates", None), getattr(y, "intervals", None))
     model.chain.check_length(len(values_of(y)))
     if isinstance(y, Sequences) and y.states is not None and is_concrete(y.states):
         _check_known_states(y, model.states)
     return jax.tree.map(_widened, y)
 
 
-def check_covariates(model: HMM, covariates: Any) -> None:
+def check_covariates(model: HMM, covariates: Any, intervals: Any = None) -> None:
     """A model without effects ignores covariates, so that it can be fitted to the same data."""
     found = 0 if covariates is None else covariates.shape[-1]
-    needed = model.columns_needed or found
+    made = model.own_columns(found, intervals) if isinstance(model, WithOwnColumns) else 0
+    needed = model.columns_needed - made or found
     if found < needed or (found > needed and not model.terms):
         raise InputError(
             f"the model has effects of {needed} covariates, but was given "
@@ -188,6 +190,15 @@ def observe(model: HMM, y: Data) -> tuple[Observations, Array]:
 
 def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
     """The data, and whether they are valid. Only the model's shapes matter, not its values."""
+    data, valid = _as_given(model, y)
+    if isinstance(model, WithOwnColumns):
+        data = model.with_own_columns(data, getattr(y, "intervals", None))
+    if data.covariates is not None:
+        valid &= jnp.isfinite(data.covariates).all()
+    return data, valid
+
+
+def _as_given(model: HMM, y: Data) -> tuple[Observations, Array]:
     emission = model.emission
     values = jnp.asarray(values_of(y))
     if jnp.issubdtype(values.dtype, jnp.floating):
@@ -207,9 +218,8 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
         known = y.states.astype(jnp.int32)
     restart = restarts(y.lengths, len(values)) if len(y) > 1 else None
     has_gaps = jnp.issubdtype(values.dtype, jnp.floating)
-    covariates = jnp.asarray(y.covariates) if model.columns_needed else None
-    if covariates is not None:
-        valid &= jnp.isfinite(covariates).all()
+    has_covariates = model.columns_needed and y.covariates is not None
+    covariates = jnp.asarray(y.covariates) if has_covariates else None
     gaps = present if has_gaps else None
     return Observations(values, gaps, known, restart, covariates, real_length(y)), valid
 
@@ -217,7 +227,7 @@ def observe_like(model: HMM, y: Data) -> tuple[Observations, Array]:
 def chain_of(model: HMM, covariates: Array | None) -> tuple[Array, Array]:
     """The initial distribution and the transition matrix, or one for each of [..., covariate]."""
     first, moves = model.chain.over_copies()
-    if model.effects is None or covariates is None:
+    if not model.columns_needed or covariates is None:
         return first, moves
     by_step = moves_by_step(model, covariates.reshape(-1, covariates.shape[-1]))
     return first, by_step.reshape(*covariates.shape[:-1], *moves.shape)
@@ -247,5 +257,5 @@ def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
         restart = data.restart
     else:
         first, moves, restart = chain_by_step(model, data.covariates, data.restart)
-    evidence = model.chain.tied.from_histories(evidence).astype(moves.dtype)
+    evidence = model.chain.tied.from_histories(evidence).astype(model.transition.dtype)
     return Trellis(first, moves, evidence, codes, restart, data.length)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm._jax.numerics import safe_log
+from jaxhmm.recursions.on_demand import MovesOnDemand
 
 
 class Trellis(NamedTuple):
@@ -13,7 +14,8 @@ class Trellis(NamedTuple):
 
     Without `codes`, `evidence` is the [time, state] log-likelihood. With them, it is a
     [code, state] table of likelihoods (not logs), and `codes` picks a row for each step.
-    `transition` may be [time, state, state], with the matrix of the move into each step.
+    `transition` may be [time, state, state], with the matrix of the move into each step. For long
+    data, `MovesOnDemand` may stand in for those, which `tuned` and `reference` take as they are.
     """
 
     initial: Array
@@ -29,7 +31,17 @@ class Trellis(NamedTuple):
 
     @property
     def varies(self) -> bool:
-        return self.transition.ndim > self.initial.ndim + 1
+        return self.on_demand is not None or self.transition.ndim > self.initial.ndim + 1
+
+    @property
+    def on_demand(self) -> MovesOnDemand | None:
+        moves: object = self.transition
+        return moves if isinstance(moves, MovesOnDemand) else None
+
+    def whole(self) -> "Trellis":
+        """With an array as its `transition`."""
+        moves = self.on_demand
+        return self if moves is None else self._replace(transition=moves.make(moves.rows))
 
     @property
     def begins(self) -> Array:

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxhmm._jax.batching import batch_size, folding, in_tiles
 from jaxhmm._jax.numerics import accurate_sum
-from jaxhmm.recursions import kernels, reference
+from jaxhmm.recursions import blockwise, kernels, reference
 from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.packing import Packing
@@ -106,26 +106,38 @@ def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -
     return value, sum(accurate_sum(x * tangent).sum() for x, tangent in pairs)
 
 
+@functools.cache
+def on_a_block(strategy: Strategy | None) -> blockwise.Kernels:
+    recursions: Any = (log_likelihood, log_filtered, smoothed, gradient, sample_path)
+    return blockwise.Kernels._make(functools.partial(x, strategy=strategy) for x in recursions)
+
+
 def log_likelihood(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    if trellis.on_demand:
+        return blockwise.log_likelihood(on_a_block(strategy), trellis)
     return _log_likelihood(trellis, strategy)
 
 
 def gradient(trellis: Trellis, strategy: Strategy | None = None) -> Gradient:
-    result: Gradient = _gradient(trellis, strategy)
+    result: Gradient = _gradient(trellis.whole(), strategy)
     return result
 
 
 def log_filtered(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    if trellis.on_demand:
+        return blockwise.log_filtered(on_a_block(strategy), trellis)
     return jnp.asarray(_log_filtered(trellis, strategy))
 
 
 def smoothed(trellis: Trellis, strategy: Strategy | None = None) -> Array:
+    if trellis.on_demand:
+        return blockwise.forward_backward(on_a_block(strategy), trellis)[2]
     return jnp.asarray(_smoothed(trellis, strategy))
 
 
 def pairs(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     """[step, state before, state]. A sequence's first step has no meaningful row."""
-    return jnp.asarray(_pairs(trellis, strategy))
+    return jnp.asarray(_pairs(trellis.whole(), strategy))
 
 
 def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:
@@ -134,11 +146,15 @@ def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:
 
 def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
+    if trellis.on_demand:
+        return blockwise.sample_path(on_a_block(strategy), key, trellis)
     return _unpacked(trellis, *_run(kernels.packed_path, strategy, trellis, key))
 
 
 def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     trellis = lax.stop_gradient(trellis)
+    if trellis.on_demand:  # the kernel does not give the scores that a block would pass on
+        return reference.viterbi(trellis).astype(jnp.int32)
     words, possible = _run(kernels.packed_path, strategy, trellis, best_path=True)
     # The kernel's maximum over moves drops a NaN, such as the log of a negative probability.
     return _unpacked(trellis, words, possible & (trellis.transition >= 0).all())

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
 
-from jaxhmm.inference.general.objective import Weights
+from jaxhmm.inference.general.objective import Origins, Weights
 from jaxhmm.inference.point.label_search import orders_to_try
 from jaxhmm.model.transitions.durations import Copies
 
@@ -101,10 +101,14 @@ def as_weights(shares: np.ndarray, copies: Copies, possible: Weights) -> Weights
     for lag, earlier in enumerate(copies.histories.T, 1):
         states *= np.roll(shares, lag, 1)[..., np.resize(earlier, copies.total)] + 1e-9
     states /= np.maximum(states.sum(-1, keepdims=True), 1e-300)
+    initial = np.broadcast_to(possible.initial, states[:, 0].shape).astype(float)
+    if isinstance(possible.transition, Origins):
+        template = np.zeros((len(states), len(possible.transition.x)))
+        logs = np.log(np.maximum(states, 1e-300))
+        return Weights(initial, Origins(logs, template, np.ones(len(states), bool)), states)
     before = np.roll(states, 1, 1)
     if possible.transition.ndim == 3:
         moves = before[..., None] * states[..., None, :]
     else:
         moves = before.swapaxes(1, 2) @ states
-    initial = np.broadcast_to(possible.initial, states[:, 0].shape).astype(float)
     return Weights(initial, moves * possible.transition, states)

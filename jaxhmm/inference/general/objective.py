@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side
@@ -28,7 +29,7 @@ from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
 from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import for_each_step
-from jaxhmm.recursions import tuned
+from jaxhmm.recursions import blockwise, tuned
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
@@ -43,8 +44,22 @@ class Weights(NamedTuple):
     """What an E step expects of the path through the copies. Each has the point in front."""
 
     initial: Any  # [copy]
-    transition: Any  # [copy, copy], or [time, copy, copy] if the matrix varies
+    transition: Any  # [copy, copy]; [time, copy, copy] if the matrix varies; or `Origins`
     states: Any  # [time, copy]
+
+
+class Origins(NamedTuple):
+    """All that it takes to work out the expected moves again, where those are made on demand.
+
+    Attributes:
+        log_filters: [time, copy].
+        x: The point of the E step.
+        is_guess: Whether only the zeros of that point's moves count.
+    """
+
+    log_filters: Any
+    x: Any
+    is_guess: Any
 
 
 class Target(NamedTuple):
@@ -74,10 +89,13 @@ class Target(NamedTuple):
     def trellis_at(self, x: Array, data: Observations) -> Trellis:
         """No probability but a structural zero is so small that it would need log space."""
         trellis = trellis_of(self.model_at(x), data, dense=True)
-        initial, transition = (
-            jnp.where((p > 0) & (p < _SMALLEST), _SMALLEST, p) for p in trellis[:2]
-        )
-        return trellis._replace(initial=initial, transition=transition)
+        moves = trellis.on_demand
+        transition: Any = moves.then(_floored) if moves else _floored(trellis.transition)
+        return trellis._replace(initial=_floored(trellis.initial), transition=transition)
+
+
+def _floored(probabilities: Array) -> Array:
+    return jnp.where((probabilities > 0) & (probabilities < _SMALLEST), _SMALLEST, probabilities)
 
 
 def is_scalable(model: HMM) -> bool:
@@ -230,8 +248,13 @@ def _vector(coordinates: Coordinates, model: HMM) -> Array:
 def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Weights]:
     def at(x: Array) -> tuple[Array, Weights]:
         trellis = target.trellis_at(x, data)
-        slope = tuned.gradient(trellis, side_by_side_in_lanes(len(tile)))
+        strategy = side_by_side_in_lanes(len(tile))
         is_real = (jnp.arange(trellis.steps) < data.real_steps)[:, None]
+        if trellis.on_demand:
+            total, filters, states = blockwise.forward_backward(tuned.on_a_block(strategy), trellis)
+            weights = Weights(states[0], Origins(filters, x, False), jnp.where(is_real, states, 0))
+            return total + target.log_prior(x), weights
+        slope = tuned.gradient(trellis, strategy)
         moves = trellis.transition * slope.transition
         if trellis.varies:
             moves = jnp.where(is_real[..., None], moves, 0)
@@ -250,10 +273,22 @@ def _complete(
         trellis = target.trellis_at(x, data)
         emissions = weights.states * jnp.where(weights.states > 0, trellis.evidence, 0)
         first = weighted_log(weights.initial, trellis.initial)
-        moves = weighted_log(weights.transition, trellis.transition)
-        return first.sum() + moves.sum() + emissions.sum() + target.log_prior(x)
+        return first.sum() + of_moves(trellis, weights) + emissions.sum() + target.log_prior(x)
+
+    def of_moves(trellis: Trellis, weights: Weights) -> Array:
+        if not trellis.on_demand:
+            return weighted_log(weights.transition, trellis.transition).sum()
+        log_filters, x, is_guess = weights.transition
+        earlier = target.trellis_at(x, data).on_demand
+        assert earlier is not None
+        earlier = earlier.then(Partial(_zeros_only_if, is_guess))
+        return blockwise.expected_log_moves(trellis.on_demand, earlier, log_filters, weights.states)
 
     return jax.vmap(jax.value_and_grad(at))(tile, weights)
+
+
+def _zeros_only_if(is_guess: Array, moves: Array) -> Array:
+    return jnp.where(is_guess, moves > 0, moves)
 
 
 @compiled()

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.modules import changed, unchecked
+from jaxhmm.model.autoregressive import AutoregressiveHMM
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.by_step import shifted_arrays
 from jaxhmm.model.predictors.link_terms import AutoregressiveSlopes, GivenShift
@@ -27,6 +28,8 @@ def given_history(model: HMM, covariates: Any, history: Any, reaches: Any = None
         history: [lag] states, with the latest first.
         reaches: [column]: false for a lag that has no value, and so no deviation either.
     """
+    if isinstance(model, AutoregressiveHMM):
+        return model.given_history(covariates, history)
     shifts = []
     for term in model.terms:
         if not isinstance(term, AutoregressiveSlopes):

@@ -6,13 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.modules import changed
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
+from jaxhmm.recursions.on_demand import MovesOnDemand, block_for
 
 
 def shifted_arrays(model: HMM, terms: Iterable[LinkTerm], covariates: Any) -> dict[str, Any]:
@@ -93,8 +96,15 @@ def chain_by_step(
 ) -> tuple[Array, Array, Array | None]:
     """The first distribution, the matrices and the restarts, as a `Trellis` takes them.
 
-    Where sequences start differently, each start is a move whose rows are all alike.
+    Where sequences start differently, each start is a move whose rows are all alike. Long data in
+    continuous time have `MovesOnDemand`, whose starts are always such moves.
     """
+    block = block_for(model.states)
+    if isinstance(model, ContinuousHMM) and len(covariates) > block:
+        begins = jnp.zeros(len(covariates)) if restart is None else restart
+        rows = jnp.column_stack([begins.astype(covariates.dtype), covariates])
+        on_demand: Any = MovesOnDemand(Partial(_moves_or_starts, model), rows, block)
+        return _starts(model, covariates[:1])[0], on_demand, None
     moves = moves_by_step(model, covariates)
     firsts = firsts_by_step(model, covariates)
     if firsts is None:
@@ -102,3 +112,16 @@ def chain_by_step(
     if restart is not None:
         moves = jnp.where(restart[:, None, None], firsts[:, None], moves)
     return firsts[0], moves, None
+
+
+def _starts(model: HMM, covariates: Array) -> Array:
+    """As `firsts_by_step`, but [1, copy] if all start alike."""
+    firsts = firsts_by_step(model, covariates)
+    return model.chain.over_copies()[0][None] if firsts is None else firsts
+
+
+def _moves_or_starts(model: HMM, rows: Array) -> Array:
+    """From rows that say whether a sequence begins, and then have the covariates."""
+    covariates = rows[:, 1:]
+    begins = rows[:, :1, None] > 0
+    return jnp.where(begins, _starts(model, covariates)[:, None], moves_by_step(model, covariates))

@@ -33,6 +33,11 @@ class SubjectOffsets(Term):
             raise InputError("a multilevel model needs at least 2 subjects, each with a sequence")
         if model.effects is not None:
             raise InputError("a multilevel model cannot have covariates that vary in time")
+        if model.columns_needed:
+            raise InputError(
+                f"the subjects of this {type(model).__name__} need jaxhmm.fit, with (1 | id) in a "
+                "formula"
+            )
         if not model.chain.tied.trivial:
             raise InputError("a multilevel model cannot have copies")
         if value.shape[-1] > MOST_CATEGORIES:

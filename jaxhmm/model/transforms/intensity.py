@@ -23,6 +23,7 @@ class Intensity(Nonnegative):
     """Rates of moves, whose links are their logs. The diagonal follows from them, and has none."""
 
     description = "a rate of 0 or above or, on the diagonal, minus the sum of its row's rates"
+    is_positive = False
 
     def allows(self, values: np.ndarray) -> np.ndarray:
         if values.ndim < 2 or values.shape[-1] != values.shape[-2]:

@@ -1,0 +1,140 @@
+"""The array functions in continuous time."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.linalg import expm
+
+import jaxhmm as jh
+from jaxhmm.model.continuous import ContinuousHMM
+from jaxhmm.model.transforms.intensity import with_diagonal
+from tests.support import enumerate_paths, keys, marginals
+
+Q = with_diagonal(np.array([[0, 0.5, 0], [0.3, 0, 0.2], [0.1, 0.6, 0]]))
+EFFECTS = np.random.default_rng(0).normal(0, 0.5, (3, 3, 1))
+INITIAL = np.array([0.5, 0.2, 0.3])
+MEANS = np.array([-1.0, 0.5, 2])
+
+Y = [[0.2, 1.5, -1, 0.1], [2, np.nan, 0.7]]
+X = [[0, 1, 0, -1], [1, 1, 0]]
+TIMES = [1.7e9 + np.array([0, 0.4, 7, 7.01]), [3, 4, 6]]
+DATA = jh.Sequences(Y, covariates=X, times=TIMES)
+
+
+def a_model(intensity=Q, effects=EFFECTS, initial=INITIAL):
+    return ContinuousHMM(intensity, jh.Gaussian(MEANS, [1, 1, 1]), initial, effects)
+
+
+def over(interval, x, intensity=Q):
+    return expm(with_diagonal(intensity * np.exp(EFFECTS[..., 0] * x)) * interval)
+
+
+def enumerated(intensity=Q):
+    likelihoods = np.nan_to_num(stats.norm.pdf(DATA.values[:, None], MEANS), nan=1)
+    paths, joint = enumerate_paths(np.ones(3), np.ones((3, 3)), likelihoods)
+    intervals = np.concatenate([np.diff(x, prepend=np.nan) for x in TIMES])
+    for t, (interval, x) in enumerate(zip(intervals, np.concatenate(X), strict=True)):
+        if np.isnan(interval):
+            joint *= INITIAL[paths[:, t]]
+        else:
+            joint *= over(interval, x, intensity)[paths[:, t - 1], paths[:, t]]
+    return paths, joint
+
+
+def test_the_recursions_agree_with_enumeration_in_float32_at_times_far_from_zero():
+    model = a_model()
+    paths, joint = enumerated()
+    assert jh.log_likelihood(model, DATA) == pytest.approx(np.log(joint.sum()), abs=1e-5)
+    np.testing.assert_allclose(jh.smoothed(model, DATA), marginals(paths, joint, 3), atol=1e-5)
+    best = paths[joint.argmax()]
+    np.testing.assert_array_equal(jh.viterbi(model, DATA), best)
+    assert jh.path_log_probability(model, DATA, best) == pytest.approx(np.log(joint.max()), 1e-5)
+
+    ahead = jh.forecast(model, DATA, covariates=[[1], [0]], times=[0.5, 3])
+    last = marginals(paths, joint, 3)[[3, 6]]
+    wanted = np.stack([last @ over(0.5, 1), last @ over(0.5, 1) @ over(2.5, 0)], 1)
+    np.testing.assert_allclose(ahead.states, wanted, atol=1e-5)
+    np.testing.assert_allclose(ahead.observations, wanted @ MEANS, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_pairs_and_drawn_paths_agree_with_enumeration():
+    paths, joint = enumerated()
+    pairs = np.zeros((3, 3))
+    np.add.at(pairs, (paths[:, 4], paths[:, 5]), joint / joint.sum())
+    np.testing.assert_allclose(jh.smoothed_pairs(a_model(), DATA)[3], pairs, atol=1e-5)
+    drawn = jax.vmap(lambda key: jh.sample_states(key, a_model(), DATA))(keys(4000))
+    np.testing.assert_allclose(np.eye(3)[drawn].mean(0), marginals(paths, joint, 3), atol=0.03)
+
+
+def test_the_gradient_holds_under_jit_and_vmap_and_times_that_go_back_give_nan():
+    def total(log_rate, last_time):
+        model = a_model(with_diagonal(jnp.asarray(Q).at[0, 1].set(jnp.exp(log_rate))))
+        times = [TIMES[0], jnp.array([3, 4, last_time])]
+        return jh.log_likelihood(model, jh.Sequences(Y, covariates=X, times=times))
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(total)))(jnp.zeros(2), jnp.array([6, 4.0]))
+    is_changed = np.arange(9).reshape(3, 3) == 1
+    low, high = (np.log(enumerated(np.where(is_changed, x, Q))[1].sum()) for x in (0.999, 1.001))
+    assert slopes[0] == pytest.approx((high - low) / 0.002, abs=1e-4)
+    assert np.isnan(values[1])
+
+
+def test_a_simulation_takes_times():
+    model = a_model(effects=None, initial=None)
+    np.testing.assert_allclose(model.transition_over([0, 2]), [np.eye(3), expm(2 * Q)], atol=1e-6)
+    np.testing.assert_allclose(model.chain.mean_stay(), -1 / np.diagonal(Q), rtol=1e-6)
+    states, y = jh.simulate(jax.random.key(0), model, times=[[5, 5.1, 7]] * 3000)
+    np.testing.assert_allclose(y.intervals[:4], [0, 0.1, 1.9, 0])
+    first, second, third = np.reshape(states, (-1, 3)).T
+    np.testing.assert_allclose(np.bincount(first) / 3000, expm(100 * Q)[0], atol=0.03)
+    assert (first != second).mean() < 0.07
+    found = np.bincount(third[second == 1]) / (second == 1).sum()
+    np.testing.assert_allclose(found, expm(1.9 * Q)[1], atol=0.04)
+
+
+@pytest.mark.slow
+def test_optimise_recovers_rates_and_effects_within_their_standard_errors():
+    rng = np.random.default_rng(0)
+    truth = a_model(initial=None).replace(emission=jh.Gaussian(MEANS, [0.4, 0.4, 0.4]))
+    times = rng.exponential(0.7, 3000).cumsum()
+    x = rng.normal(size=(3000, 1))
+    _, y = jh.simulate(jax.random.key(1), truth, covariates=x, times=times)
+    fit = jh.optimise(truth.replace(intensity=2 * Q, effects=0 * EFFECTS), y)
+    errors = jh.standard_errors(fit.model, y).standard_error
+    assert fit.converged
+    assert fit.model.intensity[0, 2] == 0
+    assert (np.abs(fit.model.intensity - Q) <= 3.5 * errors.intensity).all()
+    assert (np.abs(fit.model.effects - EFFECTS) < 3.5 * errors.effects)[Q > 0].all()
+
+
+KEY = jax.random.key(0)
+PLAIN = a_model(effects=None)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: a_model(np.abs(Q)), r"intensity\[0, 0\] is 0.5"),
+        (lambda: jh.Sequences(Y, times=[[0, 1, 1, 2], [0, 1, 2]]), "sequence 0 is 1 at step 2"),
+        (lambda: jh.Sequences(Y, times=[[0, 1, 2, 3], [0, 1]]), "each of its 3 steps"),
+        (lambda: jh.Sequences([[1]], times=[np.array([0], "M8[D]")]), "Give dates as"),
+        (lambda: jh.log_likelihood(PLAIN, Y[0]), "needs the times"),
+        (lambda: jh.log_likelihood(PLAIN, jh.Sequences(Y, covariates=X)), "needs the times"),
+        (lambda: jh.log_likelihood(a_model(), jh.Sequences(Y, times=TIMES)), "1 covariates"),
+        (lambda: jh.simulate(KEY, PLAIN, 5), "takes times= in place of length"),
+        (lambda: jh.forecast(PLAIN, DATA, 5), "takes times= in place of steps"),
+        (lambda: jh.forecast(PLAIN, DATA, times=[0, 1]), "must be above 0"),
+        (lambda: jh.simulate(KEY, jh.HMM([[1]], jh.Poisson([1])), times=[1]), "counts steps"),
+        (lambda: PLAIN.transition_over(-1), "interval is -1"),
+        (lambda: PLAIN.chain.log_probability([0, 1]), "needs times"),
+        (lambda: jh.gibbs(KEY, PLAIN, DATA), "jaxhmm.fit"),
+        (lambda: jh.em(KEY, PLAIN, DATA), "jaxhmm.fit"),
+        (lambda: jh.multilevel_gibbs(KEY, PLAIN, DATA), "jaxhmm.fit"),
+    ],
+)
+def test_what_has_no_meaning_is_refused(call, message):
+    with pytest.raises(jh.InputError, match=message):
+        call()
