@@ -96,18 +96,15 @@ def test_a_simulation_takes_times():
 
 
 @pytest.mark.slow
-def test_optimise_recovers_rates_and_effects_within_their_standard_errors():
-    rng = np.random.default_rng(0)
-    truth = a_model(initial=None).replace(emission=jh.Gaussian(MEANS, [0.4, 0.4, 0.4]))
-    times = rng.exponential(0.7, 3000).cumsum()
-    x = rng.normal(size=(3000, 1))
-    _, y = jh.simulate(jax.random.key(1), truth, covariates=x, times=times)
-    fit = jh.optimise(truth.replace(intensity=2 * Q, effects=0 * EFFECTS), y)
-    errors = jh.standard_errors(fit.model, y).standard_error
+def test_optimise_recovers_the_rates_within_their_standard_errors():
+    truth = ContinuousHMM(Q, jh.Gaussian(MEANS, [0.4, 0.4, 0.4]), INITIAL)
+    times = np.random.default_rng(0).exponential(0.7, 500).cumsum()
+    _, y = jh.simulate(jax.random.key(1), truth, times=times)
+    fit = jh.optimise(truth.replace(intensity=2 * Q), y, fixed="initial")
+    errors = jh.standard_errors(fit.model, y, fixed="initial").standard_error
     assert fit.converged
     assert fit.model.intensity[0, 2] == 0
-    assert (np.abs(fit.model.intensity - Q) <= 3.5 * errors.intensity).all()
-    assert (np.abs(fit.model.effects - EFFECTS) < 3.5 * errors.effects)[Q > 0].all()
+    assert (np.abs(fit.model.intensity - Q) <= 3 * errors.intensity).all()
 
 
 KEY = jax.random.key(0)

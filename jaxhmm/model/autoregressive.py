@@ -17,20 +17,30 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.own_columns import WithOwnColumns, inserted
 from jaxhmm.model.parameters import (
     Parameter,
+    Parameterised,
     parameter,
     parameters_of,
+    required,
     whole_number,
     with_values,
 )
-from jaxhmm.model.predictors.link_terms import GivenShift, LinkTerm
+from jaxhmm.model.predictors.link_terms import GivenShift
 from jaxhmm.model.transforms import Constraint
-from jaxhmm.model.transitions.chain import MarkovChain, as_copies
+from jaxhmm.model.transitions.chain import MarkovChain
 from jaxhmm.model.transitions.histories import MOST_JOINT_STATES, ChainWithHistories
 
 _LOCATIONS = ("mean", "location")
 
 
-class AutoregressiveHMM(WithOwnColumns):
+class _FirstFields(Parameterised):
+    """As the last base class, it puts `coefficients` before the terms, which must come last."""
+
+    transition: Array = parameter(Constraint.SIMPLEX, axes=2)
+    emission: Emission = required()
+    coefficients: Array = parameter(Constraint.REAL, axes=2)
+
+
+class AutoregressiveHMM(WithOwnColumns, _FirstFields):
     """A hidden Markov model with an autoregression on the deviations from the states' means.
 
     y[t] - mean[state t] is the sum over the lags k of coefficient k times
@@ -53,13 +63,6 @@ class AutoregressiveHMM(WithOwnColumns):
         InputError: If the family has no such location, or there are more than 256 joint states.
     """
 
-    initial: Array | None = parameter(Constraint.SIMPLEX, default=None, kw_only=True)
-    copies: tuple[int, ...] | None = eqx.field(
-        static=True, default=None, converter=as_copies, kw_only=True
-    )
-    effects: Array | None = parameter(Constraint.REAL, axes=3, default=None, kw_only=True)
-    terms: tuple[LinkTerm, ...] = eqx.field(default=(), kw_only=True)
-    coefficients: Array = parameter(Constraint.REAL, axes=2)
     outcome: int = eqx.field(static=True, default=0, kw_only=True)
 
     def __check_init__(self) -> None:

@@ -40,6 +40,9 @@ class Intensity(Nonnegative):
     def interval_end(self, value: Any, distance: Any) -> Any:
         return value * namespace(value).exp(distance / value)
 
+    def settled(self, current: Array, held: Array, proposed: Array) -> Array:
+        return jnp.asarray(with_diagonal(super().settled(current, held, proposed)))
+
     def free(self, preference: Any, held: Any) -> Any:
         return ~held & ~np.eye(held.shape[-1], dtype=bool)
 
