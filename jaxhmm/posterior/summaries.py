@@ -8,8 +8,13 @@ import numpy as np
 
 from jaxhmm.posterior.diagnostics import rhat_and_ess
 
+
+def tails_of(level: float) -> tuple[float, float]:
+    return (1 - level) / 2, (1 + level) / 2
+
+
 LEVEL = 0.95
-TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
+TAILS = tails_of(LEVEL)
 
 _QUANTITIES_AT_ONCE = 256
 
@@ -35,22 +40,25 @@ def as_series(draws: Any) -> Any:
     return xp.moveaxis(xp.concatenate(columns, -1), -1, 0).copy()
 
 
-def summarise(series: Any) -> Any:
+def summarise(series: Any, level: float = LEVEL, has_diagnostics: bool = True) -> Any:
     """[field of `Summary`, quantity], from [quantity, chain, draw]."""
     firsts = range(0, len(series), _QUANTITIES_AT_ONCE)
-    parts = [_summarise_some(series[i : i + _QUANTITIES_AT_ONCE]) for i in firsts]
+    parts = [
+        _summarise_some(series[i : i + _QUANTITIES_AT_ONCE], level, has_diagnostics) for i in firsts
+    ]
     return series.__array_namespace__().concatenate(parts, 1)
 
 
 @np.errstate(invalid="ignore")  # a lone state's stay is endless
-def _summarise_some(series: Any) -> Any:
+def _summarise_some(series: Any, level: float, has_diagnostics: bool) -> Any:
     xp = series.__array_namespace__()
     ordered = xp.sort(series.reshape(len(series), -1))
     is_constant = ordered[:, 0] == ordered[:, -1]
     mean = xp.where(is_constant, ordered[:, 0], ordered.mean(1))
     sd = xp.where(is_constant, 0, ordered.std(1, ddof=1))
-    ends = [_quantile(ordered, tail) for tail in TAILS]
-    return xp.stack([mean, *ends, sd, *rhat_and_ess(series)])
+    ends = [_quantile(ordered, tail) for tail in tails_of(level)]
+    diagnostics = rhat_and_ess(series) if has_diagnostics else [xp.nan * mean] * 2
+    return xp.stack([mean, *ends, sd, *diagnostics])
 
 
 def _quantile(ordered: Any, level: float) -> Any:

@@ -9,7 +9,6 @@ from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from jaxhmm._jax.batching import stacked
 from jaxhmm.study.batches import Batching, Piece, kind
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import Scores
@@ -29,7 +28,7 @@ class Task(NamedTuple):
 
     Attributes:
         stage: 0 to simulate and fit the replicates, and 1 more for each time that they go on.
-        unfinished: Their chains, after stage 0.
+        unfinished: Each one's `Pending`, after stage 0.
     """
 
     replicates: list[Replicate]
@@ -107,7 +106,7 @@ class Backlog:
             scores[replicate.number] = result
             if len(scores) == len(piece.replicates):
                 del self._unsaved[piece]
-                yield piece, stacked(scores[n] for n in piece.replicates)
+                yield piece, Scores.joined([scores[n] for n in piece.replicates])
 
 
 def _batches(
@@ -119,7 +118,7 @@ def _batches(
     """
     in_turn: list[list[Piece]] = []
     in_order: list[list[Piece]] = []
-    for scenario in sorted(scenarios, key=lambda scenario: -scenario.settings.length):
+    for scenario in sorted(scenarios, key=lambda scenario: -scenario.truth.layout.steps):
         pieces = [Piece(scenario, x) for x in store.owed(scenario, count, share)]
         (in_turn if scenario.max_sweeps is None else in_order).append(pieces)
     groups = [in_turn[i : i + _MOST_IN_TURN] for i in range(0, len(in_turn), _MOST_IN_TURN)]

@@ -6,8 +6,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
-
 from jaxhmm._jax.compiling import on_cpu
 from jaxhmm.inference.mcmc.blocks import MOST_DRAWS_IN_A_BLOCK
 from jaxhmm.recursions.strategy import Strategy, bytes_for, choose, device_bytes, for_gpu
@@ -16,6 +14,7 @@ from jaxhmm.study.scenario import MOST_KEPT_VALUES, Scenario
 _CPU_CHAINS = 64
 _GPU_CHAINS, _GPU_PIECES = 512, 5
 _POINT_FITS, _POINT_VALUES = 16, 2**19
+_GENERAL_CHAINS, _GENERAL_VALUES = 16, 2**21
 _SUBJECT_LANES, _SUBJECT_STEPS = 256, 2**24
 _SHARED_LENGTH_RATIO = 8
 _LONGEST_SHARED = 2**17
@@ -51,15 +50,16 @@ def kind(scenario: Scenario) -> Hashable:
     settings = scenario.settings
     if not scenario.is_plain:
         return scenario.index
-    form = (scenario.truth.states, scenario.truth.copies, scenario.truth.transition.dtype)
-    stopping = (scenario.schedule, scenario.max_sweeps, settings.max_rhat, settings.min_ess)
-    return form, stopping, scenario.search, settings.chains, settings.initial, settings.relabel
+    model = scenario.fittings[0].specification.model
+    form = (model.states, model.copies, model.transition.dtype)
+    estimator = scenario.fittings[0].estimator(Strategy(1))
+    return form, estimator, settings.chains, settings.initial
 
 
 def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
     capacities, capacity = {}, 0
     for length in sorted(
-        {scenario.settings.length for scenario in scenarios if scenario.is_plain}, reverse=True
+        {scenario.truth.layout.steps for scenario in scenarios if scenario.is_plain}, reverse=True
     ):
         if not 0 < capacity <= min(_LONGEST_SHARED, length * _SHARED_LENGTH_RATIO):
             capacity = length
@@ -69,7 +69,7 @@ def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
     groups = defaultdict(list)
     for scenario in scenarios:
         alphabet = scenario.symbols if on_cpu() else max(scenario.symbols, _MOST_SHARED_SYMBOLS)
-        length = scenario.settings.length
+        length = scenario.truth.layout.steps
         groups[
             kind(scenario), capacities[length] if scenario.is_plain else length, alphabet
         ].append(scenario)
@@ -81,24 +81,30 @@ def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
 
 def _batching(group: list[Scenario], capacity: int) -> Batching:
     widest = max(group, key=lambda scenario: scenario.symbols)
-    states, chains, steps = (
-        widest.truth.chain.tied.total,
-        widest.settings.chains,
-        capacity * widest.settings.sequences,
-    )
-    if widest.settings.method != "gibbs":
+    settings = widest.settings
+    options = widest.options[0]
+    copies = options.copies or (1,) * max(x.states for x in widest.options)
+    states, chains, steps = sum(copies), settings.chains, capacity
+    if settings.estimator is not None or options.is_general:
+        # The general search takes them one by one, and only their chains run side by side.
+        is_sampled = settings.method == "gibbs" and settings.estimator is None
+        most = (_GENERAL_CHAINS if on_cpu() else _GPU_CHAINS) // (chains if is_sampled else 1)
+        replicates = max(min(most, _GENERAL_VALUES // (steps * states**2)), 1)
+        return Batching(replicates, 1, capacity, widest.symbols, Strategy(1))
+    if settings.method != "gibbs":
         # A batch waits for its slowest fit, and its Hessians keep [time, state, state] each.
         most = _POINT_FITS if on_cpu() else _GPU_CHAINS
         replicates = min(max(_POINT_VALUES // (steps * states**2), 1), most)
         return Batching(replicates, 1, capacity, widest.symbols, choose(replicates, steps, states))
-    if widest.settings.multilevel:
+    if settings.multilevel:
         lanes = _SUBJECT_LANES if on_cpu() else _GPU_CHAINS * _SUBJECT_LANES // 8
         replicates = (
-            min(lanes // widest.settings.sequences, _SUBJECT_STEPS // (steps * states)) // chains
+            min(lanes // len(widest.truth.layout.lengths), _SUBJECT_STEPS // (steps * states))
+            // chains
         )
         return Batching(max(replicates, 1), 1, capacity, widest.symbols, Strategy(1))
     draws = max(widest.schedule.draws, MOST_DRAWS_IN_A_BLOCK)
-    kept = draws * sum(x.size for x in jax.tree.leaves(widest.specification.model))
+    kept = draws * widest.values_in_a_draw
     if on_cpu():
         strategy = choose(max(min(_CPU_CHAINS, MOST_KEPT_VALUES // kept), 1), steps, states)
         return Batching(max(strategy.width // chains, 1), 1, capacity, widest.symbols, strategy)

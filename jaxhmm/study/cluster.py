@@ -1,5 +1,6 @@
 """A study as a Slurm array, through submitit."""
 
+import dataclasses
 import functools
 import shutil
 from collections.abc import Iterable, Mapping
@@ -17,9 +18,7 @@ from jaxhmm.study.runner import run_study
 _USUAL_CPUS = 4
 
 
-def _run_share(
-    design: dict[str, Any], out: Path, only: Any, threads: int | None, shard: str
-) -> None:
+def _run_share(design: Source, out: Path, only: Any, threads: int | None, shard: str) -> None:
     remove_damaged_entries_when_met()  # a job inherits the command's cache
     run_study(design, out, only=only, threads=threads, shard=shard)
 
@@ -79,7 +78,8 @@ def submit_study(
         raise InputError('this needs submitit. Install jaxhmm with its extra: ".[slurm]"') from None
     folder = Path(out).resolve()
     loaded = manifest.design_for(folder, design, **overrides)
-    loaded.select(only or {})
+    for scenario in loaded.select(only or {}):
+        scenario.prepare()
     manifest.stored_batchings(folder, loaded)
     count = whole_number("shards", shards, 1, 10_000)
     cpus, sbatch_options = _cpus_apart(cpus, slurm or {})
@@ -102,8 +102,9 @@ def submit_study(
         **({"gpus_per_node": gpus} if gpus else {}),
     )
     # The design travels with the jobs, so that editing its file cannot change a queued one.
-    table = loaded.table | {"name": loaded.name}
-    task = functools.partial(_run_share, table, folder, only, None if gpus else cpus)
+    task = functools.partial(
+        _run_share, dataclasses.replace(loaded, scenarios=[]), folder, only, None if gpus else cpus
+    )
     try:
         return list(executor.map_array(task, [f"{i}/{count}" for i in range(1, count + 1)]))
     except submitit.core.utils.FailedJobError as error:

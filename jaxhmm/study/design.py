@@ -2,37 +2,40 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from jaxhmm.analysis.result import load
 from jaxhmm.errors import InputError, suggestion
 from jaxhmm.files.toml import Level, level_text, parse_toml, read_toml_text
 from jaxhmm.study.builtin import builtin_names, builtin_text
-from jaxhmm.study.dotted import flattened, nested, overlaid
-from jaxhmm.study.measures import COLUMNS
-from jaxhmm.study.objects import plain
-from jaxhmm.study.scenario import Scenario, describe
-from jaxhmm.study.settings import KEYS, Settings, Strict, is_setting, validated
+from jaxhmm.study.dotted import at_the_top, flattened, nested, overlaid
+from jaxhmm.study.objects import Referred, plain
+from jaxhmm.study.scenario import Scenario, Sources, describe
+from jaxhmm.study.settings import KEYS, OF_THE_FIT, Settings, Strict, is_setting, validated
+from jaxhmm.study.tables.columns import RESERVED
+from jaxhmm.study.truth.from_fit import Record, record_of
 from jaxhmm.study.versions import FORMAT_VERSION
 
 MOST_SCENARIOS = 2000
 MOST_REPLICATES = 10_000_000
 
+_FUNCTIONS = ("generator", "estimator", "measures.")
 _QUOTE = '. In a [table], a name with a dot needs quotation marks, as in "0.5"'
-
-Source = str | Path | Mapping[str, Any]
 
 
 class _Header(Strict):
     name: str = ""
+    aims: str = ""
     replicates: Annotated[int, Field(ge=1, le=MOST_REPLICATES)] = 500
     seed: Annotated[int, Field(ge=0)] = 0
     factors: dict[str, Any] = Field(default_factory=dict)
     levels: dict[str, Any] = Field(default_factory=dict)
+    recorded_fits: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,11 @@ class Design:
     seed: int
     factors: dict[str, list[Level]]
     scenarios: list[Scenario]
-    version: int  # of the folder's format, which says what the defaults are
+    sources: Sources
+
+    @property
+    def version(self) -> int:
+        return self.sources.version
 
     def select(self, only: Mapping[str, Iterable[Level] | Level]) -> list[Scenario]:
         """The scenarios that have one of the given levels of each given factor."""
@@ -61,17 +68,27 @@ class Design:
         return [s for s in self.scenarios if all(s.levels[f] in x for f, x in wanted.items())]
 
 
+Source = str | Path | Mapping[str, Any] | Design
+
+
 def load_design(source: Source, version: int = FORMAT_VERSION, **overrides: int | None) -> Design:
     """From a built-in name, a TOML file, or a mapping with the keys of such a file.
 
     `overrides` replace `replicates`, `seed` or `chains`.
     """
     given = plain(overrides)
+    if isinstance(source, Design):
+        return parse_design(source.table, source.name, given, version, source.sources.functions)
     if isinstance(source, Mapping):
-        return parse_design(plain(source), "study", given, version)
+        referred = Referred({}, {})
+        table = plain(source, referred)
+        table |= {"recorded_fits": table.get("recorded_fits", {}) | referred.fits}
+        return parse_design(table, "study", given, version, referred.functions)
     try:
         text = builtin_text(str(source)) if source in builtin_names() else _read(Path(source))
-        return parse_design(parse_toml(text), Path(source).stem, given, version)
+        return parse_design(
+            parse_toml(text), Path(source).stem, given, version, {}, Path(source).parent
+        )
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -89,7 +106,7 @@ def _read(path: Path) -> str:
 def _settings_in(table: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     flat = flattened(table)
     for key in flat:
-        if not is_setting(key):
+        if not is_setting(at_the_top(key)):
             last = key.rpartition(".")[2]
             hint = suggestion(key, [*KEYS, *_Header.model_fields])
             if last != key and (last in KEYS or last in _Header.model_fields):
@@ -124,7 +141,7 @@ def _as_number(text: str) -> float | None:
 def _factors(header: _Header) -> dict[str, list[Level]]:
     factors = flattened(header.factors)
     for factor, levels in factors.items():
-        if factor in COLUMNS or factor in _Header.model_fields:
+        if factor in RESERVED or factor in _Header.model_fields:
             raise InputError(f"{factor} cannot be the name of a factor")
         if (
             not isinstance(levels, list)
@@ -144,10 +161,14 @@ def _factors(header: _Header) -> dict[str, list[Level]]:
     return factors
 
 
-def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict[Level, Any]]:
-    """The settings that each level of each factor stands for."""
+def _effects(
+    header: _Header, factors: dict[str, list[Level]], has_functions: bool
+) -> dict[str, dict[Level, Any]]:
+    """The settings that each level of each factor stands for. Functions may read any factor."""
     effects = {
-        factor: {level: {factor: level} if is_setting(factor) else {} for level in levels}
+        factor: {
+            level: {factor: level} if is_setting(at_the_top(factor)) else {} for level in levels
+        }
         for factor, levels in factors.items()
     }
     for factor, tables in header.levels.items():
@@ -166,7 +187,7 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     for factor, by_level in effects.items():
         described = {_find_level(factor, factors[factor], x) for x in header.levels.get(factor, ())}
         for level, settings in by_level.items():
-            if not is_setting(factor) and level not in described:
+            if not settings and level not in described and not has_functions:
                 raise InputError(
                     f"factors.{factor} is not a setting{suggestion(factor, KEYS)}, so it needs a "
                     f"table [levels.{factor}.{level_text(level)}]"
@@ -181,26 +202,74 @@ def _effects(header: _Header, factors: dict[str, list[Level]]) -> dict[str, dict
     return effects
 
 
+def _check_one_spelling(keys: Iterable[str]) -> None:
+    at_top = {key.partition(".")[0] for key in keys}
+    for key in keys:
+        name = at_the_top(key).partition(".")[0]
+        if at_the_top(key) != key and name in at_top:
+            raise InputError(f"{name} stands both at the top and under [fit]. Give it once")
+
+
+def _with_records(
+    known: Mapping[str, Record], source: str | None, folder: Path
+) -> dict[str, Record]:
+    """With that of the fit which a truth comes from. Its path counts from the design's folder."""
+    if source in (None, "prior", *known):
+        return dict(known)
+    try:
+        return {**known, source: record_of(load(folder / Path(source).expanduser()))}
+    except InputError as error:
+        raise InputError(f'truth.from must be "prior" or a saved fit, but {error}') from None
+
+
 def parse_design(
-    table: dict[str, Any], default_name: str, overrides: dict[str, int], version: int
+    table: dict[str, Any],
+    default_name: str,
+    overrides: dict[str, int],
+    version: int,
+    functions: Mapping[str, Callable[..., Any]],
+    folder: Path = Path(),
 ) -> Design:
+    """From a design's plain values, with the user's `functions` by their labels."""
+    if isinstance(table.get("fit"), dict):
+        table = table | {
+            "fit": {
+                key: x for key, x in table["fit"].items() if key != "chains" or key not in overrides
+            }
+        }
     table = table | overrides
     base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
     header = validated(_Header, {key: x for key, x in table.items() if key in _Header.model_fields})
     factors = _factors(header)
-    effects = _effects(header, factors)
+    has_functions = any(at_the_top(key).startswith(_FUNCTIONS) for key in base)
+    effects = _effects(header, factors, has_functions)
+    set_by = {factor: {key for x in effects[factor].values() for key in x} for factor in factors}
+    for factor, keys in set_by.items():
+        for clash in overrides.keys() & set(map(at_the_top, keys)):
+            raise InputError(f"{clash} is set by the factor {factor}; use --only instead")
+    _check_one_spelling({*base, *(key for keys in set_by.values() for key in keys)})
+    of_the_data = tuple(
+        factor
+        for factor, keys in set_by.items()
+        if not keys or not all(key.partition(".")[0] in ("fit", *OF_THE_FIT) for key in keys)
+    )
+
+    sources = Sources(version, header.recorded_fits, functions, of_the_data)
     scenarios = []
     for index, combination in enumerate(itertools.product(*factors.values())):
         levels = dict(zip(factors, combination, strict=True))
         flat = dict(base)
         for factor, level in levels.items():
-            if clash := overrides.keys() & effects[factor][level].keys():
-                raise InputError(f"{clash.pop()} is set by the factor {factor}; use --only instead")
             flat = overlaid(flat, effects[factor][level])
         try:
-            settings = validated(Settings, nested(flat))
-            scenarios.append(Scenario.build(index, levels, settings, version))
+            settings = validated(Settings, nested({at_the_top(key): x for key, x in flat.items()}))
+            sources = sources._replace(
+                fits=_with_records(sources.fits, settings.truth.source, folder)
+            )
+            scenarios.append(Scenario.build(index, levels, settings, sources))
         except InputError as error:
             raise InputError(f"{error}" + (f" (in {describe(levels)})" if levels else "")) from None
+    table = {key: x for key, x in table.items() if key != "recorded_fits"}
+    table |= {"recorded_fits": sources.fits} if sources.fits else {}
     name = header.name or default_name
-    return Design(name, table, header.replicates, header.seed, factors, scenarios, version)
+    return Design(name, table, header.replicates, header.seed, factors, scenarios, sources)

@@ -15,11 +15,12 @@ from jaxhmm.study.batches import Batching, make_batchings
 from jaxhmm.study.design import Design, Source, load_design, parse_design
 from jaxhmm.study.scenario import Scenario, canonical, describe, digest
 from jaxhmm.study.settings import FIRST_STAGE
+from jaxhmm.study.tables.columns import OUTPUTS
 from jaxhmm.study.versions import FORMAT_VERSION, as_meant
 
 NAME = "study.json"
 
-_OUR_NAMES = ("summary.csv", "parameters.csv", "report.html", "replicates")
+_OUR_NAMES = (*OUTPUTS, "replicates")
 _ADVICE = "Nothing was changed. Choose another folder"
 
 
@@ -30,7 +31,12 @@ def environment() -> dict[str, str]:
 
 
 def _identity(scenario: Scenario) -> dict[str, Any]:
-    settings = scenario.settings.model_dump(mode="json", exclude_defaults=True)
+    settings = scenario.stated.model_dump(mode="json", exclude_defaults=True)
+    if scenario.stated.truth.source is not None:  # its defaults are not the usual ones
+        settings = scenario.settings.model_dump(mode="json", exclude_defaults=True)
+        settings["truth"] = canonical(scenario.truth_identity)
+    elif scenario.settings.initial != "stationary":
+        settings["initial"] = scenario.settings.initial
     # In every format, a record without `sweeps` stands for chains of exactly the first stage.
     if scenario.max_sweeps is not None:
         settings["sweeps"] = "until converged"
@@ -84,7 +90,7 @@ def stored_design(folder: Path) -> Design:
     if not (folder / NAME).is_file():
         raise InputError(f"{folder} is not a study's folder: it has no {NAME}")
     manifest = _read(folder)
-    return parse_design(manifest["design"], manifest["name"], {}, manifest["format_version"])
+    return parse_design(manifest["design"], manifest["name"], {}, manifest["format_version"], {})
 
 
 def design_for(folder: Path, source: Source, **overrides: int | None) -> Design:
@@ -120,7 +126,7 @@ def _difference(manifest: dict[str, Any], design: Design) -> str | None:
         return f"its seed is {manifest['seed']}, not {design.seed}"
     for stored, scenario in zip(manifest["scenarios"], design.scenarios, strict=True):
         versions = (manifest["format_version"], design.version)
-        then, now = (as_meant(scenario.settings, scenario.exact_truth, x) for x in versions)
+        then, now = (as_meant(scenario.stated, x) for x in versions)
         if then != now:
             return "it was begun with the defaults of another version"
         old = stored["settings"]
@@ -128,5 +134,6 @@ def _difference(manifest: dict[str, Any], design: Design) -> str | None:
         for key in sorted(old.keys() | new.keys()):
             if old.get(key) != new.get(key):
                 where = f" in {describe(scenario.levels)}" if scenario.levels else ""
-                return f"its setting for {key} differs{where}"
+                what = "function" if key in ("generator", "estimator", "measures") else "setting"
+                return f"its {what} for {key} differs{where}"
     return None

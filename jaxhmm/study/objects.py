@@ -1,40 +1,74 @@
 """A design written in Python, as the plain table that its TOML file would hold."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
 
+from jaxhmm.analysis.result import Fit
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import level_text
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
+from jaxhmm.model.hmm import HMM
+from jaxhmm.study.functions import label_of
+from jaxhmm.study.truth.from_fit import Record, record_of
 
 
-def plain(value: Any) -> Any:
-    """Arrays become lists, and models and priors become tables. None is left out."""
+class Referred(NamedTuple):
+    """What a table can only name, by those names."""
+
+    functions: dict[str, Callable[..., Any]]
+    fits: dict[str, Record]
+
+
+def plain(value: Any, referred: Referred | None = None) -> Any:
+    """Arrays become lists, and models and priors become tables. None is left out.
+
+    Functions and fits become names, and are added to `referred`.
+    """
+    inner = functools.partial(plain, referred=referred)
     if isinstance(value, Emission) and len(outcomes_of(value)) > 1:
         return plain(outcomes_of(value))
-    if isinstance(value, eqx.Module):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if fields.get("terms") == ():  # a design's model has no such key
-            del fields["terms"]
-        named = {"family": name_of_family(type(value))} if isinstance(value, Emission) else {}
-        table = plain(named | fields)
-        # A categorical family is written as its matrix, so that both spellings are one study.
-        return table["probs"] if table.get("family") == "categorical" else table
+    if isinstance(value, eqx.Module) and not callable(value):
+        return _table_of(value)
     if isinstance(value, Mapping):
-        return {level_text(plain(key)): plain(x) for key, x in value.items() if x is not None}
+        return {level_text(plain(key)): inner(x) for key, x in value.items() if x is not None}
     if isinstance(value, list | tuple | range):
-        parts: list[Any] = [{} if x is None else plain(x) for x in value]
+        parts: list[Any] = [{} if x is None else inner(x) for x in value]
         has_outcomes = any(isinstance(x, Emission) for x in value)
         return [{"probs": x} if has_outcomes and isinstance(x, list) else x for x in parts]
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         # By way of text, so that a float32 0.1 is 0.1.
         return (array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist()
-    if not isinstance(value, bool | int | float | str):
+    if isinstance(value, Fit) and referred is not None:
+        record = record_of(value)
+        name = f"fit {hashlib.sha256(json.dumps(record).encode()).hexdigest()[:8]}"
+        referred.fits[name] = record
+        return name
+    if callable(value) and referred is not None:
+        referred.functions[label := label_of(value)] = value
+        return label
+    if not isinstance(value, bool | int | float | str | Path):
         raise InputError(f"a design cannot hold {value!r:.60}")
-    return value
+    return str(value) if isinstance(value, Path) else value
+
+
+def _table_of(module: eqx.Module) -> Any:
+    fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}
+    if fields.pop("terms", ()) or (isinstance(module, HMM) and module.effects is not None):
+        raise InputError(
+            "a model with effects or formulas does not name its covariates. Give the truth as a "
+            'table with effects, or as {"from": fit}'
+        )
+    named = {"family": name_of_family(type(module))} if isinstance(module, Emission) else {}
+    table = plain(named | fields)
+    # A categorical family is written as its matrix, so that both spellings are one study.
+    return table["probs"] if table.get("family") == "categorical" else table

@@ -1,5 +1,7 @@
 """A study's `report.html`."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -13,7 +15,9 @@ from jaxhmm.study import manifest
 from jaxhmm.study.display import notes
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import FLAGS
+from jaxhmm.study.scoring.names import Name
 from jaxhmm.study.store import Store
+from jaxhmm.study.tables.parameters import in_common
 
 _MOST_ZIPS = 84
 _ZIP_LINES = 200
@@ -72,20 +76,13 @@ def _table(summary: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
 
 def _zip_ends(store: Store, scenario: Scenario) -> dict[str, np.ndarray]:
     """For each block, evenly spaced intervals among those ranked by their standardised error."""
-    parts = []
-    table = pd.DataFrame(scenario.parameters)
-    for scores in store.read(scenario):
-        parts.append(
-            np.stack([scores.lower, scores.upper, scores.estimate, scores.sd], -1)[~scores.failed]
-        )
-        if sum(map(len, parts)) * len(table) >= 40 * _ZIP_REPLICATES:
-            break
+    scores = in_common(store.read(scenario))
     found = {}
-    values = np.concatenate(parts).astype(float)
+    values = np.stack([scores.lower, scores.upper, scores.estimate, scores.sd], -1).astype(float)
     with np.errstate(divide="ignore", invalid="ignore"):
-        scaled = (values[..., :3] - table["truth"].to_numpy()[:, None]) / values[..., 3:]
+        scaled = (values[..., :3] - scores.truth[..., None]) / values[..., 3:]
     for block in BLOCKS:
-        x = scaled[:, scenario.free & (table["block"] == block).to_numpy()].reshape(-1, 3)
+        x = scaled[:, [Name.of(x).block == block for x in scores.parameters]].reshape(-1, 3)
         if len(x):
             picks = ((np.arange(_ZIP_LINES) + 0.5) * len(x) / _ZIP_LINES).astype(int)
             found[block] = x[np.argsort(np.abs(x[:, 2]))[picks], :2]
@@ -112,7 +109,8 @@ def _zips(store: Store, roles: Roles) -> list[str]:
     ]
 
 
-def report(store: Store, summary: pd.DataFrame, parameters: pd.DataFrame) -> str:
+def report(store: Store, result: Any) -> str:
+    summary, parameters = result.summary, result.parameters
     factors = list(store.design.factors)
     roles = Roles.of(summary, factors)
 

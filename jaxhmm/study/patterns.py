@@ -7,6 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import xlogy
 
 from jaxhmm.errors import InputError
+from jaxhmm.study.settings import Settings
 
 EMISSION_KEYS = ("contrast", "information")
 
@@ -60,3 +61,24 @@ def emission(
         )
     rows: list[list[float]] = _with_contrast(round(value, 9), states, symbols).tolist()
     return rows
+
+
+def written_out(settings: Settings) -> Settings:
+    """With matrices in place of the patterns of the truth and the start."""
+    truth = settings.truth
+
+    def of(name: str, given: Any) -> Any:
+        found = {}
+        if isinstance(given.transition, dict):
+            found["transition"] = transition(
+                f"{name}.transition", given.transition, settings.states
+            )
+        if isinstance(given.emission, dict) and given.emission.keys() & EMISSION_KEYS:
+            states = settings.states or len(truth.transition or truth.intensity or ())
+            found["emission"] = emission(
+                f"{name}.emission", given.emission, states, settings.symbols
+            )
+        return given.model_copy(update=found)
+
+    start = settings.start if settings.start == "truth" else of("start", settings.start)
+    return settings.model_copy(update={"truth": of("truth", truth), "start": start})

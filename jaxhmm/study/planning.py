@@ -13,12 +13,14 @@ from scipy.special import ndtri
 
 from jaxhmm.errors import InputError, listed, one_of
 from jaxhmm.model.hmm import BLOCKS, HMM, check_model
+from jaxhmm.model.names import entries_of
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.transitions.stationary import check_unique
 from jaxhmm.posterior.summaries import TAILS
 from jaxhmm.report.pages import Section, fragment, plain_text
 from jaxhmm.study.design import MOST_REPLICATES, load_design
 from jaxhmm.study.fisher import variance_per_step
+from jaxhmm.study.scoring.names import Name
 from jaxhmm.study.trials import LONGEST, Trials
 
 MOST_UNCONVERGED = 0.1
@@ -161,7 +163,11 @@ def plan(
 def _at_one_step(design: dict[str, Any], name: str, block: str | None, average: bool) -> pd.Series:
     """The measure of each parameter or block, times the root of the length."""
     (scenario,) = load_design(design | {"length": 1}).scenarios
-    table = pd.DataFrame(scenario.parameters).assign(unit=scenario.units)
+    entries = [x.in_a_study for x in entries_of(scenario.truth.model) if x.block in BLOCKS]
+    table = pd.DataFrame(
+        [(x, Name.of(x).block, Name.of(x).unit) for x in entries],
+        columns=["parameter", "block", "unit"],
+    )
     if table["unit"][table["block"] == (block or table["block"])].nunique() > 1:
         has_one_unit = table.groupby("block", sort=False)["unit"].nunique() == 1
         choices = " or --block ".join(has_one_unit.index[has_one_unit])

@@ -8,18 +8,17 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxhmm._jax.batching import member
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import Level
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, values_of
 from jaxhmm.model.parameters import parameters_of, whole_number
 from jaxhmm.study.batches import Piece
-from jaxhmm.study.choice import estimator_of
-from jaxhmm.study.design import MOST_REPLICATES
-from jaxhmm.study.replicates import batch_of, simulated
+from jaxhmm.study.design import MOST_REPLICATES, Source
+from jaxhmm.study.functions import Failure
 from jaxhmm.study.scenario import Scenario
-from jaxhmm.study.scores import BY_PARAMETER, FLAGS, score, scored_draws
+from jaxhmm.study.scores import Scores
+from jaxhmm.study.stages import Pending, begun, comparison_of, extended, scored
 from jaxhmm.study.store import Store
 
 if TYPE_CHECKING:
@@ -37,6 +36,9 @@ class Replay(NamedTuple):
         flags: By name, such as "not_converged": whether the replicate counts as that.
         matches_stored: Whether the estimates equal the stored ones. None if the folder does not
             hold this replicate.
+        measures: By name, such as "accuracy".
+        covariates: [time] values by name.
+        reason: Why the replicate or one of its measures failed. Empty if none did.
     """
 
     states: np.ndarray
@@ -45,6 +47,9 @@ class Replay(NamedTuple):
     table: pd.DataFrame
     flags: dict[str, bool]
     matches_stored: bool | None
+    measures: dict[str, float]
+    covariates: dict[str, np.ndarray]
+    reason: str
 
     def to_datatree(self) -> "xarray.DataTree":
         """The draws, the data and the true states, in the layout that ArviZ reads."""
@@ -65,7 +70,10 @@ class Replay(NamedTuple):
 
 
 def replay(
-    folder: str | Path, replicate: int, only: Mapping[str, Iterable[Level] | Level] | None = None
+    folder: str | Path,
+    replicate: int,
+    only: Mapping[str, Iterable[Level] | Level] | None = None,
+    design: Source | None = None,
 ) -> Replay:
     """Run one replicate of a study again, alone, and keep its data and its draws.
 
@@ -74,44 +82,51 @@ def replay(
         replicate: Its number, from 0.
         only: The levels that pick one scenario, such as {"length": 250}. A study with only one
             needs none.
+        design: The study's design again, if it holds functions of your own.
 
     Returns:
         The replicate's data, draws and scores, and whether they match the stored ones.
     """
-    store = Store.existing(Path(folder))
+    store = Store.existing(Path(folder), design)
     number = whole_number("replicate", replicate, 0, MOST_REPLICATES - 1)
     scenario, *others = store.design.select(only or {})
     if others:
         factor = next(name for name, x in scenario.levels.items() if x != others[-1].levels[name])
         raise InputError(f"{len(others) + 1} scenarios match. Choose one with --only {factor}=...")
-    with scenario.precision():
-        return _replayed(store, scenario, number)
-
-
-def _replayed(store: Store, scenario: Scenario, number: int) -> Replay:
-    piece = Piece(scenario, range(number, number + 1))
+    scenario.prepare()
     batching = store.batchings[scenario.index]
-    batch, _ = batch_of([piece], batching, store.design.seed)
-    estimate = estimator_of(scenario, batching).alone(batch)
-    scores = score(estimate, scenario)
-    if estimate is None:
-        draws = jax.tree.map(lambda x: np.nan * x[None, None], scenario.specification.model)
+    (fitted,) = begun([Piece(scenario, range(number, number + 1))], batching, store.design.seed)
+    while isinstance(scores := scored([fitted], batching)[0], Pending):
+        (fitted,) = extended([scores], batching)
+
+    case, estimate = fitted
+    if isinstance(estimate, Failure):
+        draws = jax.tree.map(lambda x: np.nan * x[None, None], scenario.truth.model)
     else:
-        draws = scored_draws(estimate, scenario)
+        comparison = comparison_of(case, estimate)
+        draws = comparison.draws if comparison else estimate.drawn().draws
+    steps = scenario.truth.layout.steps
+    y = case.y.values[:steps] if scenario.is_plain else case.y  # without its padding
+    table = pd.DataFrame({name: x[0] for name, x in scores.by_parameter.items()})
+    table.insert(0, "parameter", scores.parameters)
+    return Replay(
+        states=case.simulated.states[:steps],
+        y=y,
+        draws=draws,
+        table=table,
+        flags={name: bool(x[0]) for name, x in scores.flags.items()},
+        matches_stored=_matches_stored(store, scenario, scores),
+        measures={name: float(x[0]) for name, x in scores.measures.items()},
+        covariates=case.simulated.covariates,
+        reason=scores.reasons[0],
+    )
 
-    matches = None
+
+def _matches_stored(store: Store, scenario: Scenario, scores: Scores) -> bool | None:
     for shard in store.shards(scenario):
-        if number in shard.replicates:
-            stored, _ = shard.read(store.fingerprint(scenario))
-            place = number - shard.replicates.start
-            matches = np.array_equal(stored.estimate[place], scores.estimate, equal_nan=True)
-
-    paths, _ = simulated(piece, batching, store.design.seed)
-    states, y = member(jax.device_get((paths, batch.y)), 0)
-    if scenario.is_plain:  # without its padding
-        states = states[: scenario.settings.length]
-        y = y.values[: scenario.settings.length]
-    table = pd.DataFrame(scenario.parameters)[["parameter", "truth"]]
-    table = table.assign(**{name: getattr(scores, name) for name in BY_PARAMETER})
-    flags = {name: bool(getattr(scores, name)) for name in FLAGS}
-    return Replay(states, y, draws, table, flags, matches)
+        if scores.numbers[0] in shard.replicates:
+            stored, _ = store.read_shard(scenario, shard)
+            stored = stored.of_replicates(stored.numbers == scores.numbers[0])
+            found = scores.of_parameters(stored.parameters).estimate.astype(stored.estimate.dtype)
+            return np.array_equal(stored.estimate, found, equal_nan=True)
+    return None

@@ -1,49 +1,131 @@
 """A folder's tables and report, from its stored replicates, and merging folders."""
 
-import functools
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxhmm.errors import InputError
 from jaxhmm.files.writing import write_csv, write_whole
 from jaxhmm.study import manifest
 from jaxhmm.study.design import Design
-from jaxhmm.study.measures import COLUMNS, measure
+from jaxhmm.study.scenario import Scenario, describe
 from jaxhmm.study.scores import Scores
 from jaxhmm.study.shards import uncovered
 from jaxhmm.study.store import Share, Store
+from jaxhmm.study.tables.columns import COLUMNS, OF_REPLICATES
+from jaxhmm.study.tables.differences import difference_rows
+from jaxhmm.study.tables.measures import failure_rows, measure_rows, seconds_rows
+from jaxhmm.study.tables.parameters import Row, block_rows, in_common, not_in_common, parameter_rows
+from jaxhmm.study.tables.tidy import tidy
 
 
-class StudyResult(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class StudyResult:
     """What `run_study`, `report_study` and `merge_studies` return.
 
+    Each table is that of the CSV file of its name, and begins with the factors.
+
     Attributes:
-        summary: The table of `summary.csv`, with a row for each scenario and block.
-        parameters: The table of `parameters.csv`, with a row for each scenario and parameter.
+        summary: A row for each scenario and block.
+        parameters: A row for each scenario and parameter.
+        converged: The same, from the replicates that converged alone.
+        measures: A row for each scenario and each measure of a whole replicate.
+        differences: Each measure, less that of the first scenario which has the same data.
+        seconds: The time of one fit, for each scenario.
+        failures: A row for each scenario and each reason for which replicates failed.
+        unscored: By the place of a scenario in the design: the arrays that only its truth has,
+            and those that only its fit has.
         design: The design that they come from.
+        folder: The study's.
     """
 
     summary: pd.DataFrame
     parameters: pd.DataFrame
+    converged: pd.DataFrame
+    measures: pd.DataFrame
+    differences: pd.DataFrame
+    seconds: pd.DataFrame
+    failures: pd.DataFrame
+    unscored: dict[int, tuple[list[str], list[str]]]
     design: Design
+    folder: Path
+
+    def replicates(self) -> pd.DataFrame:
+        """A tidy table, with a row for each replicate and each of its parameters and measures."""
+        store = Store.existing(self.folder)
+        tables = [
+            _with_levels(tidy(store.read(x)), [x.levels])
+            for x in store.design.scenarios
+            if store.stored(x)
+        ]
+        return (
+            pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=OF_REPLICATES)
+        )
+
+
+def _with_levels(
+    table: pd.DataFrame, levels: list[dict[str, Any]], factors: Iterable[str] = ()
+) -> pd.DataFrame:
+    """`levels` are those of each row, or one for all. A factor with a column's name is marked."""
+    first = pd.DataFrame(
+        levels * len(table) if len(levels) == 1 else levels,
+        columns=list(levels[0] if levels else factors),
+    )
+    first = first.rename(columns=lambda name: f"factor_{name}" if name in table else name)
+    return pd.concat([first, table], axis=1)
+
+
+def _rows(scores: Scores) -> dict[str, list[Row]]:
+    """One scenario's, by the name of their table."""
+    common = in_common(scores)
+    parameters = parameter_rows(common)
+    converged = common.of_replicates(~common.not_converged)
+    return {
+        "summary": block_rows(scores),
+        "parameters": parameters,
+        "converged": parameters if len(converged) == len(common) else parameter_rows(converged),
+        "measures": measure_rows(scores),
+        "seconds": seconds_rows(scores),
+        "failures": failure_rows(scores),
+    }
 
 
 def measured(store: Store) -> StudyResult:
-    summary = []
-    parameters = []
-    for scenario in store.design.scenarios:
-        if store.stored(scenario):
-            blocks, entries = measure(scenario, functools.partial(store.read, scenario))
-            summary += blocks
-            parameters += entries
-    columns = [*store.design.factors, *COLUMNS]
-    tables = [
-        pd.DataFrame(rows, columns=None if rows else columns) for rows in (summary, parameters)
-    ]
-    return StudyResult(tables[0], tables[1], store.design)
+    rows: dict[str, list[tuple[Scenario, Row]]] = {name: [] for name in COLUMNS}
+    unscored = {}
+    scenarios = [x for x in store.design.scenarios if store.stored(x)]
+    first: Any = None
+    # Those with the same data follow each other, so that only two are in memory at once.
+    for scenario in sorted(scenarios, key=lambda x: x.data_identity):
+        scores = store.read(scenario)
+        found = _rows(scores)
+        if first is not None and first[0].data_identity == scenario.data_identity:
+            levels = {
+                name: x
+                for name, x in first[0].levels.items()
+                if name not in store.design.sources.of_the_data or x != scenario.levels[name]
+            }
+            found["differences"] = [
+                {"against": describe(levels)} | x for x in difference_rows(scores, first[1])
+            ]
+        else:
+            first = scenario, scores
+        for name, own in found.items():
+            rows[name] += [(scenario, row) for row in own]
+        unscored[scenario.index] = not_in_common(scores)
+
+    tables = {}
+    for name, pairs in rows.items():
+        pairs.sort(key=lambda pair: pair[0].index)
+        table = pd.DataFrame([row for _, row in pairs], columns=COLUMNS[name])
+        tables[name] = _with_levels(table, [x.levels for x, _ in pairs], store.design.factors)
+    return StudyResult(
+        **tables, unscored=dict(sorted(unscored.items())), design=store.design, folder=store.folder
+    )
 
 
 def _in_full(parameters: pd.DataFrame) -> pd.DataFrame:
@@ -62,9 +144,12 @@ def written(store: Store) -> StudyResult:
 
     result = measured(store)
     if not result.summary.empty:
-        write_csv(store.folder / "parameters.csv", _in_full(result.parameters), 8)
-        write_csv(store.folder / "summary.csv", result.summary, 8)
-        write_whole(store.folder / "report.html", report(store, result.summary, result.parameters))
+        for name in COLUMNS:
+            table = getattr(result, name)
+            write_csv(
+                store.folder / f"{name}.csv", _in_full(table) if "truth" in table else table, 8
+            )
+        write_whole(store.folder / "report.html", report(store, result))
     return result
 
 
@@ -101,10 +186,9 @@ def merge_studies(folders: Iterable[str | Path], out: str | Path) -> StudyResult
     with Store.claimed(Path(out), design, Share(), sources[0].batchings) as store:
         for scenario in design.scenarios:
             for shard in [shard for source in sources for shard in source.shards(scenario)]:
-                scores, about = shard.read(store.fingerprint(scenario))
+                scores, about = store.read_shard(scenario, shard)
                 for part in uncovered(shard.replicates, store.stored(scenario)):
-                    rows = slice(
-                        part.start - shard.replicates.start, part.stop - shard.replicates.start
+                    store.write(
+                        scenario, scores.of_replicates(np.isin(scores.numbers, part)), about
                     )
-                    store.write(scenario, part, Scores._make(x[rows] for x in scores), about)
     return report_study(out)

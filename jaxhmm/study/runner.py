@@ -11,13 +11,12 @@ from jaxhmm._jax.compiling import free_programs_if_many
 from jaxhmm.files.toml import Level
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.study.backlog import Backlog, Task
-from jaxhmm.study.choice import estimator_of
 from jaxhmm.study.design import Source
 from jaxhmm.study.manifest import design_for
-from jaxhmm.study.replicates import batch_of
 from jaxhmm.study.results import StudyResult, measured, written
 from jaxhmm.study.scenario import Scenario
-from jaxhmm.study.scores import Scores, score
+from jaxhmm.study.scores import Scores
+from jaxhmm.study.stages import begun, extended, scored
 from jaxhmm.study.store import Share, Store
 from jaxhmm.study.workers import usual_threads, worked_off
 
@@ -57,6 +56,9 @@ def run_study(
     selected = loaded.select(only or {})
     share = Share.parse(shard)
     threads = None if threads is None else whole_number("threads", threads, 1, 1024)
+    for scenario in selected:
+        scenario.prepare()
+        free_programs_if_many()
     with Store.claimed(Path(out), loaded, share) as store:
         fill(store, selected, loaded.replicates, share, threads, progress)
     with store.summarising(selected, loaded.replicates) as is_last:
@@ -84,7 +86,7 @@ def fill(
     with threadpool_limits(1):
         for task, results in worked_off(backlog, compute, threads or usual_threads()):
             for piece, scores in backlog.record(task, results):
-                store.write(*piece, scores)
+                store.write(piece.scenario, scores)
             for (piece, _), result in zip(task.replicates, results, strict=True):
                 done += _work(piece.scenario, task.stage)
                 if not isinstance(result, Scores):
@@ -96,21 +98,12 @@ def fill(
 def _compute(store: Store, task: Task) -> list[Any]:
     """For each replicate, its scores, or its chains if they should go on."""
     batching = store.batchings[task.scenario.index]
-    estimator = estimator_of(task.scenario, batching)
-    with task.scenario.precision():
-        if task.unfinished:
-            estimates = estimator.extend(list(task.unfinished))
-        else:
-            estimates = estimator.begin(*batch_of(task.pieces, batching, store.design.seed))
-        return [
-            estimate.unfinished
-            if estimate and estimate.unfinished
-            else score(estimate, replicate.piece.scenario)
-            for estimate, replicate in zip(estimates, task.replicates, strict=True)
-        ]
+    if task.unfinished:
+        return scored(extended(task.unfinished, batching), batching)
+    return scored(begun(task.pieces, batching, store.design.seed), batching)
 
 
 def _work(scenario: Scenario, stage: int) -> int:
     """Of one replicate. Each stage after the first is as long as all before it."""
-    steps = scenario.settings.length * scenario.settings.sequences
+    steps = scenario.truth.layout.steps
     return scenario.schedule.sweeps * (steps + _SWEEP_OVERHEAD) << max(stage - 1, 0)

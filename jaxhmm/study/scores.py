@@ -1,81 +1,109 @@
-"""From a replicate's estimate to the few numbers that a study keeps.
+"""What a study keeps of its replicates."""
 
-The truth enters only here, to choose one order of the states for the whole replicate.
-"""
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from typing import NamedTuple
-
-import jax
 import numpy as np
 
-from jaxhmm.inference.estimators.estimator import Estimate
-from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import with_values
-from jaxhmm.posterior.relabelling import best_orders, features, reordered
 from jaxhmm.posterior.summaries import Summary
-from jaxhmm.posterior.symmetry import Orders
-from jaxhmm.study.scenario import Scenario
+
+BY_PARAMETER = ("truth", *Summary._fields)
+FLAGS = ("switched", "switched_midway", "mislabelled", "not_converged", "failed")
+
+SECONDS = "seconds"  # the one measure that differs from run to run
+RANK = "rank of "  # begins the name of a measure that only calibration reads
 
 
-class Scores(NamedTuple):
-    """What is kept of each replicate: the fields of `Summary` for each parameter, then flags."""
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Each array has the replicate as its first axis, and can be read as an attribute too.
 
-    estimate: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    sd: np.ndarray
-    rhat: np.ndarray
-    ess: np.ndarray
-    switched: np.ndarray
-    switched_midway: np.ndarray
-    mislabelled: np.ndarray
-    not_converged: np.ndarray
-    failed: np.ndarray
+    Attributes:
+        numbers: Those of the replicates.
+        parameters: The names of the truth's and the fit's.
+        by_parameter: [replicate, parameter] for each of `BY_PARAMETER`. What only the truth has
+            lacks an estimate, and what only the fit has lacks a truth.
+        flags: Masks, for each of `FLAGS`.
+        measures: Any other numbers, by name. NaN is left out of their means.
+        reasons: Why the replicate failed, or why one of its measures did. Empty if none did.
+    """
 
+    numbers: np.ndarray
+    parameters: tuple[str, ...]
+    by_parameter: Mapping[str, np.ndarray]
+    flags: Mapping[str, np.ndarray]
+    measures: Mapping[str, np.ndarray]
+    reasons: np.ndarray
 
-BY_PARAMETER = Summary._fields
-FLAGS = Scores._fields[len(BY_PARAMETER) :]
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name in BY_PARAMETER:
+            return self.by_parameter[name]
+        if name in FLAGS:
+            return self.flags[name]
+        raise AttributeError(name)
 
+    def __len__(self) -> int:
+        return len(self.numbers)
 
-def score(estimate: Estimate | None, scenario: Scenario) -> Scores:
-    """Of one replicate. None stands for one that failed."""
-    dtype = scenario.truth.transition.dtype
-    if estimate is None:
-        numbers = np.full((len(BY_PARAMETER), len(scenario.parameters)), np.nan, dtype)
-        return Scores._make([*numbers, *(np.array(FLAGS) == "failed")])
+    @classmethod
+    def of_one(
+        cls,
+        number: int,
+        parameters: Sequence[str],
+        table: np.ndarray,
+        flags: Mapping[str, Any],
+        measures: Mapping[str, float],
+        reason: str = "",
+    ) -> "Scores":
+        """From a [field of `BY_PARAMETER`, parameter] table. Flags that are left out are false."""
+        return cls(
+            numbers=np.array([number]),
+            parameters=tuple(parameters),
+            by_parameter=dict(zip(BY_PARAMETER, table[:, None], strict=True)),
+            flags={name: np.array([bool(flags.get(name))]) for name in FLAGS},
+            measures={name: np.array([x], float) for name, x in measures.items()},
+            reasons=np.array([reason], object),
+        )
 
-    states = scenario.truth.states
-    closest = _nearest_order(estimate, scenario, Orders.unrestricted(states))
-    switched = estimate.switched or (closest != np.arange(states)).any()
-    applied = _scored_order(estimate, scenario)
-    mislabelled = (applied != closest).any() if scenario.settings.relabel else switched
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        """One after another, with NaN for a name that some of them lack."""
+        widest_first = sorted(parts, key=lambda x: -len(x.parameters))
+        parameters = tuple(dict.fromkeys(name for x in widest_first for name in x.parameters))
+        measures = dict.fromkeys(name for x in parts for name in x.measures)
+        parts = [x.of_parameters(parameters) for x in parts]
+        return cls(
+            numbers=np.concatenate([x.numbers for x in parts]),
+            parameters=parameters,
+            by_parameter={
+                name: np.concatenate([x.by_parameter[name] for x in parts]) for name in BY_PARAMETER
+            },
+            flags={name: np.concatenate([x.flags[name] for x in parts]) for name in FLAGS},
+            measures={
+                name: np.concatenate([x.measures.get(name, np.full(len(x), np.nan)) for x in parts])
+                for name in measures
+            },
+            reasons=np.concatenate([x.reasons for x in parts]),
+        )
 
-    summaries = reordered(_narrowed(estimate.summaries, scenario), applied)
-    arrays = jax.tree.leaves((summaries.transition, summaries.emission))
-    numbers = np.hstack([x.reshape(len(x), -1) for x in arrays]).astype(dtype)
-    flags = np.array([switched, estimate.switched, mislabelled, not estimate.converged, False])
-    return Scores._make([*numbers, *flags])
+    def of_replicates(self, chosen: Any) -> "Scores":
+        """`chosen` is a mask, a slice or places."""
 
+        def of(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {name: x[chosen] for name, x in arrays.items()}
 
-def scored_draws(estimate: Estimate, scenario: Scenario) -> HMM:
-    """The [chain, draw] draws, in the labels under which they are scored."""
-    return reordered(_narrowed(estimate.drawn().draws, scenario), _scored_order(estimate, scenario))
+        tables = map(of, (self.by_parameter, self.flags, self.measures))
+        return Scores(self.numbers[chosen], self.parameters, *tables, self.reasons[chosen])  # type: ignore[call-arg]
 
-
-def _scored_order(estimate: Estimate, scenario: Scenario) -> np.ndarray:
-    if not scenario.settings.relabel:
-        return np.arange(scenario.truth.states)
-    return _nearest_order(estimate, scenario, estimate.allowed)
-
-
-def _nearest_order(estimate: Estimate, scenario: Scenario, allowed: Orders) -> np.ndarray:
-    found = features(_narrowed(estimate.centre, scenario))
-    emissions = found[..., scenario.truth.states :]
-    emissions -= emissions.mean(1, keepdims=True)  # an offset must not take the digits
-    return np.asarray(best_orders(found, scenario.target, allowed)[0])
-
-
-def _narrowed(models: HMM, scenario: Scenario) -> HMM:
-    """Without the symbols that only its batch has."""
-    pairs = zip(*map(jax.tree.leaves, (models, scenario.specification.model)), strict=True)
-    return with_values(models, [x[..., : like.shape[-1]] for x, like in pairs])
+    def of_parameters(self, names: Sequence[str]) -> "Scores":
+        if tuple(names) == self.parameters:
+            return self
+        place_of = {name: i for i, name in enumerate(self.parameters)}
+        places = np.array([place_of.get(name, -1) for name in names], int)
+        by_parameter = {
+            field: np.pad(x, [(0, 0), (0, 1)], constant_values=np.nan)[:, places]
+            for field, x in self.by_parameter.items()
+        }
+        return dataclasses.replace(self, parameters=tuple(names), by_parameter=by_parameter)

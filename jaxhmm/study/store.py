@@ -1,6 +1,7 @@
 """A study's folder: who may write to it, and which replicates it holds."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -8,20 +9,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 import filelock
+import numpy as np
 
 from jaxhmm.errors import InputError, listed
 from jaxhmm.files.locks import has_locks
 from jaxhmm.files.writing import scratch_files
 from jaxhmm.study import manifest
 from jaxhmm.study.batches import Batching
-from jaxhmm.study.design import Design
+from jaxhmm.study.design import Design, Source, load_design
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import Scores
 from jaxhmm.study.shards import Shard, uncovered
+from jaxhmm.study.tables.columns import OUTPUTS
+from jaxhmm.study.versions import unnamed_parameters
 
 _LOG = logging.getLogger("jaxhmm")
 
-_TOP_NAMES = r"study\.json|summary\.csv|parameters\.csv|report\.html"
+_TOP_NAMES = "|".join(map(re.escape, (manifest.NAME, *OUTPUTS)))
 _SHARD_NAMES = r"\d{8}-\d{8}\.nc"
 
 
@@ -62,8 +66,15 @@ class Store:
         self.batchings = batchings
 
     @classmethod
-    def existing(cls, folder: Path) -> "Store":
+    def existing(cls, folder: Path, source: Source | None = None) -> "Store":
+        """`source` is the study's design again, with the user's functions that it names."""
         design = manifest.stored_design(folder)
+        if source is not None:
+            functions = load_design(source, design.version).sources.functions
+            design = load_design(
+                dataclasses.replace(design, sources=design.sources._replace(functions=functions)),
+                design.version,
+            )
         return cls(folder, design, manifest.stored_batchings(folder, design) or [])
 
     @classmethod
@@ -145,7 +156,7 @@ class Store:
             for shard in self.shards(scenario):
                 # Without locks, another run may have set it aside just now.
                 with contextlib.suppress(FileNotFoundError):
-                    _set_aside_if_damaged(shard, self.fingerprint(scenario))
+                    self._set_aside_if_damaged(scenario, shard)
         before = manifest.stored_environment(self.folder)
         now = manifest.environment()
         if changed := [
@@ -157,38 +168,35 @@ class Store:
                 listed(changed),
             )
 
+    def _set_aside_if_damaged(self, scenario: Scenario, shard: Shard) -> None:
+        try:
+            self.read_shard(scenario, shard)
+        except InputError:
+            kept = shard.path.replace(shard.path.with_suffix(".damaged"))
+            _LOG.warning(
+                "%s was damaged. It is now %s, and its replicates count as not run.",
+                shard.path,
+                kept.name,
+            )
+
     def write(
-        self,
-        scenario: Scenario,
-        replicates: range,
-        scores: Scores,
-        about: dict[str, object] | None = None,
+        self, scenario: Scenario, scores: Scores, about: dict[str, object] | None = None
     ) -> None:
+        """Of consecutive replicates. A folder of an earlier format keeps what it always kept."""
+        if unnamed := unnamed_parameters(scenario.truth.model, self.design.version):
+            scores = dataclasses.replace(scores.of_parameters(list(unnamed)), measures={})
         own = {"format_version": self.design.version, "fingerprint": self.fingerprint(scenario)}
         about = about or {**manifest.environment(), **own, "seed": str(self.design.seed)}
-        Shard.write(self._place(scenario), replicates, scores, about)
+        Shard.write(self._place(scenario), scores, about)
 
-    def read(self, scenario: Scenario) -> Iterator[Scores]:
+    def read_shard(self, scenario: Scenario, shard: Shard) -> tuple[Scores, dict[str, object]]:
+        unnamed = unnamed_parameters(scenario.truth.model, self.design.version)
+        return shard.read(self.fingerprint(scenario), unnamed)
+
+    def read(self, scenario: Scenario) -> Scores:
         """In the order of the replicates. One that two shards hold, after copying, counts once."""
-        done = 0
-        fingerprint = self.fingerprint(scenario)
-        for shard in self.shards(scenario):
-            if shard.replicates.stop > done:
-                repeated = max(done - shard.replicates.start, 0)
-                yield Scores._make(x[repeated:] for x in shard.read(fingerprint)[0])
-                done = shard.replicates.stop
-
-
-def _set_aside_if_damaged(shard: Shard, fingerprint: str) -> None:
-    try:
-        shard.read(fingerprint)
-    except InputError:
-        kept = shard.path.replace(shard.path.with_suffix(".damaged"))
-        _LOG.warning(
-            "%s was damaged. It is now %s, and its replicates count as not run.",
-            shard.path,
-            kept.name,
-        )
+        scores = Scores.joined([self.read_shard(scenario, x)[0] for x in self.shards(scenario)])
+        return scores.of_replicates(np.unique(scores.numbers, return_index=True)[1])
 
 
 class _Locks:

@@ -69,7 +69,10 @@ class Trials:
 
         with Store.claimed(self.folder, self.design, Share()) as store:
             fill(store, self.design.select(chosen), count, Share(), None, show)
-        summary, parameters = (x.merge(pd.DataFrame([chosen])) for x in measured(store)[:2])
+        result = measured(store)
+        summary, parameters = (
+            x.merge(pd.DataFrame([chosen])) for x in (result.summary, result.parameters)
+        )
         rows = summary if self.average else parameters
         worst = (
             rows[rows["block"] == (self.block or rows["block"])].nlargest(1, self.measure).iloc[0]

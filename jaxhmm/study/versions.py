@@ -1,20 +1,35 @@
 """What a design means in a folder of an earlier format, so that its study goes on as it began."""
 
+import jax
+import numpy as np
+
+from jaxhmm.model.description import emission_from, outcome_tables
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import BLOCKS, HMM
+from jaxhmm.model.names import entries_of
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.predictors.group_prior import CONJUGATE_FOR_OTHERS, CONJUGATE_FOR_PROBABILITIES
 from jaxhmm.study.settings import FIRST_STAGE, Concentrations, Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
-def as_meant(settings: Settings, truth: HMM, version: int) -> Settings:
+def as_meant(settings: Settings, version: int) -> Settings:
     """The settings of today that say what these did in that format."""
-    if version >= FORMAT_VERSION:
+    if version > 1:
         return settings
     settings = _with_fixed_length(_with_random_starts(settings))
-    return _with_every_sd_named(_with_conjugate_prior(settings), truth)
+    return _with_every_sd_named(_with_conjugate_prior(settings))
+
+
+def unnamed_parameters(truth: HMM, version: int) -> dict[str, float]:
+    """Before format 3, a folder kept only the transitions and the emissions, by their places."""
+    if version >= 3:
+        return {}
+    values = np.concatenate(
+        [np.ravel(x) for x in jax.tree.leaves((truth.transition, truth.emission))]
+    )
+    return dict(zip((entry.in_a_study for entry in entries_of(truth)), values, strict=False))
 
 
 def _with_fixed_length(settings: Settings) -> Settings:
@@ -37,15 +52,17 @@ def _with_conjugate_prior(settings: Settings) -> Settings:
     return settings.model_copy(update={"prior": prior.model_copy(update={"group": group})})
 
 
-def _with_every_sd_named(settings: Settings, truth: HMM) -> Settings:
+def _with_every_sd_named(settings: Settings) -> Settings:
     """In format 1, one sd between subjects served all the emissions, whatever their units."""
     between = settings.truth.between
-    has_means = any(p.transform.has_unit for p in parameters_of(truth.emission))
-    if between is None or not has_means or isinstance(between.emission, list):
+    if between is None or isinstance(between.emission, list):
+        return settings
+    emission = emission_from(outcome_tables(settings.truth.emission), "truth.emission")
+    if not any(p.transform.has_unit for p in parameters_of(emission)):
         return settings
     tables = [
         {p.name: between.emission for p in parameters_of(family)}
-        for family in outcomes_of(truth.emission)
+        for family in outcomes_of(emission)
     ]
     between = between.model_copy(update={"emission": tables})
     return settings.model_copy(

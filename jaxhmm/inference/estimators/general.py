@@ -60,10 +60,12 @@ class GeneralSearch:
     Attributes:
         start: A NumPy model from which to climb, in place of a search. It keeps its labels.
         between_scale: That of the half-t prior on each sd between subjects.
+        starts: A fixed number of them. By default, the search goes on while their ends disagree.
     """
 
     start: HMM | None = None
     between_scale: float = 1.0
+    starts: int | None = None
 
     def run(self, batch: Batch, index: int, jacobian: bool) -> _Found | None:
         """For one member of the batch. None if its data are impossible."""
@@ -83,7 +85,7 @@ class GeneralSearch:
         if not search.is_possible:
             return None
         if self.start is None:
-            ends = search.run(tries_labels=allowed != Orders.unrestricted(model.states))
+            ends = search.run(allowed != Orders.unrestricted(model.states), self.starts)
         else:
             ends = search.climbed(objective.vector_of(self.start)[None])
         return _Found(search, ends, places, symmetry, allowed) if ends.value[0] > -np.inf else None
@@ -105,11 +107,13 @@ class GeneralMaximiser(Estimator):
         method: "em", or "gradient" for BFGS: what climbs from the end of the search.
         search: Where it starts.
         is_rough: Whether only a model near the maximum is needed, without intervals.
+        has_intervals: False to spare their cost.
     """
 
     method: str
     search: GeneralSearch
     is_rough: bool = False
+    has_intervals: bool = True
 
     def begin(
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
@@ -149,7 +153,7 @@ class GeneralMaximiser(Estimator):
             collapsed=end.collapsed,
             redundant=redundant,
         )
-        if self.is_rough:
+        if self.is_rough or not self.has_intervals:
             return Maximum(fit, None)
         curvature = -information_along(objective, x, np.eye(len(x)))
         slope = objective.slopes(x[None])[0]
@@ -179,21 +183,29 @@ class GeneralBayesian(Bayesian):
     def begin(
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
     ) -> list[Estimate | None]:
-        return [self._begin_one(batch, i, progress) for i in wanted]
+        scalable = is_scalable(member(batch.specifications.model, 0))
+        members = {}
+        for i in wanted:
+            with surely_scalable(scalable):
+                if found := self.search.run(batch, i, jacobian=True):
+                    members[i] = self._chains(found, batch, i)
+        if not members:
+            return [None] * len(wanted)
+        # Any member fills the other places, so that the batch keeps its shapes.
+        filler = next(iter(members.values()))
+        chains = stacked(members.get(i, filler) for i in range(len(batch.chain_keys)))
+        estimates = self._stage(chains, None, list(members), scalable, progress)
+        return list(map(dict(zip(members, estimates, strict=True)).get, wanted))
 
-    def _begin_one(self, batch: Batch, index: int, progress: Progress) -> Estimate | None:
-        specification, y, start_keys, chain_keys = member_or_shared(batch, index)
-        scalable = is_scalable(specification.model)
-        with surely_scalable(scalable):
-            found = self.search.run(batch, index, jacobian=True)
-            if found is None:
-                return None
-            update, states = self._posed(found, start_keys)
+    def _chains(self, found: _Found, batch: Batch, index: int) -> Chains:
+        _, y, start_keys, chain_keys = member_or_shared(batch, index)
+        lanes = len(batch.chain_keys) * len(chain_keys)
+        update, states = self._posed(found, start_keys, lanes)
         sampler = Sampler((update,), found.symmetry, np.array(True))
-        chains = stacked([jax.device_get(Chains(sampler, y, chain_keys, states))])
-        return self._stage(chains, None, [0], scalable, progress)[0]
+        chains: Chains = jax.device_get(Chains(sampler, y, chain_keys, states))
+        return chains
 
-    def _posed(self, found: _Found, keys: np.ndarray) -> tuple[MarginalUpdate, State]:
+    def _posed(self, found: _Found, keys: np.ndarray, lanes: int) -> tuple[MarginalUpdate, State]:
         """The update, and each chain's state: near the best mode, or near one that rivals it."""
         ends, places = found.ends, found.places
         is_usable = ~ends.collapsed.any(1) & ~ends.is_doubtful
@@ -215,7 +227,7 @@ class GeneralBayesian(Bayesian):
             is_angle=objective.target.coordinates.where(lambda p: p.transform.is_circular)[
                 places.common
             ],
-            strategy=side_by_side_in_lanes(len(keys)),
+            strategy=side_by_side_in_lanes(lanes),
         )
 
         centres = [mode[places.common]] + [objective.vector_of(model) for model in models[1:]]

@@ -44,12 +44,14 @@ class Maximiser(Estimator):
         search: Where it starts.
         fixed: What keeps the value that the specification's model has, such as "initial".
         is_rough: Whether only a model near the maximum is needed, without intervals.
+        has_intervals: False to spare their cost.
     """
 
     method: str
     search: Search
     fixed: tuple[str, ...] = ()
     is_rough: bool = False
+    has_intervals: bool = True
 
     def begin(
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
@@ -89,7 +91,7 @@ def _maxima(
     def one(specification: Specification, y: Data, keys: Array) -> tuple[Maximum, Symmetry]:
         fit, prior = estimator.climb(from_words(keys[0]), specification, y), specification.prior
         errors = None
-        if not estimator.is_rough:
+        if estimator.has_intervals and not estimator.is_rough:
             errors = standard_errors(fit.model, y, level=LEVEL, prior=prior, fixed=estimator.fixed)
         matched, start = match(prior or Prior(), in_one_precision(specification.model, float), y)
         return Maximum(fit, errors), Symmetry.of(start, matched, getattr(y, "states", None))

@@ -193,14 +193,28 @@ class ModeSearch:
         jolted = jolted + is_jolted * sizes * self.rng.standard_normal(jolted.shape)
         return self.climbed(np.concatenate([guessed, jolted]))
 
-    def run(self, tries_labels: bool) -> Ends:
-        """The ends, with the best first. The more they disagree, the longer the search goes on.
+    def _from_a_few(self, starts: int, tries_labels: bool) -> Ends:
+        """From at least one tile of starts, of which the best tile goes on."""
+        width = self.objective.width
+        guesses = [self.guesser.fresh() for _ in range(math.ceil(starts / width) * width)]
+        ends = self._confirmed(self.climbed(self._by_tiles(self._begun, guesses).x[:width]))
+        if not tries_labels:
+            return ends
+        guesses = self.guesser.relabelled(self.shares(self.objective, ends.x[0]))
+        others = self.climbed(self._by_tiles(self._begun, guesses).x[:width])
+        return self._confirmed(_joined([ends, others]).ranked())
+
+    def run(self, tries_labels: bool, starts: int | None = None) -> Ends:
+        """The ends, with the best first.
 
         Args:
             tries_labels: Whether anything but the data tells the states apart.
+            starts: A fixed number. Without one, the more the ends disagree, the longer it goes on.
         """
         if self.copies.states == 1:
             return self.climbed(self._begun([np.ones((self.objective.steps, 1))]).x)
+        if starts is not None:
+            return self._from_a_few(starts, tries_labels)
         ends = self._confirmed(self._first_ends())
         patience = 1 if ends.is_settled else _PATIENCE
         in_vain = 0

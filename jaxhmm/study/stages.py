@@ -1,0 +1,177 @@
+"""The work of one batch: generate, estimate and score; or go on with chains that fell short."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxhmm._jax.batching import member, member_or_shared
+from jaxhmm.inference.estimators.estimator import Batch, Estimate
+from jaxhmm.posterior.relabelling import reordered
+from jaxhmm.study.batches import Batching, Piece
+from jaxhmm.study.fits.fitting import Fitting
+from jaxhmm.study.functions import Failure
+from jaxhmm.study.replicates import Case, Generated, batch_of
+from jaxhmm.study.scores import SECONDS, Scores
+from jaxhmm.study.scoring.choosing import choices, criteria_of, parameter_count
+from jaxhmm.study.scoring.decoding import agreement, best_paths, model_for_the_data
+from jaxhmm.study.scoring.own_measures import Replicate, own_measures
+from jaxhmm.study.scoring.parameters import Comparison, truth_alone
+from jaxhmm.study.scoring.ranks import ranks_of
+from jaxhmm.study.scoring.subjects import subjects_measures
+
+_IMPOSSIBLE = "the data are impossible under the fitted model, or gave no finite estimate"
+
+
+class Pending(NamedTuple):
+    """A replicate whose chains should go on."""
+
+    case: Case
+    unfinished: Any
+
+
+class Fitted(NamedTuple):
+    case: Case
+    estimate: Estimate | Failure
+
+    @property
+    def is_finished(self) -> bool:
+        return isinstance(self.estimate, Failure) or self.estimate.unfinished is None
+
+
+def begun(pieces: list[Piece], batching: Batching, seed: int) -> list[Fitted]:
+    """The pieces' replicates, after their first stage."""
+    scenario = pieces[0].scenario
+    generated = batch_of(pieces, batching, seed)
+    cases = list(generated.cases.values())
+    started = time.perf_counter()
+    with scenario.precision():
+        estimates = _estimates(scenario.fittings[0], generated.batch, generated, batching)
+        if len(scenario.options) > 1:
+            chosen = _choices(generated, estimates, batching)
+            cases = [case._replace(measures=x) for case, x in zip(cases, chosen, strict=True)]
+    return _timed(cases, estimates, started)
+
+
+def extended(pending: Sequence[Pending], batching: Batching) -> list[Fitted]:
+    cases = [x.case for x in pending]
+    scenario = cases[0].scenario
+    started = time.perf_counter()
+    with scenario.precision():
+        estimator = scenario.fittings[0].estimator(batching.strategy)
+        estimates = estimator.extend([x.unfinished for x in pending])
+    return _timed(cases, [x or Failure(_IMPOSSIBLE) for x in estimates], started)
+
+
+def _timed(cases: list[Case], estimates: list[Estimate | Failure], started: float) -> list[Fitted]:
+    """Each replicate gets an equal share of its batch's time."""
+    share = (time.perf_counter() - started) / len(cases)
+    return [
+        Fitted(
+            x._replace(measures=x.measures | {SECONDS: x.measures.get(SECONDS, 0) + share}),
+            estimate,
+        )
+        for x, estimate in zip(cases, estimates, strict=True)
+    ]
+
+
+def _estimates(
+    fitting: Fitting, batch: Batch, generated: Generated, batching: Batching
+) -> list[Estimate | Failure]:
+    cases = generated.cases
+    wanted = [place for place, case in cases.items() if not case.failure]
+    estimates = fitting.estimator(batching.strategy).begin(batch, wanted) if wanted else []
+    by_place = dict(zip(wanted, estimates, strict=True))
+    return [by_place.get(place) or Failure(x.failure or _IMPOSSIBLE) for place, x in cases.items()]
+
+
+def _choices(
+    generated: Generated, scored: list[Estimate | Failure], batching: Batching
+) -> list[dict[str, float]]:
+    """For each replicate, the criteria of a point fit with each number of states."""
+    scenario = next(iter(generated.cases.values())).scenario
+    criteria: list[dict[int, Any]] = [{} for _ in scored]
+    for fitting in scenario.fittings:
+        if fitting.settings.method == "gibbs":
+            continue
+        batch, estimates = generated.batch, scored
+        if fitting is not scenario.fittings[0]:
+            posed = fitting.posed(generated.simulated)
+            batch = batch._replace(specifications=posed.specifications, y=posed.y)
+            estimates = _estimates(fitting, batch, generated, batching)
+        fitted = {i: x for i, x in enumerate(estimates) if not isinstance(x, Failure)}
+        data = [member_or_shared(batch.y, i) for i in fitted]
+        with jax.enable_x64(True):
+            models = [member(x.summaries, 0) for x in fitted.values()]
+            decoded = best_paths(models, data, batching.replicates, with_surprise=True)
+            parameters = parameter_count(fitting)
+        for own in criteria:
+            own[fitting.options.states] = None
+        for (i, estimate), y, (_, surprise) in zip(fitted.items(), data, decoded, strict=True):
+            criteria[i][fitting.options.states] = criteria_of(estimate, parameters, y, surprise)
+    return list(map(choices, criteria))
+
+
+def comparison_of(case: Case, estimate: Estimate) -> Comparison | None:
+    """None if the fit has another number of states than the truth."""
+    has_same_states = estimate.centre.states == case.scenario.truth.model.states
+    return Comparison(estimate, case.scenario.fittings[0], case.target) if has_same_states else None
+
+
+def scored(fitted: Sequence[Fitted], batching: Batching) -> list[Scores | Pending]:
+    """For each replicate, its scores, or its chains if they should go on."""
+    results: list[Any] = []
+    finished = {}
+    for place, (case, estimate) in enumerate(fitted):
+        if isinstance(estimate, Failure):
+            with jax.enable_x64(True):
+                table = truth_alone(case.target)
+            results.append(
+                Scores.of_one(case.number, *table, {"failed": True}, {}, estimate.reason)
+            )
+        elif estimate.unfinished is not None:
+            results.append(Pending(case, estimate.unfinished))
+        else:
+            results.append(None)
+            finished[place] = (case, estimate)
+    for place, scores in zip(finished, _scores(list(finished.values()), batching), strict=True):
+        results[place] = scores
+    return results
+
+
+def _scores(finished: list[tuple[Case, Estimate]], batching: Batching) -> list[Scores]:
+    if not finished:
+        return []
+    scenario = finished[0][0].scenario
+    size = batching.replicates * batching.pieces
+    models = [model_for_the_data(x, scenario.fittings[0].columns.by_subject) for _, x in finished]
+    with jax.enable_x64(models[0].transition.dtype == np.float64):
+        paths = best_paths(models, [case.y for case, _ in finished], size, with_surprise=False)
+
+    parts = []
+    replicates = []
+    for (case, estimate), model, (path, _) in zip(finished, models, paths, strict=True):
+        truth = case.scenario.truth
+        true, path = case.simulated.states[: truth.layout.steps], path[: truth.layout.steps]
+        flags = {"switched_midway": estimate.switched, "not_converged": not estimate.converged}
+        comparison = comparison_of(case, estimate)
+        with jax.enable_x64(True):
+            measures = agreement(true, path, comparison and comparison.order) | case.measures
+            table = comparison.table() if comparison else truth_alone(case.target)
+            if comparison is not None:
+                flags |= comparison.flags
+                measures |= ranks_of(comparison) if truth.prior else {}
+                if truth.subjects is not None and case.scenario.settings.generator is None:
+                    measures |= subjects_measures(comparison, case.simulated.model)
+                model, path = reordered(model, comparison.order), np.argsort(comparison.order)[path]
+        parts.append((case.number, *table, flags, measures))
+        replicates.append(Replicate(case.y, true, case.simulated.model, model, path))
+
+    with scenario.precision():
+        own = own_measures(scenario, replicates, size)
+    return [
+        Scores.of_one(*part, measures | more, reason)
+        for (*part, measures), (more, reason) in zip(parts, own, strict=True)
+    ]
