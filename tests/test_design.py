@@ -28,8 +28,11 @@ def test_the_thesis_design():
     assert (design.replicates, len(design.scenarios)) == (500, 25)
     for scenario in design.scenarios:
         assert (scenario.schedule.draws, scenario.schedule.sweeps) == (3000, 4000)
-        assert scenario.specification.model.emission.probs.shape == (3, scenario.levels["symbols"])
-        assert scenario.specification.model.initial is None
+        assert scenario.fittings[0].specification.model.emission.probs.shape == (
+            3,
+            scenario.levels["symbols"],
+        )
+        assert scenario.fittings[0].specification.model.initial is None
     assert len(set(make_batchings(design.scenarios))) == 5  # so the lengths share a program
 
 
@@ -52,8 +55,16 @@ def test_any_setting_can_be_a_factor_and_only_the_truth_decides_the_data(load):
     factors = '[factors]\nprior.transition = [0.5, 2]\ninitial = ["fixed", "estimated"]\n'
     design = load(THESIS.replace("[factors]\n", factors))
     same_data = design.select({"symbols": [4], "length": [2000]})
-    assert [float(s.specification.prior.transition) for s in same_data] == [0.5, 0.5, 2, 2]
-    assert [s.specification.prior.initial is None for s in same_data] == [True, False] * 2
+    assert [float(s.fittings[0].specification.prior.transition) for s in same_data] == [
+        0.5,
+        0.5,
+        2,
+        2,
+    ]
+    assert [s.fittings[0].specification.prior.initial is None for s in same_data] == [
+        True,
+        False,
+    ] * 2
     np.testing.assert_allclose(same_data[0].specification.model.initial, [0.4, 0.3, 0.3])
     thesis = load_design("thesis").scenarios
     assert all((s.key(1) == thesis[6].key(1)).all() for s in same_data)
@@ -115,7 +126,7 @@ def test_a_design_in_python_is_the_design_of_its_file(load):
     for ours, theirs in zip(load_design(given).scenarios, load(text).scenarios, strict=True):
         assert (ours.key(0) == theirs.key(0)).all()
         assert fingerprint(ours, 0) == fingerprint(theirs, 0)
-        assert_trees_close(*((x.truth, x.specification) for x in (ours, theirs)))
+        assert_trees_close(*((x.truth.model, x.fittings[0].specification) for x in (ours, theirs)))
     assert [x["parameter"] for x in ours.parameters][-2:] == [
         f"emission.outcomes[1].rate[{i}]" for i in (0, 1)
     ]
@@ -125,7 +136,7 @@ def test_patterns_hold_the_information_of_a_symbol_fixed():
     truth = {"transition": {"stay": 0.9}, "emission": {"information": 0.3}}
     factors = {"states": [2, 5], "symbols": [3, 7]}
     for scenario in load_design({"length": 9, "truth": truth, "factors": factors}).scenarios:
-        transition, rows = scenario.true_values
+        transition, rows = scenario.truth.model.transition, scenario.truth.model.emission.probs
         assert rows.shape == tuple(scenario.levels.values())
         np.testing.assert_allclose(np.diag(transition), 0.9)
         shared = entropy(rows.mean(0)) - entropy(rows, axis=1).mean()

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
-from jaxhmm._jax.batching import as_batch, stacked
+from jaxhmm._jax.batching import as_batch
 from jaxhmm.inference.estimators.estimator import Estimate
 from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
 from jaxhmm.inference.mcmc.pooled_paths import Pooled
@@ -25,8 +25,8 @@ from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
 from jaxhmm.study import batches
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
-from jaxhmm.study.scores import score
 from tests.calibration import dirichlet_rows
+from tests.studied import compared_with_truth
 from tests.support import keys, thesis_model
 
 DESIGN = """
@@ -77,9 +77,11 @@ def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkey
     monkeypatch.setattr(batches, "_GPU_CHAINS", 8)
     monkeypatch.setattr(batches, "_GPU_PIECES", 3)
     shared = jh.run_study(tmp_path / "design.toml", tmp_path / "gpu").parameters
+    shared = shared.query("block != 'derived'")
     monkeypatch.setattr(batches, "on_cpu", lambda: True)
     only = {"symbols": [2]}  # the one whose symbols were padded
     apart = jh.run_study(tmp_path / "design.toml", tmp_path / "cpu", only=only).parameters
+    apart = apart.query("block != 'derived'")
     assert len(shared) == 2 * (8 + 10)
     # The data sets are the same, so only the chains' own noise differs.
     for name in ("estimate", "interval_width"):
@@ -89,7 +91,7 @@ def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkey
 
 def test_scores_on_the_device_are_those_on_the_host(monkeypatch):
     scenario, rng = load_design("thesis").scenarios[5], np.random.default_rng(0)
-    truth = jax.device_get(scenario.truth.replace(initial=None))
+    truth = jax.device_get(scenario.truth.model.replace(initial=None))
     draws = jax.tree.map(
         lambda x: dirichlet_rows(rng, 300 * x, 2400).astype("f").reshape(12, 2, 100, *x.shape),
         truth,
@@ -111,12 +113,14 @@ def test_scores_on_the_device_are_those_on_the_host(monkeypatch):
     assert len(fetched) == 1
 
     estimates = [
-        Estimate(x.model, x.centre, allowed, x.switched, True, None, None) for x in on_host
+        Estimate(x.model, x.centre, allowed, x.switched, True, x.drawn, None) for x in on_host
     ]
-    found = stacked(score(x, scenario) for x in estimates)
-    assert np.flatnonzero(found.switched).tolist() == [1, 2]
-    assert np.flatnonzero(found.switched_midway).tolist() == [2]
-    assert np.abs(found.estimate - found.estimate[0]).max() < 0.015
+    compared = [compared_with_truth(x, scenario) for x in estimates]
+    assert np.flatnonzero([x.flags["switched"] for x in compared]).tolist() == [1, 2]
+    assert np.flatnonzero([x.switched for x in estimates]).tolist() == [2]
+    with jax.enable_x64(True):
+        found = np.array([x.table().numbers[1, :18] for x in compared])
+    assert np.abs(found - found[0]).max() < 0.015
 
 
 def chains_as_on_a_gpu(model, y, prior, schedule, strategy):
@@ -162,13 +166,14 @@ def test_the_command_uses_every_device_and_keeps_its_programs(tmp_path):
 from jaxhmm import cli
 cli._keep_compiled_programs()
 from jaxhmm.study import page as report
-from jaxhmm.study import runner
+from jaxhmm.inference.mcmc.blocks import _block
+from jaxhmm.inference.mcmc import blocks
 report.report = lambda *arguments: ""
-def batch_of(*arguments, batch_of=runner.batch_of):
-    batch, places = batch_of(*arguments)
-    print("device", batch.chain_keys.device.id, flush=True)
-    return batch, places
-runner.batch_of = batch_of
+def block(*arguments, **options):
+    run = _block(*arguments, **options)
+    print("device", run.sweep.device.id, flush=True)
+    return run
+blocks._block = block
 cli.main()
 """
 

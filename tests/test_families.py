@@ -139,7 +139,7 @@ def test_each_column_of_a_bare_family_has_its_own_scale():
 def test_a_studys_blank_start_has_the_shapes_of_the_truth():
     truth = jh.HMM(np.full((3, 3), 1 / 3), Pair(np.ones(3), np.eye(3, 2), np.ones((3, 2))))
     (scenario,) = load_design({"truth": truth, "length": 9}).scenarios
-    assert scenario.specification.model.emission.mean.tolist() == [[0, 0]] * 3
+    assert scenario.options[0].emission.mean.tolist() == [[0, 0]] * 3
 
 
 def test_a_value_without_a_density_is_named():

@@ -20,7 +20,6 @@ from jaxhmm.files import cache, staging
 from jaxhmm.files.writing import write_csv
 from jaxhmm.study import page as report
 from jaxhmm.study import runner
-from jaxhmm.study.scores import Scores
 from jaxhmm.study.store import Store
 from tests.support import command, without_cache
 
@@ -132,8 +131,8 @@ def study(tmp_path, monkeypatch):
     stored = Store.existing(STORED / "study")
 
     def looked_up(_, task):
-        scores = next(stored.read(task.scenario))
-        return [Scores._make(x[replicate.number] for x in scores) for replicate in task.replicates]
+        scores = stored.read(task.scenario)
+        return [scores.of_replicates([replicate.number]) for replicate in task.replicates]
 
     monkeypatch.setattr(runner, "_compute", looked_up)
     monkeypatch.setattr(report, "report", lambda *arguments: "")

@@ -27,7 +27,7 @@ def test_no_replicate_is_left_with_its_states_in_the_wrong_places(method, tmp_pa
 
 def test_other_orders_are_tried_only_if_something_tells_the_states_apart():
     def tries(**options):
-        return load_design(LADDER | options).scenarios[0].search.tries_labels
+        return load_design(LADDER | options).scenarios[0].fittings[0].search.tries_labels
 
     assert not tries()
     assert not tries(initial="estimated", prior={"emission": {"shape": 2, "rate": 0.1}})

@@ -9,7 +9,6 @@ from jaxhmm._jax.batching import member
 from jaxhmm.study import backlog, batches, runner
 from jaxhmm.study import page as report
 from jaxhmm.study.batches import Piece
-from jaxhmm.study.choice import estimator_of
 from jaxhmm.study.design import load_design
 from jaxhmm.study.manifest import fingerprint
 from jaxhmm.study.replicates import batch_of
@@ -46,8 +45,7 @@ def whole(tmp_path_factory):
 
 def stored(folder):
     store = Store.existing(folder)
-    batches = list(store.read(store.design.scenarios[0]))
-    return type(batches[0])._make(map(np.concatenate, zip(*batches, strict=True)))
+    return store.read(store.design.scenarios[0])
 
 
 def test_only_replicates_that_fall_short_go_on_and_they_fill_their_batches(whole):
@@ -69,7 +67,9 @@ def test_the_results_do_not_depend_on_neighbours_shards_or_resuming(whole, tmp_p
     jh.run_study(DESIGN, tmp_path, replicates=5, threads=1)
     for shard in ("2/2", "1/2"):
         jh.run_study(DESIGN, tmp_path, shard=shard, threads=3)
-    assert_trees_close(stored(tmp_path), stored(whole[0]), rtol=0)
+    for name, values in stored(tmp_path).by_parameter.items():
+        np.testing.assert_array_equal(values, stored(whole[0]).by_parameter[name])
+    np.testing.assert_array_equal(*(stored(x).measures["kappa"] for x in (tmp_path, whole[0])))
     assert jh.replay(tmp_path, int(stored(tmp_path).not_converged.argmax())).matches_stored
 
 
@@ -77,8 +77,8 @@ def test_an_extended_chain_has_the_draws_of_one_that_was_that_long_from_the_star
     def draws(**options):
         (scenario,) = load_design(DESIGN | options).scenarios
         (batching,) = batches.make_batchings([scenario])
-        batch, _ = batch_of([Piece(scenario, range(1))], batching, 0)
-        return estimator_of(scenario, batching).alone(batch).drawn().draws
+        batch = batch_of([Piece(scenario, range(1))], batching, 0).batch
+        return scenario.fittings[0].estimator(batching.strategy).alone(batch).drawn().draws
 
     extended = draws(min_ess=1e9)
     assert extended.transition.shape[:2] == (1, 150)
@@ -92,7 +92,7 @@ def test_given_sweeps_stay_fixed_and_so_do_those_of_format_1():
     (given,) = load_design(design | {"sweeps": 4000}).scenarios
     assert now.schedule == then.schedule == given.schedule
     assert (now.max_sweeps, then.max_sweeps, given.max_sweeps) == (128_000, None, None)
-    assert (now.search.starts, then.search.starts) == (8, 0)
+    assert (now.settings.starts, then.settings.starts) == (8, 0)
     assert fingerprint(then, 0) == fingerprint(given, 0) != fingerprint(now, 0)
     for name in ("thesis", "followup"):
         assert {x.max_sweeps for x in load_design(name).scenarios} == {None}
@@ -109,4 +109,4 @@ def test_a_design_with_the_settings_of_fit_gives_the_posterior_that_fit_gives(tm
     fit = jh.fit(again.y, 2, family="poisson").estimates[:6]
     assert again.draws.transition.shape[:2] == (4, 1000)
     for column in ("estimate", "lower", "upper", "sd"):
-        assert (np.abs(again.table[column] - fit[column]) < 0.3 * fit["sd"]).all()
+        assert (np.abs(again.table[column][:6] - fit[column]) < 0.3 * fit["sd"]).all()

@@ -59,9 +59,11 @@ def test_a_study_of_format_1_keeps_the_meaning_that_its_design_had(study, tmp_pa
         manifest.design_for(folder, FORMAT_1 / "design.toml").scenarios[-1]
         for folder in (study, tmp_path / "new")
     )
-    old, new = (x.specification.terms["transition"][0].prior for x in (then, now))
+    old, new = (x.fittings[0].specification.terms["transition"][0].prior for x in (then, now))
     assert (old.weight, old.other_degrees, new.weight) == (1, 1, None)
-    assert (then.between[-1].max(), now.between[-1].max()) == pytest.approx((0.2, 0))
+    assert tuple(x.truth.subjects.spreads[2].root.max() for x in (then, now)) == pytest.approx(
+        (0.2, 0)
+    )
     assert (then.key(0) == now.key(0)).all()
 
     (tmp_path / "new").mkdir()

@@ -19,10 +19,10 @@ from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.study import page as report
 from jaxhmm.study import replicates
 from jaxhmm.study.batches import Batching, Piece, make_batchings
-from jaxhmm.study.definitions import MEASURES
 from jaxhmm.study.design import load_design
-from jaxhmm.study.measures import measure
-from jaxhmm.study.scores import Scores
+from jaxhmm.study.tables.definitions import MEASURES
+from jaxhmm.study.tables.parameters import block_rows, parameter_rows
+from tests.studied import scores_of
 from tests.support import OUTSIDE_DATA, command, needs_outside_data, without_cache
 
 # The start has the truth's labels reversed. All scenarios share one compiled program.
@@ -117,7 +117,7 @@ def test_a_replicate_has_its_data_and_keys_wherever_it_stands_in_a_batch(design)
             scenario, settings=scenario.settings.model_copy(update={"chains": chains})
         )
         batching = Batching(size, 1, capacity, scenario.symbols, Strategy(1))
-        _, batch = replicates.simulated(Piece(own, range(first, 8)), batching, 0)
+        batch = replicates.batch_of([Piece(own, range(first, 8))], batching, 0).batch
         row, y = 7 - first, batch.y.values[:, :50]
         return batch.chain_keys[row, 0], batch.start_keys[row, 0], y[row], y[row - 1]
 
@@ -127,20 +127,17 @@ def test_a_replicate_has_its_data_and_keys_wherever_it_stands_in_a_batch(design)
     assert (neighbour != few[2]).any()
 
 
-def test_measures_follow_their_definitions(design):
-    scenario, rng = load_design(design).scenarios[0], np.random.default_rng(0)
+def test_measures_follow_their_definitions():
+    rng = np.random.default_rng(0)
+    names = [f"transition[{i},{j}]" for i, j in np.ndindex(2, 2)]
+    names += [f"emission[{i},{j}]" for i, j in np.ndindex(2, 3)]
     truth = np.array([0.9, 0.1, 0.2, 0.8, 0.8, 0.198, 0.002, 0.1, 0.9, 0])
     estimate = truth + rng.normal(np.linspace(-0.03, 0.03, 10), 0.02, (400, 10))
     half = rng.uniform(0.02, 0.08, estimate.shape)
 
-    def summarise(rows):
-        no = np.zeros(len(rows), bool)
-        arrays = [x[rows] for x in (estimate, estimate - half, estimate + half, half, half, half)]
-        scores = Scores(*arrays, *[no] * 5)
-        parts = [Scores(*(x[part] for x in scores)) for part in (slice(150), slice(150, None))]
-        return measure(scenario, lambda: iter(parts))
-
-    (block, _), parameters = summarise(np.arange(400))
+    scores = scores_of(names, truth, estimate, estimate - half, estimate + half, half / 2)
+    block, _ = block_rows(scores)
+    parameters = parameter_rows(scores)
     error = (estimate - truth)[:, :4]
     wanted = {
         "bias": np.abs(error.mean(0)).mean(),
@@ -150,14 +147,21 @@ def test_measures_follow_their_definitions(design):
         "coverage": (np.abs(error) <= half[:, :4]).mean(),
         "bias_eliminated_coverage": (np.abs(error - error.mean(0)) <= half[:, :4]).mean(),
         "interval_width": 2 * half[:, :4].mean(),
+        "empirical_se": np.sqrt(error.var(0, ddof=1).mean()),
+        "model_se": np.sqrt((half[:, :4] ** 2).mean()) / 2,
     }
-    resampled = [summarise(rng.integers(400, size=400))[0][0] for _ in range(200)]
+    resampled = [
+        block_rows(scores.of_replicates(rng.integers(400, size=400)))[0] for _ in range(200)
+    ]
     for name, value in wanted.items():
         assert block[name] == pytest.approx(value)
         assert block[f"{name}_mcse"] == pytest.approx(np.std([x[name] for x in resampled]), rel=0.2)
     assert parameters[1]["bias"] == pytest.approx(error[:, 1].mean())
     assert parameters[1]["bias_mcse"] == pytest.approx(error[:, 1].std(ddof=1) / 20)
     assert np.isnan(parameters[9]["relative_bias"])
+    assert parameters[9]["rejected"] == (np.abs(estimate[:, 9]) > half[:, 9]).mean()
+    assert parameters[1]["median_bias"] == pytest.approx(np.median(error[:, 1]))
+    assert parameters[1]["median_bias_mcse"] == pytest.approx(1.253 * 0.02 / 20, rel=0.3)
 
 
 @pytest.mark.parametrize(
@@ -285,7 +289,7 @@ def test_a_replicate_is_replayed_with_the_draws_behind_its_scores(finished, monk
 
 def test_the_report_stands_alone(finished):
     page = (finished[0] / "report.html").read_text()
-    assert page.count('<img src="data:image/svg+xml') == 12
+    assert page.count('<img src="data:image/svg+xml') == 14
     assert not re.search(r'(src|href)="(?!data:)|<script', page)
     assert all(x in page for x in ("Zip plots", "Bias-eliminated", "label switching", "=1+1"))
 

@@ -10,7 +10,7 @@ from jaxhmm.posterior.symmetry import Orders
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
 from jaxhmm.study.fisher import variance_per_step
-from jaxhmm.study.scores import score
+from tests.studied import compared_with_truth
 
 TRANSITION = [[0.9, 0.1], [0.2, 0.8]]
 
@@ -88,4 +88,4 @@ def test_a_parameter_that_hardly_differs_between_states_does_not_decide_their_la
     estimate = jax.device_get(truth.replace(emission=jh.Gaussian([0.1, 4.9], [1.2, 0.9])))
     summaries = jax.tree.map(lambda x: np.stack([x] * 6), estimate)
     found = Estimate(summaries, estimate, Orders.unrestricted(2), False, True, None, None)
-    assert not score(found, scenario).switched
+    assert not compared_with_truth(found, scenario).flags["switched"]

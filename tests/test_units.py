@@ -5,8 +5,8 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.study.design import load_design
-from jaxhmm.study.measures import measure
-from jaxhmm.study.scores import FLAGS, Scores
+from jaxhmm.study.tables.parameters import block_rows
+from tests.studied import scores_of
 
 STICKY = [[0.9, 0.1], [0.2, 0.8]]
 TIMES = {"family": "gaussian", "mean": [400, 650], "sd": [50, 120]}
@@ -28,8 +28,8 @@ def scenario_of(emission, between=None):
     ],
 )
 def test_each_parameter_has_its_own_sd_between_subjects(emission, between, sds):
-    roots = scenario_of(emission, between).between
-    found = np.concatenate([np.diagonal(root, 0, 1, 2).ravel() for root in roots])
+    spreads = scenario_of(emission, between).truth.subjects.spreads
+    found = np.concatenate([x.root.max(1).ravel() for x in spreads])
     np.testing.assert_allclose(found, sds, rtol=1e-6)
 
 
@@ -50,12 +50,19 @@ def test_an_unclear_sd_between_subjects_is_refused(emission, between, message):
         scenario_of(emission, between)
 
 
-def test_a_block_of_mixed_units_has_only_the_measures_without_one():
-    scenario = scenario_of([TIMES, CHOICES])
-    truth = np.tile([x["truth"] for x in scenario.parameters], (4, 1))
-    numbers = [truth * factor for factor in (1.1, 0.9, 1.3, 0.1, 1, 1)]
-    scores = Scores(*numbers, *np.zeros((len(FLAGS), 4), bool))
-    (transition, emission), _ = measure(scenario, lambda: iter([scores]))
+@pytest.mark.parametrize(
+    "emissions",
+    [
+        ["emission.outcomes[0].mean[0]", "emission.outcomes[1].probs[0,0]"],
+        ["emission.scale[0]", "emission.shape[0]"],
+    ],
+)
+def test_a_block_of_mixed_units_has_only_the_measures_without_one(emissions):
+    truth = np.tile([0.9, 0.1, 400, 0.8], (4, 1))
+    names = ["transition[0,0]", "transition[0,1]", *emissions]
+    transition, emission = block_rows(
+        scores_of(names, *(truth * x for x in (1, 1.1, 0.9, 1.3, 0.1)))
+    )
     assert transition["bias"] == pytest.approx(0.05)
     assert np.isnan([emission[name] for name in ("bias", "rmse", "interval_width")]).all()
     assert (emission["relative_rmse"], emission["coverage"]) == pytest.approx((0.1, 1))

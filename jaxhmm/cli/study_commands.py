@@ -11,18 +11,25 @@ from rich.console import Console
 from jaxhmm.cli import options
 from jaxhmm.cli.progress import ProgressBar
 from jaxhmm.errors import InputError, listed
-from jaxhmm.study.builtin import builtin_text
+from jaxhmm.study.builtin import builtin_names, builtin_text
 
 study = typer.Typer(no_args_is_help=True, help="Simulation studies: bias, RMSE and coverage.")
 
 
 @study.command(cls=options.NoRepeats)
-def template(name: Annotated[str, typer.Argument(help="A built-in design.")] = "thesis") -> None:
-    """Print a built-in design, to save and edit."""
-    print(builtin_text(name), end="")
+def template(
+    name: Annotated[str, typer.Argument(help="A built-in design, or a saved fit.")] = "thesis",
+) -> None:
+    """Print a design to save and edit. That of a fit asks whether the fit can be trusted."""
+    if name in builtin_names() or not Path(name).exists():
+        print(builtin_text(name), end="")
+        return
+    from jaxhmm.study.template import template_of
+
+    sys.stdout.buffer.write(template_of(Path(name)).encode())  # TOML is UTF-8 in any locale
 
 
-Design = Annotated[str, typer.Argument(help="A TOML file, or a built-in design: thesis, followup.")]
+Design = Annotated[str, typer.Argument(help="A TOML file, or a built-in design, such as thesis.")]
 Folder = Annotated[Path, typer.Argument(help="A study's folder.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or this study's own.")]
 Replicates = Annotated[int | None, options.count("Data sets for each scenario.")]
@@ -79,6 +86,28 @@ def report(folder: Folder) -> None:
 
 
 @study.command(cls=options.NoRepeats)
+def replicates(
+    folder: Folder,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: print it.")] = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a tidy table with every replicate's estimates and measures."""
+    from jaxhmm.files.writing import write_csv
+    from jaxhmm.study.results import replicates_in
+
+    _check_outside_the_study(out, overwrite)
+    write_csv(out or sys.stdout, replicates_in(folder))
+
+
+def _check_outside_the_study(out: Path | None, overwrite: bool) -> None:
+    from jaxhmm.study.store import belongs_to_a_study
+
+    if out is not None and belongs_to_a_study(out):
+        raise InputError(f"{out} is one of a study's own files. Choose another file")
+    options.check_free(out, overwrite)
+
+
+@study.command(cls=options.NoRepeats)
 def merge(folders: Annotated[list[Path], typer.Argument(help="Of one study.")], out: Out) -> None:
     """Join the shards that different machines ran."""
     from jaxhmm.study.results import merge_studies
@@ -99,17 +128,15 @@ def replay(
     """Run one replicate again, with its draws."""
     from jaxhmm.files.writing import write_whole
     from jaxhmm.study.replay import replay
-    from jaxhmm.study.store import belongs_to_a_study
 
-    if out is not None and belongs_to_a_study(out):
-        raise InputError(f"{out} is one of a study's own files. Choose another file")
-    options.check_free(out, overwrite)
+    _check_outside_the_study(out, overwrite)
     found = replay(folder, replicate, _levels(only))
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_whole(out, bytes(found.to_datatree().to_netcdf(engine="h5netcdf")))
     print(found.table.to_string(index=False, float_format="{:.4g}".format))
     print(", ".join(f"{name}: {'yes' if x else 'no'}" for name, x in found.flags.items()))
+    print(", ".join(f"{name}: {x:.4g}" for name, x in found.measures.items()) or found.reason)
     if found.matches_stored is not None:
         other = "differs from the stored result, which had another device or other versions"
         print(f"This {'is the stored result' if found.matches_stored else other}.")
@@ -164,24 +191,25 @@ def submit(
 
 
 def _show(result: Any, out: Path, took: str = "", is_shard: bool = False) -> None:
-    from jaxhmm.study.display import notes, summary_table
+    from jaxhmm.study.display import measures_table, notes, summary_table
 
     if result.summary.empty:
         print(f"{out} holds no replicates yet.")
         return
     console = Console(markup=False, highlight=False, emoji=False)
-    table = summary_table(result.summary, list(result.design.factors))
-    # A number must never be cut or folded, however narrow the terminal.
-    console.width = max(
-        console.width, console.measure(table, options=console.options.update_width(1000)).maximum
-    )
-    console.print(table, "")
-    for note in notes(result.summary):
+    factors = list(result.design.factors)
+    for table in (summary_table(result.summary, factors), measures_table(result.measures, factors)):
+        if table is not None:
+            # A number must never be cut or folded, however narrow the terminal.
+            widest = console.measure(table, options=console.options.update_width(1000)).maximum
+            console.width = max(console.width, widest)
+            console.print(table, "")
+    for note in notes(result):
         console.print(note)
     if is_shard:
         print(f"Finished this shard{took}. The last one to finish in {out} writes its tables.")
     else:
-        print(f"Wrote summary.csv, parameters.csv and {out / 'report.html'}{took}.")
+        print(f"Wrote the tables and {out / 'report.html'}{took}.")
 
 
 def _sbatch_options(choices: list[str] | None) -> dict[str, str]:

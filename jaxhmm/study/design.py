@@ -86,9 +86,10 @@ def load_design(source: Source, version: int = FORMAT_VERSION, **overrides: int 
         return parse_design(table, "study", given, version, referred.functions)
     try:
         text = builtin_text(str(source)) if source in builtin_names() else _read(Path(source))
-        return parse_design(
-            parse_toml(text), Path(source).stem, given, version, {}, Path(source).parent
-        )
+        table = parse_toml(text)
+        if "recorded_fits" in table:
+            raise InputError("unknown key recorded_fits")
+        return parse_design(table, Path(source).stem, given, version, {}, Path(source).parent)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -214,7 +215,7 @@ def _with_records(
     known: Mapping[str, Record], source: str | None, folder: Path
 ) -> dict[str, Record]:
     """With that of the fit which a truth comes from. Its path counts from the design's folder."""
-    if source in (None, "prior", *known):
+    if source is None or source in ("prior", *known):
         return dict(known)
     try:
         return {**known, source: record_of(load(folder / Path(source).expanduser()))}

@@ -55,7 +55,7 @@ def _parts(value: Any, seen: set[int], package: str) -> Iterator[str]:
 
 
 def _as_numbers(array: Any) -> Any:
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    is_key = jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(array) if is_key else array).tolist()
 
 
@@ -134,7 +134,7 @@ class UsersFunction:
         """Its result or a `Failure` for each tuple of NumPy arguments, of at most `size`."""
         if not arguments:
             return []
-        batch = stacked([*arguments, *arguments[-1:] * (size - len(arguments))])
+        batch = stacked([*arguments, *[arguments[-1]] * (size - len(arguments))])
         if self._is_traceable(batch):
             results = jax.device_get(self._batched(*batch))
             return [member(results, i) for i in range(len(arguments))]

@@ -37,7 +37,8 @@ def with_terms(drawn: Drawn, columns: Columns) -> WithTerms:
     terms = []
     designs = []
     covariances = {}
-    for p, (coefficients, covariance) in zip(varying(drawn.draws), drawn.groups, strict=True):
+    for p, group in zip(varying(drawn.draws), drawn.groups, strict=True):
+        coefficients, covariance = map(np.asarray, group)
         slopes = np.swapaxes(coefficients[..., 1:, :], -1, -2)  # [..., row, coordinate, column]
         if p.transform.is_row:  # its first entry is the reference
             slopes = np.insert(slopes, 0, 0, -2)

@@ -41,7 +41,8 @@ def _method(scenario: Scenario) -> str:
     return words
 
 
-def _overview(store: Store, summary: pd.DataFrame) -> Section:
+def _overview(store: Store, result: Any) -> Section:
+    summary = result.summary
     design = store.design
     made_with = manifest.stored_environment(store.folder)
     run = (summary["replicates"] + summary["failed"])[::2]
@@ -57,7 +58,7 @@ def _overview(store: Store, summary: pd.DataFrame) -> Section:
         f"Begun with jaxhmm {made_with['jaxhmm']} and JAX {made_with['jax']}, on "
         f"{made_with['device']}.",
         "Intervals are at 95%. Error bars are 95% Monte Carlo intervals.",
-        *notes(summary),
+        *notes(result),
     ]
     return Section("The study", lines)
 
@@ -145,7 +146,7 @@ def report(store: Store, result: Any) -> str:
     )
     coverages = {"coverage": "Coverage", "bias_eliminated_coverage": "Bias-eliminated coverage"}
     sections = [
-        _overview(store, summary),
+        _overview(store, result),
         Section(
             "RMSE",
             images=[both_blocks("rmse", "RMSE"), both_blocks("relative_rmse", "Relative RMSE")],

@@ -56,15 +56,14 @@ class StudyResult:
 
     def replicates(self) -> pd.DataFrame:
         """A tidy table, with a row for each replicate and each of its parameters and measures."""
-        store = Store.existing(self.folder)
-        tables = [
-            _with_levels(tidy(store.read(x)), [x.levels])
-            for x in store.design.scenarios
-            if store.stored(x)
-        ]
-        return (
-            pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=OF_REPLICATES)
-        )
+        return replicates_in(self.folder)
+
+
+def replicates_in(folder: Path) -> pd.DataFrame:
+    store = Store.existing(folder)
+    scenarios = [x for x in store.design.scenarios if store.stored(x)]
+    tables = [_with_levels(tidy(store.read(x)), [x.levels]) for x in scenarios]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=OF_REPLICATES)
 
 
 def _with_levels(

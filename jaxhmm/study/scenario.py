@@ -184,7 +184,7 @@ class Scenario:
     def simulated(
         self, words: np.ndarray, numbers: np.ndarray, count: int, truth: Truth | None = None
     ) -> tuple[Simulated, dict[int, str]]:
-        """The replicates of those `numbers`, and the reasons of any of the first `count` that failed.
+        """The replicates of those `numbers`, and why any of the first `count` failed.
 
         It must be called outside `precision`, so that the data do not depend on the fit.
         """

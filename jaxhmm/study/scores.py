@@ -67,6 +67,12 @@ class Scores:
             reasons=np.array([reason], object),
         )
 
+    def with_more(self, measures: Mapping[str, float], reason: str) -> "Scores":
+        """Of one replicate, with further measures, and the reason if one of those failed."""
+        more = {name: np.array([x]) for name, x in measures.items()}
+        reasons = np.array([reason], object)
+        return dataclasses.replace(self, measures={**self.measures, **more}, reasons=reasons)
+
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> "Scores":
         """One after another, with NaN for a name that some of them lack."""
@@ -94,8 +100,14 @@ class Scores:
         def of(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             return {name: x[chosen] for name, x in arrays.items()}
 
-        tables = map(of, (self.by_parameter, self.flags, self.measures))
-        return Scores(self.numbers[chosen], self.parameters, *tables, self.reasons[chosen])  # type: ignore[call-arg]
+        return Scores(
+            numbers=self.numbers[chosen],
+            parameters=self.parameters,
+            by_parameter=of(self.by_parameter),
+            flags=of(self.flags),
+            measures=of(self.measures),
+            reasons=self.reasons[chosen],
+        )
 
     def of_parameters(self, names: Sequence[str]) -> "Scores":
         if tuple(names) == self.parameters:

@@ -153,25 +153,38 @@ def _scores(finished: list[tuple[Case, Estimate]], batching: Batching) -> list[S
     parts = []
     replicates = []
     for (case, estimate), model, (path, _) in zip(finished, models, paths, strict=True):
-        truth = case.scenario.truth
-        true, path = case.simulated.states[: truth.layout.steps], path[: truth.layout.steps]
-        flags = {"switched_midway": estimate.switched, "not_converged": not estimate.converged}
+        steps = case.scenario.truth.layout.steps
+        true = case.simulated.states[:steps]
+        path = path[:steps]
         comparison = comparison_of(case, estimate)
         with jax.enable_x64(True):
-            measures = agreement(true, path, comparison and comparison.order) | case.measures
-            table = comparison.table() if comparison else truth_alone(case.target)
-            if comparison is not None:
-                flags |= comparison.flags
-                measures |= ranks_of(comparison) if truth.prior else {}
-                if truth.subjects is not None and case.scenario.settings.generator is None:
-                    measures |= subjects_measures(comparison, case.simulated.model)
-                model, path = reordered(model, comparison.order), np.argsort(comparison.order)[path]
-        parts.append((case.number, *table, flags, measures))
+            parts.append(_of_one(case, estimate, comparison, true, path))
+        if comparison is not None and scenario.settings.measures:
+            model = reordered(model, comparison.order)
+            path = np.argsort(comparison.order)[path]
         replicates.append(Replicate(case.y, true, case.simulated.model, model, path))
 
     with scenario.precision():
         own = own_measures(scenario, replicates, size)
-    return [
-        Scores.of_one(*part, measures | more, reason)
-        for (*part, measures), (more, reason) in zip(parts, own, strict=True)
-    ]
+    return [x.with_more(*more) for x, more in zip(parts, own, strict=True)]
+
+
+def _of_one(
+    case: Case,
+    estimate: Estimate,
+    comparison: Comparison | None,
+    true: np.ndarray,
+    path: np.ndarray,
+) -> Scores:
+    """From its `true` states and its decoded `path`."""
+    flags = {"switched_midway": estimate.switched, "not_converged": not estimate.converged}
+    if comparison is None:
+        measures = agreement(true, path, None) | case.measures
+        return Scores.of_one(case.number, *truth_alone(case.target), flags, measures)
+    scenario = case.scenario
+    measures = agreement(true, path, comparison.order) | case.measures
+    if scenario.truth.prior is not None:
+        measures |= ranks_of(comparison)
+    if scenario.truth.subjects is not None and scenario.settings.generator is None:
+        measures |= subjects_measures(comparison, case.simulated.model)
+    return Scores.of_one(case.number, *comparison.table(), flags | comparison.flags, measures)

@@ -1,6 +1,7 @@
 """A fitted model with closed forms and no covariates. All replicates share its specification."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -41,7 +42,7 @@ class ClosedFormFitting(Fitting):
         return True
 
     def posed(self, replicates: Simulated) -> Posed:
-        y = self.outcomes_in(replicates.y)
+        y: Any = self.outcomes_in(replicates.y)
         refusals = refusals_of(y, self.specification.model.emission)
         lengths = self.truth.layout.lengths
         known = replicates.known if self.columns.known else None

@@ -73,7 +73,7 @@ class Fitting(abc.ABC):
 
     @property
     def may_be_widened(self) -> bool:
-        """Whether its estimates may have more symbols than its specification, for a batch's sake."""
+        """Whether a batch may give its estimates more symbols than its specification has."""
         return False
 
     def outcomes_in(self, y: np.ndarray) -> np.ndarray:

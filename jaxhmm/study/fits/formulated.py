@@ -65,8 +65,7 @@ class FormulatedFitting(Fitting):
     ) -> "FormulatedFitting":
         request = _request(settings, truth, options)
         data = _dataset(options.columns, truth, options, pilot)
-        emission = start.blank_emission(options)
-        for refusal in refusals_of(data.sequences().values[None], emission).values():
+        for refusal in refusals_of(data.sequences().values[None], options.emission).values():
             raise InputError(f"the truth gives other data than the fit can take: {refusal}")
         formulation = Formulation(data, options.states, request)
         specification = formulation.specification
@@ -124,7 +123,7 @@ def _request(settings: Settings, truth: Truth, options: FitOptions) -> Request:
         fix += tuple(f"initial[{i}]={x}" for i, x in enumerate(shares / shares.sum(), 1))
     prior = None
     if start.has_own_prior(settings) or (settings.prior and settings.method != "gibbs"):
-        prior = start.prior_of(settings, start.blank_emission(options))
+        prior = start.prior_of(settings, options.emission)
     has_subjects = columns.by_subject or columns.subject is not None
     own = fitted.Settings(
         method=settings.method,
@@ -136,7 +135,7 @@ def _request(settings: Settings, truth: Truth, options: FitOptions) -> Request:
         thin=schedule.thin,
         shared=options.shared,
         fix=fix,
-        **({"stays": options.stays} if options.stays else {}),
+        stays=options.stays,
     )
     priors = Priors(prior, start.group_prior_of(settings) if has_subjects else None)
     return Request(own, options.copies, priors, _start(settings, truth, options), None)

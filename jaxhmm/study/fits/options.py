@@ -11,7 +11,10 @@ from jaxhmm.data.tables.formulas import check_time, subject_of
 from jaxhmm.data.tables.outcomes import Outcome, parse_outcomes
 from jaxhmm.data.tables.table import matches
 from jaxhmm.errors import InputError, listed, one_of, suggestion
-from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.family import Emission, Reads
+from jaxhmm.model.families.independent import Independent
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.study.dotted import flattened
 from jaxhmm.study.settings import Settings
 from jaxhmm.study.truth.effects import column_named, known_covariates
@@ -24,6 +27,7 @@ class FitOptions(NamedTuple):
     Attributes:
         states: Their number.
         columns: Its outcomes and its formulas, before any data have been seen.
+        emission: Their families, with NumPy values that say nothing.
         places: For each of its outcomes, the place of that one among the truth's.
         shared: The texts of that option.
         fix: Likewise.
@@ -33,6 +37,7 @@ class FitOptions(NamedTuple):
 
     states: int
     columns: Columns
+    emission: Emission
     places: tuple[int, ...]
     shared: tuple[str, ...]
     fix: tuple[str, ...]
@@ -44,7 +49,7 @@ class FitOptions(NamedTuple):
         """Whether some part has no closed forms."""
         columns = self.columns
         has_terms = bool(columns.by_target()) or columns.continuous
-        is_conjugate = all(x.blank(1).is_conjugate for x in columns.outcomes)
+        is_conjugate = all(x.is_conjugate for x in outcomes_of(self.emission))
         return bool(has_terms or self.shared or self.fix or self.stays or not is_conjugate)
 
     @property
@@ -65,7 +70,7 @@ def options_of(settings: Settings, truth: Truth) -> list[FitOptions]:
             raise InputError("a model with subjects has no AIC or BIC, so give fit.states no list")
         if settings.method != "gibbs":
             raise InputError('a multilevel fit needs method = "gibbs"')
-        if truth.layout.subjects < 2:
+        if truth.layout.subjects < 2 and found[0].reads_covariates:
             raise InputError("a multilevel model needs at least 2 subjects, each with a sequence")
     return found
 
@@ -81,7 +86,7 @@ def _options(states: int, settings: Settings, truth: Truth) -> FitOptions:
     own |= given.model_dump(exclude_none=True)
     fix = own.get("fix")
 
-    copies = given.copies or model.copies
+    copies: Any = given.copies or model.copies
     if given.copies is None and copies and states != model.states:
         copies = copies[0] if len(set(copies)) == 1 else None
     copies = (copies,) * states if isinstance(copies, int) else copies
@@ -92,6 +97,7 @@ def _options(states: int, settings: Settings, truth: Truth) -> FitOptions:
     options = FitOptions(
         states=states,
         columns=_columns(outcomes, own, continuous, settings, truth),
+        emission=_blank(outcomes, places, truth, states),
         places=places,
         shared=as_texts(own.get("shared")),
         fix=as_texts(flattened(fix) if isinstance(fix, dict) else fix),
@@ -131,6 +137,18 @@ def _outcomes(settings: Settings, truth: Truth) -> tuple[list[Outcome], tuple[in
         outcomes.append(outcome)
         places.append(found[0])
     return outcomes, tuple(places)
+
+
+def _blank(outcomes: list[Outcome], places: tuple[int, ...], truth: Truth, states: int) -> Emission:
+    """The truth's own family keeps whatever is not estimated, such as a number of trials."""
+    parts = []
+    for outcome, place in zip(outcomes, places, strict=True):
+        family = outcomes_of(truth.model.emission)[place]
+        if outcome.family != truth.columns.outcomes[place].family:
+            family = outcome.blank(states)
+        arrays = [p.transform.neutral((states, *p.value.shape[1:])) for p in parameters_of(family)]
+        parts.append(with_values(family, arrays))
+    return parts[0] if len(parts) == 1 else Independent(parts)
 
 
 def _columns(

@@ -51,7 +51,7 @@ class OwnFitting(Fitting):
         )
 
     def posed(self, replicates: Simulated) -> Posed:
-        y = self.outcomes_in(replicates.y)
+        y: Any = self.outcomes_in(replicates.y)
         lengths = self.truth.layout.lengths
         further = [
             x for x in (*replicates.covariates.values(), replicates.intervals) if x is not None

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,9 +10,9 @@ from jaxhmm.errors import InputError
 from jaxhmm.model.description import built, emission_from, outcome_tables, prior_from
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import Independent
-from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import checked, parameters_of, with_values
+from jaxhmm.model.parameters import checked
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import Prior, check_prior
 from jaxhmm.model.specification import Specification
@@ -33,16 +32,9 @@ def _rows(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     return rows
 
 
-def blank_emission(options: FitOptions) -> Emission:
-    parts = [x.blank(options.states) for x in options.columns.outcomes]
-    emission = parts[0] if len(parts) == 1 else Independent(parts)
-    arrays = [p.transform.neutral(p.value.shape) for p in parameters_of(emission)]
-    return with_values(emission, [jnp.asarray(x, float) for x in arrays])
-
-
 def start_emission(settings: Settings, truth: Truth, options: FitOptions) -> Emission:
     """A start need not name its family again."""
-    blank = blank_emission(options)
+    blank = options.emission
     if settings.start == "truth":
         families = [outcomes_of(truth.model.emission)[i] for i in options.places]
         emission = families[0] if len(families) == 1 else Independent(families)
@@ -50,8 +42,9 @@ def start_emission(settings: Settings, truth: Truth, options: FitOptions) -> Emi
         return blank
     else:
         tables = outcome_tables(settings.start.emission)
-        for table, outcome in zip(tables, options.columns.outcomes, strict=False):
-            table.setdefault("family", outcome.family)
+        for table, family in zip(tables, outcomes_of(blank), strict=False):
+            own = {name: x for name, x in vars(family).items() if not isinstance(x, np.ndarray)}
+            table |= {"family": name_of_family(type(family))} | own | table
         emission = emission_from(tables, "start.emission")
     found, needed = ([x.shape for x in jax.tree.leaves(x)] for x in (emission, blank))
     if found != needed:
@@ -68,7 +61,8 @@ def start_initial(settings: Settings, truth: Truth, states: int) -> Array | None
         return None
     initial: Any = truth.model.initial if settings.start == "truth" else settings.start.initial
     if settings.initial == "fixed" and initial is None:
-        if (initial := truth.model.initial) is None:
+        initial = truth.model.initial
+        if initial is None:
             raise InputError('initial is "fixed", so give start.initial or truth.initial')
     return _rows("initial", initial, (states,))
 

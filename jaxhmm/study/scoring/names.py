@@ -45,10 +45,12 @@ class Name(NamedTuple):
     def unit(self) -> str:
         """The same for numbers that may be pooled, or drawn on one axis."""
         owner, _, parameter = self.array.rpartition(".")
+        if self.array in ("transition", "emission", "initial", "stationary"):
+            return "probability"
         if self.block != "emission":
             return self.array
-        if parameter in ("emission", "probs", "zero"):
-            return "emission probability"
+        if parameter in ("probs", "zero"):
+            return "probability"
         return owner if parameter in _IN_THE_DATAS_UNIT else self.array
 
 
@@ -97,7 +99,7 @@ def _stays_of(model: HMM) -> tuple[bool, tuple[int, ...] | None]:
 
 
 def _counterpart(parameter: str, family: Emission, true: Emission) -> str | None:
-    """The true family's parameter of the same meaning. Different ones share only a mean and an sd."""
+    """The true family's parameter of the same meaning. Two families share only a mean and an sd."""
     if name_of_family(type(family)) == name_of_family(type(true)):
         return parameter
     own, others = ([p.name for p in parameters_of(x)] for x in (family, true))

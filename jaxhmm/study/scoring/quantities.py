@@ -71,7 +71,7 @@ class Quantities:
         return {name: at for x in designs for name, at in zip(x.names, x.centre, strict=True)}
 
     @functools.cached_property
-    def at_reference(self) -> dict[str, np.ndarray]:
+    def at_reference(self) -> dict[str, Any]:
         """By Python's name, the arrays that have slopes, where the truth's terms are at theirs."""
         found = {}
         for p, design, coefficients in self._slopes():

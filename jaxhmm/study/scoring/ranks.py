@@ -27,7 +27,7 @@ def ranks_of(comparison: Comparison) -> dict[str, float]:
     target = comparison.target
     truth = _in_order(as_batch(target.model))
     true = {target.names[p.name]: p.value for p in parameters_of(truth)}
-    found = {}
+    found: dict[str, float] = {}
     for x in comparison.quantities(_in_order(draws)).arrays():
         if x.name in true:
             values = x.values.reshape(RANKED_DRAWS, -1)

@@ -1,5 +1,7 @@
 """How well each subject's own parameters are recovered."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch
@@ -62,7 +64,7 @@ def subjects_measures(comparison: Comparison, true: HMM) -> dict[str, float]:
     return found
 
 
-def subjects_own(drawn: Drawn) -> dict[str, np.ndarray]:
+def subjects_own(drawn: Drawn) -> dict[str, Any]:
     if drawn.subjects is not None:
         return {p.name: p.value for p in parameters_of(drawn.subjects)}
     return _with_offsets(drawn.draws)

@@ -8,6 +8,27 @@ import numpy as np
 from jaxhmm.study.scores import Scores
 
 
+@np.errstate(divide="ignore", invalid="ignore")
+def mean_of(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the first axis, without NaN; and its standard error."""
+    count = (~np.isnan(terms)).sum(0)
+    mean = np.nansum(terms, 0) / count
+    deviations = terms - mean
+    unit = np.nanmax(np.abs(deviations), 0, initial=0)  # so that a square is not squared too far
+    squares = np.nansum((deviations / np.where(unit > 0, unit, 1)) ** 2, 0)
+    return mean, np.where(count > 1, unit * np.sqrt(squares / (count - 1) / count), np.nan)
+
+
+def median_of(values: np.ndarray) -> tuple[float, float]:
+    """Without NaN. Its standard error comes from the order statistics of a 95% interval."""
+    values = values[~np.isnan(values)]
+    if len(values) < 4:
+        return float(np.median(values)) if len(values) else np.nan, np.nan
+    reach = 1.96 / (2 * np.sqrt(len(values)))
+    lower, median, upper = np.quantile(values, [0.5 - reach, 0.5, 0.5 + reach])
+    return median, (upper - lower) / (2 * 1.96)
+
+
 class Errors(NamedTuple):
     """How the replicates that did not fail came out.
 
@@ -88,24 +109,3 @@ MEDIANS: dict[str, Callable[[Errors], np.ndarray]] = {
     "median_bias": lambda x: x.error,
     "median_absolute_error": lambda x: np.abs(x.error),
 }
-
-
-@np.errstate(divide="ignore", invalid="ignore")
-def mean_of(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over the first axis, without NaN; and its standard error."""
-    count = (~np.isnan(terms)).sum(0)
-    mean = np.nansum(terms, 0) / count
-    deviations = terms - mean
-    unit = np.nanmax(np.abs(deviations), 0, initial=0)  # so that a square is not squared too far
-    squares = np.nansum((deviations / np.where(unit > 0, unit, 1)) ** 2, 0)
-    return mean, np.where(count > 1, unit * np.sqrt(squares / (count - 1) / count), np.nan)
-
-
-def median_of(values: np.ndarray) -> tuple[float, float]:
-    """Without NaN. Its standard error comes from the order statistics of a 95% interval."""
-    values = values[~np.isnan(values)]
-    if len(values) < 4:
-        return float(np.median(values)) if len(values) else np.nan, np.nan
-    reach = 1.96 / (2 * np.sqrt(len(values)))
-    lower, median, upper = np.quantile(values, [0.5 - reach, 0.5, 0.5 + reach])
-    return median, (upper - lower) / (2 * 1.96)

@@ -1,4 +1,4 @@
-"""A scenario's rows for the measures of its replicates as wholes, their times and their failures."""
+"""A scenario's rows for the measures of whole replicates, their times and their failures."""
 
 from collections import Counter
 

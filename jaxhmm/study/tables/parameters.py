@@ -1,4 +1,4 @@
-"""A scenario's rows for its parameters and their blocks. The replicate is the unit of each error."""
+"""A scenario's rows for its parameters and blocks. The replicate is the unit of each error."""
 
 from typing import Any
 

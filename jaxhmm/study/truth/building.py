@@ -68,6 +68,11 @@ def truth_of(settings: Settings, record: from_fit.Record | None) -> Truth:
         regressions = effects.regressions_of(given.effects or {}, model, columns, layout)
         roots = {}
     else:
+        if record["has_prior"] and settings.prior is None:
+            raise InputError(
+                "the fit of truth.from had a prior of your own, which a saved fit does not hold. "
+                "State it as prior, or give prior.transition = 1 for the default"
+            )
         layout, gaps, known = from_fit.layout_in(record, settings)
         regressions = from_fit.regressions_in(record)
         regressions = effects.with_effects_changed(
@@ -82,7 +87,7 @@ def truth_of(settings: Settings, record: from_fit.Record | None) -> Truth:
     model, columns = effects.with_regressions(model, columns, regressions)
     if any(x.order for x in model.terms) and model.chain.tied.total > MOST_JOINT_STATES:
         raise InputError(f"ar() gives the truth more than {MOST_JOINT_STATES} joint states")
-    damage = Damage.of(settings, columns.outcomes, model.states, gaps, known)
+    damage = Damage.of(settings, columns.outcomes, model, gaps, known)
     form = _form(settings, model, columns) if record is None else record["form"]
     return Truth(model, columns, layout, damage, subjects, _prior(settings, model), form)
 

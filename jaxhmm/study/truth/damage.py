@@ -1,5 +1,6 @@
 """What happens to outcomes once they are drawn: outliers and missing values. Also known states."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from jaxhmm._jax.generators import subkeys, uniforms
 from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.registry import outcomes_of
+from jaxhmm.model.hmm import HMM
 from jaxhmm.study.settings import OutlierKeys, Settings
 
 
@@ -76,11 +79,13 @@ class Damage(eqx.Module):
         cls,
         settings: Settings,
         outcomes: Sequence[Outcome],
-        states: int,
+        model: HMM,
         gaps: Any = None,
         known: Any = None,
     ) -> "Damage":
         """The design's `missing` and `known` replace the `gaps` and `known` of a fit's data."""
+        states = model.states
+        widths = [math.prod(x.event_shape) for x in outcomes_of(model.emission)]
         if np.shape(settings.missing) not in ((), (states,)):
             raise InputError(f"missing must be a number, or one for each of {states} states")
         missing = np.broadcast_to(settings.missing, states).astype(np.float32)
@@ -89,11 +94,11 @@ class Damage(eqx.Module):
         if "known" in settings.model_fields_set:
             known = np.float32(settings.known) if settings.known else None
         return cls(
-            outliers=settings.outliers and Outliers.of(settings.outliers, outcomes),
+            outliers=Outliers.of(settings.outliers, outcomes) if settings.outliers else None,
             missing=missing if missing.any() else None,
             gaps=None if "missing" in settings.model_fields_set else gaps,
             known=known,
-            owners=tuple(i for i, x in enumerate(outcomes) for _ in x.columns),
+            owners=tuple(i for i, width in enumerate(widths) for _ in range(width)),
         )
 
     @property

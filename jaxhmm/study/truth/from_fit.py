@@ -42,7 +42,8 @@ def record_of(fit: Fit) -> Record:
             if x.names
         ],
         "covariances": {name: _plain(_mean_covariance(x)) for name, x in covariances.items()},
-        "form": _form(fit),
+        "form": form_of(fit),
+        "has_prior": fit.settings.has_prior,
         "lengths": _plain(data.lengths),
         "subject_of_sequence": _plain(data.subject_of_sequence),
         "covariates": _covariates(data),
@@ -56,7 +57,9 @@ def _plain(values: Any) -> Any:
     """Lists for JSON, which has no NaN."""
     if values is None:
         return None
-    return np.where(np.isnan(values), None, np.asarray(values, object)).tolist()
+    cells = np.asarray(values).astype(object)
+    cells[np.isnan(values)] = None
+    return cells.tolist()
 
 
 def _mean_covariance(draws: np.ndarray) -> np.ndarray:
@@ -67,8 +70,13 @@ def _mean_covariance(draws: np.ndarray) -> np.ndarray:
     return np.asarray(mean * factor[..., None] * factor[..., None, :])
 
 
-def _form(fit: Fit) -> dict[str, Any]:
+def form_of(fit: Fit) -> dict[str, Any]:
+    """Its options, as a design gives them. Zeros that its prior or its start made are fixed."""
     columns = fit.data.columns
+    zeros = []
+    if fit.settings.has_prior or fit.settings.has_start:
+        is_zero = (np.asarray(fit.model.transition) == 0) & ~np.eye(fit.states, dtype=bool)
+        zeros = [f"{columns.name_of_moves}[{i},{j}]=0" for i, j in np.argwhere(is_zero) + 1]
     return {
         "method": fit.settings.method,
         "initial": fit.settings.initial,
@@ -76,7 +84,7 @@ def _form(fit: Fit) -> dict[str, Any]:
         "formula": list(columns.formulas),
         "covariate": [":".join([x.name, *x.acts_on]) for x in columns.covariates if x.acts_on],
         "shared": list(fit.settings.shared),
-        "fix": list(fit.settings.fix),
+        "fix": list(dict.fromkeys([*fit.settings.fix, *zeros])),
     }
 
 

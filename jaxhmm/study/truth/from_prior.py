@@ -78,7 +78,7 @@ def draw_model(rng: np.random.Generator, prior: Prior, like: HMM) -> HMM:
     families = outcomes_of(like.emission)
     priors = prior.emission if len(families) > 1 else [prior.emission]
     arrays = [x for pair in zip(priors, families, strict=True) for x in _emission(rng, *pair)]
-    initial = like.initial
+    initial: Any = like.initial
     if prior.initial is not None:
         initial = _dirichlet(rng, prior.initial, (like.states,))
     model: HMM = changed(
