@@ -25,7 +25,7 @@ STAY, INFORMATION = "truth.transition.stay", "truth.emission.information"
 FIGURES = {
     "thesis": (Roles("length", ["symbols"], []), [*RMSE, COVERAGE[0]]),
     "followup": (Roles("length", ["design"], []), [*RMSE, COVERAGE[1]]),
-    "relabelling": (Roles("length", ["design"], ["relabel"]), [RMSE[1], COVERAGE[1]]),
+    "relabelling": (Roles("length", ["design"], ["analysis"]), [RMSE[1], COVERAGE[1]]),
     "states": (Roles("symbols", ["states"], ["distinctness"]), RMSE + RELATIVE),
     "lengths": (Roles("length", ["symbols"], ["distinctness"]), RMSE + RELATIVE),
     "flatness": (Roles(INFORMATION, ["symbols", "length"], [STAY]), [*RMSE, COVERAGE[0]]),
@@ -41,8 +41,15 @@ def design_of(name: str) -> Any:
     design = tomllib.loads(builtin_text("followup"))
     chosen = ["clear-5", "moderate-5", "unclear-5", "much-overlap-5"]
     design["levels"]["design"] = {name: design["levels"]["design"][name] for name in chosen}
-    design["factors"] = {"relabel": [False, True], "design": chosen, "length": [250, 1000, 4000]}
-    return design | {"name": name, "replicates": 192}
+    as_published = {name: design.pop(name) for name in ("sweeps", "warmup")}
+    analyses = {
+        "as published": as_published | {"relabel": False},
+        "relabelled": as_published,
+        "relabelled and converged": {},
+    }
+    design["levels"]["analysis"] = analyses
+    design["factors"] = {"analysis": list(analyses), "design": chosen, "length": [250, 1000, 4000]}
+    return design | {"name": name, "replicates": 128}
 
 
 def keep(name: str, summary: pd.DataFrame, factors: list[str]) -> None:

@@ -4,6 +4,7 @@ from scipy.stats import entropy
 
 import jaxhmm as jh
 from jaxhmm import InputError
+from jaxhmm.model.names import entries_of
 from jaxhmm.study.batches import make_batchings
 from jaxhmm.study.builtin import builtin_text
 from jaxhmm.study.design import load_design
@@ -65,7 +66,9 @@ def test_any_setting_can_be_a_factor_and_only_the_truth_decides_the_data(load):
         True,
         False,
     ] * 2
-    np.testing.assert_allclose(same_data[0].specification.model.initial, [0.4, 0.3, 0.3])
+    np.testing.assert_allclose(
+        same_data[0].fittings[0].specification.model.initial, [0.4, 0.3, 0.3]
+    )
     thesis = load_design("thesis").scenarios
     assert all((s.key(1) == thesis[6].key(1)).all() for s in same_data)
     assert (thesis[6].key(1) != thesis[6].key(2)).all()
@@ -127,7 +130,7 @@ def test_a_design_in_python_is_the_design_of_its_file(load):
         assert (ours.key(0) == theirs.key(0)).all()
         assert fingerprint(ours, 0) == fingerprint(theirs, 0)
         assert_trees_close(*((x.truth.model, x.fittings[0].specification) for x in (ours, theirs)))
-    assert [x["parameter"] for x in ours.parameters][-2:] == [
+    assert [x.in_a_study for x in entries_of(ours.truth.model) if x.block == "emission"][-2:] == [
         f"emission.outcomes[1].rate[{i}]" for i in (0, 1)
     ]
 

@@ -297,7 +297,10 @@ def test_the_report_stands_alone(finished):
 def test_the_command_prints_a_table_and_its_errors(design, folder, monkeypatch, capsys):
     assert command(monkeypatch, "study", "run", design, "--out", folder, "--only", "case==1+1") == 0
     printed = capsys.readouterr().out
-    assert all(word in printed for word in ("RMSE", "=1+1", "Switched:", "Failed:", "summary.csv"))
+    assert all(
+        word in printed for word in ("RMSE", "=1+1", "Mislabelled:", "Failed:", "report.html")
+    )
+    assert "Switched" not in printed  # harmless relabelling is no headline
     assert command(monkeypatch, "study", "run", design, "--out", folder, "--only", "case") == 2
     assert "FACTOR=VALUE" in capsys.readouterr().err
     assert command(monkeypatch, "study", "run", "thesys", "--out", folder) == 2

@@ -14,6 +14,7 @@ def builtin_names() -> list[str]:
 def builtin_text(name: str) -> str:
     if name not in builtin_names():
         raise InputError(
-            f"{name} is no saved fit, nor a built-in design. Those are: {', '.join(builtin_names())}"
+            f"{name} is neither a saved fit nor a built-in design. The designs are: "
+            + ", ".join(builtin_names())
         )
     return (_FOLDER / f"{name}.toml").read_text(encoding="utf-8")

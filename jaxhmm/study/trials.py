@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxhmm.model.hmm import BLOCKS
 from jaxhmm.study.design import load_design
 from jaxhmm.study.results import measured
 from jaxhmm.study.runner import fill
@@ -74,6 +75,7 @@ class Trials:
             x.merge(pd.DataFrame([chosen])) for x in (result.summary, result.parameters)
         )
         rows = summary if self.average else parameters
+        rows = rows[rows["block"].isin(BLOCKS)]
         worst = (
             rows[rows["block"] == (self.block or rows["block"])].nlargest(1, self.measure).iloc[0]
         )
