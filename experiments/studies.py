@@ -43,9 +43,9 @@ def design_of(name: str) -> Any:
     design["levels"]["design"] = {name: design["levels"]["design"][name] for name in chosen}
     as_published = {name: design.pop(name) for name in ("sweeps", "warmup")}
     analyses = {
-        "as published": as_published | {"relabel": False},
-        "relabelled": as_published,
-        "relabelled and converged": {},
+        "as published": as_published,
+        "relabelled": as_published | {"relabel": True},
+        "relabelled and converged": {"relabel": True},
     }
     design["levels"]["analysis"] = analyses
     design["factors"] = {"analysis": list(analyses), "design": chosen, "length": [250, 1000, 4000]}
