@@ -1,0 +1,174 @@
+"""A trellis with its copies grouped by state, and the moves that a search over stays makes.
+
+Arrays are [state, copy], padded with impossible copies up to the largest count. A *score* is the
+log probability of a path of states, the data so far and the present copy. Scores are float64.
+
+A *stay* is known by a number, from its first step, its entry and its state. An *entry* is one of
+the copies at which other states enter. A state has one, or several if it has histories.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxhmm._jax.numerics import finite_or_zero, log_sum_exp
+from jaxhmm.recursions.lanes import at
+from jaxhmm.recursions.trellis import Trellis
+
+
+class Best(NamedTuple):
+    """Scores, and for each the number of the last stay of its path."""
+
+    score: Array
+    stay: Array
+
+    @classmethod
+    def of_none(cls, *shape: int) -> "Best":
+        return cls(jnp.full(shape, -jnp.inf, jnp.float64), jnp.full(shape, -1, jnp.int64))
+
+    def over(self, *axes: int) -> "Best":
+        """The best along those axes. `stay` need only broadcast to `score`."""
+        top = self.score.max(axes, keepdims=True)
+        return Best(top.squeeze(axes), jnp.where(self.score == top, self.stay, -1).max(axes))
+
+    def unless_beaten_by(self, other: "Best") -> "Best":
+        is_beaten = other.score > self.score
+        return Best._make(jnp.where(is_beaten, y, x) for x, y in zip(self, other, strict=True))
+
+
+class Moves(NamedTuple):
+    """One step's log probabilities.
+
+    Attributes:
+        staying: [rank, state, copy], from each of a copy's `sources`.
+        entering: [entry, state, state before, copy before], and -inf from the state itself.
+    """
+
+    staying: Array
+    entering: Array
+
+
+def _true_first(flags: Array) -> tuple[Array, Array]:
+    """[rank, ...] indices into the last axis, the true ones first; and the most that are true."""
+    order = jnp.argsort(~flags, axis=-1, stable=True)
+    return jnp.moveaxis(order, -1, 0), flags.sum(-1).max()
+
+
+class Grouped:
+    """Which moves are possible is read from the trellis, so that the work follows their number.
+
+    Attributes:
+        begins: [time]: whether a sequence begins. So does a move whose rows are all alike.
+        sources: [rank, state, copy]: the copies of the same state that lead to each.
+        ranks: How many of those ranks are in use.
+        entries: [entry, state]: the copy of each entry.
+        entry_count: How many of those are in use.
+        branches: Whether any copy leads to two copies of its own state.
+        spreads: Whether any copy leads to two copies of another state.
+    """
+
+    def __init__(self, trellis: Trellis, owner: np.ndarray) -> None:
+        """`owner` is the state of each of the trellis's copies."""
+        counts = np.bincount(owner)
+        self.states = len(counts)
+        self.copies = int(counts.max())
+        self.steps = trellis.steps
+        self._trellis = trellis
+        self._exists = np.arange(self.copies) < counts[:, None]
+        self._places = np.zeros(self._exists.shape, np.int32)
+        self._places[self._exists] = np.argsort(owner, kind="stable")
+        self._is_same_state = np.eye(self.states, dtype=bool)
+
+        evidence = trellis.log_evidence()
+        self._largest_evidence = finite_or_zero(evidence.max(1))
+        self._evidence = jnp.where(self._exists, evidence[:, self._places], -jnp.inf)
+
+        self.begins = trellis.begins
+        is_possible = trellis.transition > 0
+        if trellis.varies:
+            self.begins |= (trellis.transition == trellis.transition[:, :1]).all((1, 2))
+            is_move = ~self.begins if trellis.is_real is None else ~self.begins & trellis.is_real
+            is_possible = (is_possible & is_move[:, None, None]).any(0)
+        self._find_moves(is_possible)
+        self._constant_moves = None if trellis.varies else self._moves(trellis.transition)
+
+    def _find_moves(self, is_possible: Array) -> None:
+        leads = is_possible[self._places[:, :, None, None], self._places]
+        leads &= self._exists[:, :, None, None] & self._exists  # [state, copy, state, copy]
+        within = (leads & self._is_same_state[:, None, :, None]).any(2)
+        between = leads & ~self._is_same_state[:, None, :, None]
+        self.sources, self.ranks = _true_first(within.swapaxes(1, 2))
+        self.entries, self.entry_count = _true_first(between.any((0, 1)))
+        self.branches = (within.sum(-1) > 1).any()
+        self.spreads = (between.sum(-1) > 1).any()
+
+    def _moves(self, transition: Array) -> Moves:
+        places = jnp.asarray(self._places)
+        state = np.arange(self.states)
+        staying = transition[places[state[:, None], self.sources], places]
+        entering = transition[places, places[state, self.entries][:, :, None, None]]
+        entering = jnp.where(self._is_same_state[:, :, None], 0, entering)
+        return Moves(jnp.log(staying), jnp.log(entering))
+
+    def moves_at(self, step: Array) -> Moves:
+        return self._constant_moves or self._moves(at(self._trellis.transition, step))
+
+    def evidence_at(self, step: Array) -> Array:
+        """[state, copy] log-likelihoods, up to a constant."""
+        return at(self._evidence, step).astype(jnp.float64) - at(self._largest_evidence, step)
+
+    def first_scores(self, step: Array) -> Array:
+        """[state, copy], for a sequence that begins at this step."""
+        trellis = self._trellis
+        first = trellis.initial
+        if trellis.varies:
+            first = jnp.where(at(trellis.begins, step), first, at(trellis.transition, step)[0])
+        return jnp.log(first)[self._places] + self.evidence_at(step)
+
+    def is_entry(self, entry: Array) -> Array:
+        """[state, copy]: true at each state's entry of that number."""
+        return at(self.entries, entry)[:, None] == np.arange(self.copies)
+
+    def stays(self, step: Array, entry: Array | int) -> Array:
+        """[state]: the numbers of the stays that begin at that step and entry."""
+        return (step.astype(jnp.int64) * self.copies + entry) * self.states + np.arange(self.states)
+
+    def first_step(self, stay: Array) -> Array:
+        return stay // (self.copies * self.states)
+
+    def state_of(self, stay: Array) -> Array:
+        return stay % self.states
+
+    def no_origins(self) -> Array:
+        """[stay]: room for the number of the stay before each."""
+        return jnp.full(self.steps * self.copies * self.states, -1, jnp.int64)
+
+    def with_origins(self, origins: Array, step: Array, entry: Array | int, before: Array) -> Array:
+        """With the [state] stays `before` those that begin at that step and entry."""
+        return lax.dynamic_update_slice_in_dim(origins, before, self.stays(step, entry)[0], 0)
+
+    def at_source(self, rank: Array | int, x: Array) -> Array:
+        """[state, copy, ...]: each copy's value at its source of that rank."""
+        return x[np.arange(self.states)[:, None], self.sources[rank]]
+
+    def stayed(self, scores: Array, moves: Moves) -> Array:
+        """[state, copy, path] scores after one more step in the same state, before its evidence."""
+
+        def from_source(rank: Any) -> Array:
+            return self.at_source(rank, scores) + moves.staying[rank][:, :, None]
+
+        def add(rank: Array, total: Array) -> Array:
+            return jnp.logaddexp(total, from_source(rank))
+
+        return jnp.asarray(lax.fori_loop(1, self.ranks, add, from_source(0)))
+
+    def entered(self, scores: Array, stays: Array, moves: Moves, entry: Array) -> Best:
+        """[state]: the best way to that entry, from [state, copy, path] scores and their stays."""
+        leaving = log_sum_exp(scores + at(moves.entering, entry)[..., None], 2)
+        return Best(leaving, stays).over(1, 2)
+
+    def ended(self, scores: Array, stays: Array) -> Best:
+        """The best of those paths, if the sequence ends here."""
+        return Best(log_sum_exp(scores, 1), stays).over(0, 1)
