@@ -4,6 +4,7 @@ All of them at once would take steps x states x states of memory.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,16 +15,16 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxhmm._jax.compiling import on_cpu
+from jaxhmm.recursions.strategy import WORD
 
 _CPU_BLOCK_CELLS = 2**17
 _GPU_BLOCK_CELLS = 2**23
-_SHORTEST_BLOCK = 32
 
 
 def block_for(states: int) -> int:
-    """The steps in a block: a power of two, whose matrices fill a few megabytes."""
+    """The most steps in a block: a power of two, whose matrices fill a few megabytes."""
     cells = _CPU_BLOCK_CELLS if on_cpu() else _GPU_BLOCK_CELLS
-    return max(cells >> (states**2 - 1).bit_length(), _SHORTEST_BLOCK)
+    return max(cells >> (states**2 - 1).bit_length(), WORD)
 
 
 class MovesOnDemand(eqx.Module):
@@ -38,6 +39,12 @@ class MovesOnDemand(eqx.Module):
     make: Partial
     rows: Array
     block: int = eqx.field(static=True)
+
+    @classmethod
+    def evenly(cls, make: Partial, rows: Array, most: int) -> "MovesOnDemand":
+        """In blocks of whole words, up to `most` steps, of which the last is nearly full."""
+        blocks = math.ceil(len(rows) / (most - 1))  # neighbours may share a step
+        return cls(make, rows, WORD * math.ceil((len(rows) / blocks + 1) / WORD))
 
     def then(self, change: Callable[[Array], Array]) -> "MovesOnDemand":
         """With `change` applied to each block of matrices."""

@@ -103,7 +103,7 @@ def chain_by_step(
     if isinstance(model, ContinuousHMM) and len(covariates) > block:
         begins = jnp.zeros(len(covariates)) if restart is None else restart
         rows = jnp.column_stack([begins.astype(covariates.dtype), covariates])
-        on_demand: Any = MovesOnDemand(Partial(_moves_or_starts, model), rows, block)
+        on_demand: Any = MovesOnDemand.evenly(Partial(_moves_or_starts, model), rows, block)
         return _starts(model, covariates[:1])[0], on_demand, None
     moves = moves_by_step(model, covariates)
     firsts = firsts_by_step(model, covariates)
