@@ -116,7 +116,6 @@ def test_drawn_paths_have_the_exact_distributions():
     assert path_p_value(sampled, joint_probabilities(model, Y[:4])[1], 3) > 1e-3
 
 
-@pytest.mark.xfail(reason="forecast refuses every subclass of HMM")
 def test_a_forecast_agrees_with_enumeration():
     model = stationary_poisson()
     paths, probabilities = path_probabilities(model, 6)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiling_quickly, free_programs_if_many, on_cpu
 from jaxhmm._jax.generators import words_from
+from jaxhmm._jax.modules import changed
 from jaxhmm.analysis import estimates, notices
 from jaxhmm.analysis.contradictions import (
     refuse_impossible,
@@ -46,6 +47,7 @@ _HAMILTONIAN_WORK = 20  # a sweep of the general update costs about this many co
 _MOST_SWEEPS = 48_000
 _MOST_WORK = 3e9  # chains x sweeps x values x copies, beyond which chains are not extended
 _PARAMETER_WORK = 500  # drawing one model's parameters costs about as much as this many steps
+_ROOM_FOR_THE_POSTERIOR = 1.3  # the ages of its draws, over those that its mode needs
 _FOR_HELD_OUT = Schedule(draws=64, warmup=200, thin=4)
 
 
@@ -134,8 +136,9 @@ class Fitter:
             self._choose_longest_stay()
         while True:
             fit = self._fit_once()
-            model = fit.model
-            assert isinstance(model, SemiMarkovHMM)
+            # Medians, since a size's posterior is skewed towards the stays that need fewer ages.
+            stays = jax.tree.map(lambda x: np.median(x, (0, 1)), fit.draws.stay_distribution)
+            model = changed(fit.model, stays=stays)
             error = TailError.of(model, self.data)
             longest = longest_needed(model, self.data, error)
             if error.is_negligible or not is_chosen or longest <= model.stays.longest:
@@ -151,9 +154,11 @@ class Fitter:
             mode = self._estimate(estimator, self.form.specification, y, silently).centre
             assert isinstance(mode, SemiMarkovHMM)
             error = TailError.of(mode, self.data)
-            longest = longest_needed(mode, self.data, error)
+            longest = longest_needed(mode, self.data, error, _ROOM_FOR_THE_POSTERIOR)
+            if longest <= mode.stays.longest < 2 * longest:  # not worth compiling anew
+                return
             self.form = self.form.with_longest_stay(longest)
-            if error.is_negligible or longest <= mode.stays.longest:
+            if error.is_negligible or longest < mode.stays.longest:
                 return
 
     def _fit_once(self) -> Fit:

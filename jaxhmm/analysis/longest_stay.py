@@ -107,8 +107,11 @@ class TailError(NamedTuple):
         ]
 
 
-def longest_needed(model: SemiMarkovHMM, data: Dataset, error: TailError) -> int:
-    """For a NumPy estimate with that `error`. It may be fewer ages than the estimate has."""
+def longest_needed(model: SemiMarkovHMM, data: Dataset, error: TailError, room: float = 1) -> int:
+    """For a NumPy estimate with that `error`. It may be fewer ages than the estimate has.
+
+    `room` is a factor of safety.
+    """
     stays = _stays_in(model, data)
     least = 0
     if error.log_likelihood > _AIM:  # the data hold a stay about as long as the ages
@@ -117,7 +120,9 @@ def longest_needed(model: SemiMarkovHMM, data: Dataset, error: TailError) -> int
     def suffices(longest: int) -> bool:
         return _bound(model, stays.with_longest(longest), data) <= _AIM
 
-    return shortest_that(suffices, most_unasked(model, data), least)
+    most = most_unasked(model, data)
+    needed = shortest_that(suffices, most, least)
+    return shortest_that(lambda x: x >= room * needed, most)
 
 
 def _stays_in(model: SemiMarkovHMM, data: Dataset) -> Stays:
