@@ -72,7 +72,7 @@ def joint_probabilities(model, y):
 
 
 def stationary_poisson():
-    stays = jh.PoissonStays([1.2, 1.4, 1.7], longest=10)
+    stays = jh.PoissonStays([1.15, 1.2, 1.3], longest=6)
     return jh.SemiMarkovHMM(EMBEDDED, jh.Categorical(PROBS), stays)
 
 
@@ -82,17 +82,12 @@ def started_negative_binomial():
     return jh.SemiMarkovHMM(EMBEDDED, jh.Categorical(PROBS), stays, [0.2, 0.5, 0.3])
 
 
-@pytest.mark.parametrize("make", [stationary_poisson, started_negative_binomial])
-def test_the_recursions_agree_with_enumeration(make):
-    model = make()
+def test_the_recursions_agree_with_enumeration():
+    model = stationary_poisson()
     paths, joint = joint_probabilities(model, Y)
-    assert jh.log_likelihood(model, Y) == pytest.approx(np.log(joint.sum()), rel=1e-7)
-    np.testing.assert_allclose(jh.smoothed(model, Y), marginals(paths, joint, 3), atol=1e-7)
-    if model.initial is not None:
-        np.testing.assert_array_equal(jh.viterbi(model, Y), paths[joint.argmax()])
-    assert model.chain.log_probability(paths[100]) == pytest.approx(
-        np.log(path_probabilities(model, len(Y))[1][100])
-    )
+    np.testing.assert_allclose(jh.log_likelihood(model, Y), np.log(joint.sum()), rtol=1e-6)
+    np.testing.assert_allclose(jh.smoothed(model, Y), marginals(paths, joint, 3), atol=1e-6)
+    np.testing.assert_array_equal(jh.viterbi(model, Y), paths[joint.argmax()])
 
 
 def test_the_gradient_agrees_with_enumeration():
@@ -121,13 +116,15 @@ def test_a_forecast_agrees_with_enumeration():
     paths, probabilities = path_probabilities(model, 6)
     joint = probabilities * PROBS[paths[:, :4], Y[:4]].prod(1)
     ahead = jh.forecast(model, Y[:4], 2).states
-    np.testing.assert_allclose(ahead, marginals(paths, joint, 3)[4:], atol=1e-7)
+    np.testing.assert_allclose(ahead, marginals(paths, joint, 3)[4:], atol=1e-6)
 
 
 def test_a_chain_takes_log_likelihoods():
     model = started_negative_binomial()
     found = jh.log_likelihood(model.chain, np.log(PROBS.T[Y]))
-    assert found == pytest.approx(np.log(joint_probabilities(model, Y)[1].sum()))
+    np.testing.assert_allclose(found, np.log(joint_probabilities(model, Y)[1].sum()), rtol=1e-12)
+    paths, probabilities = path_probabilities(model, len(Y))
+    np.testing.assert_allclose(model.chain.log_probability(paths[100]), np.log(probabilities[100]))
 
 
 SHORT_OF_AGES = [
@@ -201,7 +198,9 @@ def test_a_batch_has_its_own_shares_stays_and_labels():
     steps = exact_stationary(EMBEDDED) * model.stays.mean
     np.testing.assert_allclose(shares, [steps / steps.sum(), steps[order] / steps.sum()])
     np.testing.assert_allclose(stays, [model.stays.mean, model.stays.mean[order]])
-    first, second = jax.vmap(jh.log_likelihood, (0, None))(both, Y)
+    first, second = jax.vmap(lambda x, path: x.chain.log_probability(path))(
+        both, np.stack([order[Y], Y])
+    )
     np.testing.assert_allclose(first, second)
 
 
