@@ -14,6 +14,7 @@ from jaxhmm.model.transitions.decoding import best_states
 from jaxhmm.model.transitions.durations import Copies
 from jaxhmm.model.transitions.histories import CopiesWithHistories
 from jaxhmm.recursions import reference
+from jaxhmm.recursions.state_paths import candidates
 from jaxhmm.recursions.trellis import Trellis
 from tests.support import random_rows
 
@@ -89,7 +90,8 @@ def probabilities(trellis, owner, paths):
 @pytest.mark.parametrize(
     ("copies", "steps"), [(Copies((3, 1, 2)), 7), (CopiesWithHistories((2, 3), 2), 10)]
 )
-def test_the_path_is_the_best_of_all(copies, steps):
+def test_the_path_is_the_best_of_all(copies, steps, monkeypatch):
+    monkeypatch.setattr(candidates, "_PAGE", 2)  # so that even these are pruned on the way
     rng = np.random.default_rng(0)
     members = [random_trellis(rng, copies, x, steps) for x in [tied_moves, ageing_moves] * 60]
     batch = jax.tree.map(lambda *x: np.stack(x), *members)
@@ -172,6 +174,17 @@ def test_invalid_or_impossible_data_have_no_path(value):
     evidence = np.zeros((2000, 2))
     evidence[700] = [value, -np.inf]
     assert (long_decoder()(chain, evidence) == -1).all()
+
+
+def test_few_candidates_are_needed_outside_a_gap(monkeypatch):
+    """With room for about 60, and no path rather than a worse one when that is too few."""
+    monkeypatch.setattr(candidates, "_SPARE", 48 - 3000)
+    leaving = np.array([0.001, 0.001, 0.02])[:, None, None]
+    chains = jh.MarkovChain(np.where(np.eye(2), 1 - leaving, leaving), np.full((3, 2), 0.5), [3, 4])
+    constant = np.full((3000, 2), [0, -1.0])
+    noisy = np.random.default_rng(2).normal(constant)
+    paths = jax.vmap(jh.viterbi)(chains, np.stack([constant, noisy, 0 * constant]))
+    assert (paths[:2] == 0).all() and (paths[2] == -1).all()
 
 
 def test_no_loop_copies_the_candidates_or_their_origins():

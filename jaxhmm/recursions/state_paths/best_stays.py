@@ -13,6 +13,7 @@ from jaxhmm._jax.batching import batch_size, folding
 from jaxhmm.recursions.lanes import at
 from jaxhmm.recursions.state_paths import candidates, unbranched
 from jaxhmm.recursions.state_paths.grouped import Best, Grouped
+from jaxhmm.recursions.state_paths.outlook import log_advantages
 from jaxhmm.recursions.trellis import Trellis
 
 _Search = Callable[[Grouped, Array, Array, Any, Array], tuple[Best, Any, Array]]
@@ -39,7 +40,9 @@ def _on_batch(owner: tuple[int, ...], batch: Trellis) -> Array:
     """One member at a time, since each has its own number of candidates."""
 
     def on_member(index: Array) -> Array:
-        return _best_path(jax.tree.map(lambda x: at(x, index % len(x)), batch), np.array(owner))
+        trellis = jax.tree.map(lambda x: at(x, index % len(x)), batch)
+        with jax.enable_x64(True):
+            return _best_path(trellis, np.array(owner))
 
     return jnp.asarray(lax.map(on_member, jnp.arange(batch_size(batch))))
 
@@ -53,16 +56,13 @@ def _best_path(trellis: Trellis, owner: np.ndarray) -> Array:
     stops = jnp.minimum(lax.cummin(jnp.append(beginnings[1:], length), reverse=True), length)
 
     def by_candidates() -> tuple[Array, Array]:
-        room = candidates.Candidates.empty(grouped)
-        return _searched(candidates.search, grouped, stops, room)
+        search = functools.partial(candidates.search, log_advantages(grouped, stops))
+        return _searched(search, grouped, stops, candidates.Candidates.empty(grouped))
 
-    # A state can fall millions of nats behind and still win in the end.
-    with jax.enable_x64(True):
-        path, is_possible = lax.cond(
-            grouped.branches,
-            by_candidates,
-            lambda: _searched(unbranched.search, grouped, stops, None),
-        )
+    def without_candidates() -> tuple[Array, Array]:
+        return _searched(unbranched.search, grouped, stops, None)
+
+    path, is_possible = lax.cond(grouped.branches, by_candidates, without_candidates)
     return jnp.where(is_valid & is_possible, path, -1)
 
 
@@ -71,7 +71,7 @@ def _searched(search: _Search, grouped: Grouped, stops: Array, room: Any) -> tup
 
     def one_sequence(carry: Any) -> Any:
         first, before, room, origins = carry
-        stop = at(stops, first).astype(jnp.int64)
+        stop = at(stops, first)
         origins = grouped.with_origins(origins, first, 0, jnp.full(grouped.states, before.stay))
         return stop, *search(grouped, first, stop, room, origins)
 

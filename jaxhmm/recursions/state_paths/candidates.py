@@ -2,7 +2,8 @@
 
 A *candidate* is the best path that entered the present state at a given step. It has a score for
 each copy, and which candidate is best depends on how the stay goes on. But one that is no better
-than another at any copy can never win, and is dropped.
+than another at any copy can never win, and is dropped. So is one that is too far behind for its
+`outlook`.
 
 Ordinary data leave a few candidates for each copy, and a long gap up to one for each step. So there
 is room for one a step, in pages, and only the pages in use are worked on. Whatever is written there
@@ -16,8 +17,10 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.numerics import log_sum_exp
 from jaxhmm.recursions.lanes import at, put
 from jaxhmm.recursions.state_paths.grouped import Best, Grouped
+from jaxhmm.recursions.state_paths.outlook import log_product
 
 Carry = TypeVar("Carry")
 
@@ -111,25 +114,30 @@ def _advanced(
     return Candidates(scores, candidates.stays, candidates.used + grouped.entry_count), origins
 
 
-def _is_dominated(scores: Array, stays: Array, candidates: Candidates) -> Array:
-    """[state, place], for one page. Among equals, only the oldest is not."""
+def _is_dominated(
+    index: Array, candidates: Candidates, last_repeating: Array, advantages: Array
+) -> Array:
+    """[state, place], for the page of that index. Among equals, only the oldest is not."""
+    scores, stays = candidates.page(index)
+    at_most = log_sum_exp(log_product(scores, advantages[:, :, None]), 1)
 
-    def by_page(index: Array, is_dominated: Array) -> Array:
-        rivals, rival_stays = candidates.page(index)
+    def by_page(other: Array, is_dominated: Array) -> Array:
+        rivals, rival_stays = candidates.page(other)
         is_as_good = (rivals[..., None] >= scores[:, :, None]).all(1)  # [state, rival, place]
         is_better = (rivals[..., None] > scores[:, :, None]).any(1)
         is_older = rival_stays[..., None] < stays[:, None]
-        return is_dominated | (is_as_good & (is_better | is_older)).any(1)
+        at_least = rivals[jnp.arange(len(rivals)), last_repeating].max(1, keepdims=True)
+        return is_dominated | (is_as_good & (is_better | is_older)).any(1) | (at_most < at_least)
 
     return candidates.over_pages(by_page, jnp.zeros(stays.shape, bool))
 
 
-def _pruned(candidates: Candidates) -> Candidates:
-    """With -inf for those that are dominated."""
+def _pruned(candidates: Candidates, last_repeating: Array, advantages: Array) -> Candidates:
+    """With -inf for those that are dominated, given this step's [state, copy] `log_advantages`."""
 
     def prune(index: Array, candidates: Candidates) -> Candidates:
-        scores, stays = candidates.page(index)
-        scores = jnp.where(_is_dominated(scores, stays, candidates)[:, None], -jnp.inf, scores)
+        is_dominated = _is_dominated(index, candidates, last_repeating, advantages)
+        scores = jnp.where(is_dominated[:, None], -jnp.inf, candidates.page(index)[0])
         return candidates._replace(scores=put(candidates.scores, index, scores))
 
     return candidates.over_pages(prune, candidates)
@@ -162,11 +170,17 @@ def _packed(candidates: Candidates) -> Candidates:
 
 
 def search(
-    grouped: Grouped, first: Array, stop: Array, candidates: Candidates, origins: Array
+    advantages: Array,
+    grouped: Grouped,
+    first: Array,
+    stop: Array,
+    candidates: Candidates,
+    origins: Array,
 ) -> tuple[Best, Candidates, Array]:
     """The best path of one sequence.
 
     Args:
+        advantages: From `log_advantages`.
         grouped: The trellis.
         first: The sequence's first step.
         stop: The step after its last.
@@ -190,7 +204,8 @@ def search(
         wanted = 3 * carry[1].used // 2 + 4 * grouped.entry_count
         limit = jnp.minimum((wanted // _PAGE + 1) * _PAGE, candidates.room)
         step, grown, origins = lax.while_loop(lambda x: goes_on(x, limit), one_step, carry)
-        return step, _packed(_pruned(grown)), origins
+        pruned = _pruned(grown, grouped.last_repeating, at(advantages, step - 1))
+        return step, _packed(pruned), origins
 
     begun = candidates.with_one(jnp.int64(0), grouped.first_scores(first), grouped.stays(first, 0))
     start = (first + 1, begun._replace(used=jnp.int64(1)), origins)

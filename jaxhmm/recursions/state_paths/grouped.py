@@ -1,10 +1,13 @@
 """A trellis with its copies grouped by state, and the moves that a search over stays makes.
 
 Arrays are [state, copy], padded with impossible copies up to the largest count. A *score* is the
-log probability of a path of states, the data so far and the present copy. Scores are float64.
+log probability of a path of states, the data so far and the present copy.
 
 A *stay* is known by a number, from its first step, its entry and its state. An *entry* is one of
 the copies at which other states enter. A state has one, or several if it has histories.
+
+It all needs JAX's 64-bit types, since a state can fall millions of nats behind and still win.
+Indices have 64 bits too: LLVM, in JAX 0.12, can abort on a loop that broadcasts two of 32.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm._jax.numerics import finite_or_zero, log_sum_exp
+from jaxhmm._jax.numerics import finite_or_zero
 from jaxhmm.recursions.lanes import at
 from jaxhmm.recursions.trellis import Trellis
 
@@ -27,6 +30,16 @@ class Best(NamedTuple):
     @classmethod
     def of_none(cls, *shape: int) -> "Best":
         return cls(jnp.full(shape, -jnp.inf, jnp.float64), jnp.full(shape, -1, jnp.int64))
+
+    @classmethod
+    def of_sums(cls, scores: Array, stays: Array) -> "Best":
+        """[...]: the best path, from [..., state, copy, path] scores summed over the copies.
+
+        The paths share one scale, which spares a logarithm for each. Only losers underflow.
+        """
+        top = finite_or_zero(scores.max((-3, -2, -1)))
+        best = cls(jnp.exp(scores - top[..., None, None, None]).sum(-2), stays).over(-2, -1)
+        return cls(jnp.log(best.score) + top, best.stay)
 
     def over(self, *axes: int) -> "Best":
         """The best along those axes. `stay` need only broadcast to `score`."""
@@ -42,17 +55,19 @@ class Moves(NamedTuple):
     """One step's log probabilities.
 
     Attributes:
-        staying: [rank, state, copy], from each of a copy's `sources`.
+        within: [state, copy before, copy].
+        staying: [rank, state, copy]: the same, from each of a copy's `sources`.
         entering: [entry, state, state before, copy before], and -inf from the state itself.
     """
 
+    within: Array
     staying: Array
     entering: Array
 
 
 def _true_first(flags: Array) -> tuple[Array, Array]:
     """[rank, ...] indices into the last axis, the true ones first; and the most that are true."""
-    order = jnp.argsort(~flags, axis=-1, stable=True)
+    order = jnp.argsort(~flags, axis=-1, stable=True).astype(jnp.int64)
     return jnp.moveaxis(order, -1, 0), flags.sum(-1).max()
 
 
@@ -65,6 +80,7 @@ class Grouped:
         ranks: How many of those ranks are in use.
         entries: [entry, state]: the copy of each entry.
         entry_count: How many of those are in use.
+        last_repeating: [state]: its last copy that can lead to itself, or else its first.
         branches: Whether any copy leads to two copies of its own state.
         spreads: Whether any copy leads to two copies of another state.
     """
@@ -77,12 +93,12 @@ class Grouped:
         self.steps = trellis.steps
         self._trellis = trellis
         self._exists = np.arange(self.copies) < counts[:, None]
-        self._places = np.zeros(self._exists.shape, np.int32)
+        self._places = np.zeros(self._exists.shape, np.int64)
         self._places[self._exists] = np.argsort(owner, kind="stable")
         self._is_same_state = np.eye(self.states, dtype=bool)
 
-        evidence = trellis.log_evidence()
-        self._largest_evidence = finite_or_zero(evidence.max(1))
+        evidence = trellis.log_evidence().astype(jnp.float64)
+        evidence -= finite_or_zero(evidence.max(1, keepdims=True))
         self._evidence = jnp.where(self._exists, evidence[:, self._places], -jnp.inf)
 
         self.begins = trellis.begins
@@ -101,23 +117,27 @@ class Grouped:
         between = leads & ~self._is_same_state[:, None, :, None]
         self.sources, self.ranks = _true_first(within.swapaxes(1, 2))
         self.entries, self.entry_count = _true_first(between.any((0, 1)))
+        repeats = jnp.diagonal(within, axis1=1, axis2=2)
+        self.last_repeating = jnp.where(repeats, np.arange(self.copies), 0).max(1)
         self.branches = (within.sum(-1) > 1).any()
         self.spreads = (between.sum(-1) > 1).any()
 
     def _moves(self, transition: Array) -> Moves:
+        transition = transition.astype(jnp.float64)
         places = jnp.asarray(self._places)
         state = np.arange(self.states)
+        within = transition[places[:, :, None], places[:, None]]
         staying = transition[places[state[:, None], self.sources], places]
         entering = transition[places, places[state, self.entries][:, :, None, None]]
         entering = jnp.where(self._is_same_state[:, :, None], 0, entering)
-        return Moves(jnp.log(staying), jnp.log(entering))
+        return Moves(jnp.log(within), jnp.log(staying), jnp.log(entering))
 
     def moves_at(self, step: Array) -> Moves:
         return self._constant_moves or self._moves(at(self._trellis.transition, step))
 
     def evidence_at(self, step: Array) -> Array:
         """[state, copy] log-likelihoods, up to a constant."""
-        return at(self._evidence, step).astype(jnp.float64) - at(self._largest_evidence, step)
+        return at(self._evidence, step)
 
     def first_scores(self, step: Array) -> Array:
         """[state, copy], for a sequence that begins at this step."""
@@ -125,7 +145,7 @@ class Grouped:
         first = trellis.initial
         if trellis.varies:
             first = jnp.where(at(trellis.begins, step), first, at(trellis.transition, step)[0])
-        return jnp.log(first)[self._places] + self.evidence_at(step)
+        return jnp.log(first.astype(jnp.float64))[self._places] + self.evidence_at(step)
 
     def is_entry(self, entry: Array) -> Array:
         """[state, copy]: true at each state's entry of that number."""
@@ -166,9 +186,8 @@ class Grouped:
 
     def entered(self, scores: Array, stays: Array, moves: Moves, entry: Array) -> Best:
         """[state]: the best way to that entry, from [state, copy, path] scores and their stays."""
-        leaving = log_sum_exp(scores + at(moves.entering, entry)[..., None], 2)
-        return Best(leaving, stays).over(1, 2)
+        return Best.of_sums(scores + at(moves.entering, entry)[..., None], stays)
 
     def ended(self, scores: Array, stays: Array) -> Best:
         """The best of those paths, if the sequence ends here."""
-        return Best(log_sum_exp(scores, 1), stays).over(0, 1)
+        return Best.of_sums(scores, stays)
