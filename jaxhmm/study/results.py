@@ -140,6 +140,8 @@ def _in_full(parameters: pd.DataFrame) -> pd.DataFrame:
 
 def written(store: Store) -> StudyResult:
     from jaxhmm.study.page import report  # Matplotlib is slow to import
+    from jaxhmm.study.reporting.findings import Findings
+    from jaxhmm.study.reporting.latex import latex_tables
 
     result = measured(store)
     if not result.summary.empty:
@@ -148,7 +150,9 @@ def written(store: Store) -> StudyResult:
             write_csv(
                 store.folder / f"{name}.csv", _in_full(table) if "truth" in table else table, 8
             )
-        write_whole(store.folder / "report.html", report(store, result))
+        findings = Findings.of(store, result)
+        write_whole(store.folder / "tables.tex", latex_tables(findings))
+        write_whole(store.folder / "report.html", report(findings))
     return result
 
 

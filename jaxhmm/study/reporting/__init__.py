@@ -1,0 +1,1 @@
+"""What a study's `report.html` and `tables.tex` are made of."""
