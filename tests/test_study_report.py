@@ -26,10 +26,10 @@ from jaxhmm.study.reporting.data_facts import data_facts
 from jaxhmm.study.reporting.estimands import estimand_of, pooled_rows
 from jaxhmm.study.reporting.facts import facts_table
 from jaxhmm.study.reporting.fit_facts import fit_facts
-from jaxhmm.study.reporting.labels import Labels
 from jaxhmm.study.reporting.latex import as_latex
 from jaxhmm.study.reporting.pictures import captions
 from jaxhmm.study.reporting.samples import MOST_PLOTTED, samples_of
+from jaxhmm.study.reporting.scenario_names import Labels
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scores import RANK
 from jaxhmm.study.store import Share, Store

@@ -10,8 +10,8 @@ from jaxhmm.errors import counted
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.study.reporting.facts import Facts, values_text
-from jaxhmm.study.reporting.labels import file_name, function_name
 from jaxhmm.study.reporting.prior_facts import dirichlet_text, stated_emission_priors
+from jaxhmm.study.reporting.scenario_names import file_name, function_name
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.scoring.quantities import Quantities
 from jaxhmm.study.settings import IntervalKeys

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxhmm.errors import counted
 from jaxhmm.report.document import Table, TableRow
-from jaxhmm.study.reporting.labels import Labels
+from jaxhmm.study.reporting.scenario_names import Labels
 from jaxhmm.study.scenario import Scenario
 
 Facts = dict[str, str]  # of one scenario, by their aspects

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm.study.reporting.estimands import block_of, pooled_rows
-from jaxhmm.study.reporting.labels import Labels
 from jaxhmm.study.reporting.samples import Outlier, Sample, samples_of, worst_of
+from jaxhmm.study.reporting.scenario_names import Labels
 from jaxhmm.study.scenario import Scenario
 from jaxhmm.study.store import Store
 from jaxhmm.study.tables.calibration import ranks_in

@@ -4,8 +4,8 @@ from jaxhmm.errors import counted
 from jaxhmm.model.hmm import BLOCKS
 from jaxhmm.study.reporting.data_facts import chain_text, outcomes_text
 from jaxhmm.study.reporting.facts import Facts, values_text
-from jaxhmm.study.reporting.labels import function_name
 from jaxhmm.study.reporting.prior_facts import prior_facts
+from jaxhmm.study.reporting.scenario_names import function_name
 from jaxhmm.study.scenario import Scenario
 
 

@@ -16,7 +16,7 @@ from jaxhmm.study.reporting.estimands import block_of
 from jaxhmm.study.reporting.facts import Facts, facts_table
 from jaxhmm.study.reporting.findings import Finding, Findings
 from jaxhmm.study.reporting.fit_facts import fit_facts
-from jaxhmm.study.reporting.labels import function_name
+from jaxhmm.study.reporting.scenario_names import function_name
 
 _METHODS = {"gibbs": "MCMC", "em": "EM", "gradient": "gradient ascent"}
 _MOST_LEVELS = 20
