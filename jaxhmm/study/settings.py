@@ -50,6 +50,8 @@ class Concentrations(Strict):
     transition: float | Matrix = 1.0
     emission: float | Matrix | dict[str, Any] | list[Any] | None = None
     initial: float | list[float] = 1.0
+    effects: float | None = None
+    stays: dict[str, Any] | None = None
     group: dict[str, float] | None = None
 
 
@@ -75,6 +77,7 @@ class CovariateKeys(Strict):
     by: Literal["step", "sequence"] = "step"
     mean: Finite | None = None
     sd: Annotated[Finite, Field(gt=0)] | None = None
+    autocorrelation: Annotated[float, Field(gt=-1, lt=1)] | None = None
 
 
 class IntervalKeys(Strict):
@@ -102,6 +105,7 @@ class FitKeys(Strict):
     continuous: bool | None = None
     copies: int | list[int] | None = None
     stays: str | None = None
+    longest_stay: int | None = None
     seed: Annotated[int, Field(ge=0)] | None = None
 
 
@@ -183,7 +187,15 @@ KEYS = [
 _OPEN_TABLES = (
     *(f"{table}.{block}." for table in ("truth", "start") for block in BLOCKS),
     *("truth.between.", "truth.effects.", "truth.stays.", "truth.prior.emission."),
-    *("prior.emission.", "prior.group.", "covariates.", "measures.", "fit.fix.", "fit.outcome."),
+    *(
+        "prior.emission.",
+        "prior.group.",
+        "prior.stays.",
+        "covariates.",
+        "measures.",
+        "fit.fix.",
+        "fit.outcome.",
+    ),
 )
 _WORDS = {
     *(part for key in KEYS for part in key.split(".")),

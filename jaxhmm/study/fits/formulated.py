@@ -15,6 +15,7 @@ import pandas as pd
 from jaxhmm._jax.batching import member, stacked
 from jaxhmm._jax.modules import changed
 from jaxhmm.analysis import fitted, form
+from jaxhmm.analysis.fitter import Fitter
 from jaxhmm.analysis.formulation import Formulation, Request
 from jaxhmm.analysis.given import Priors, started
 from jaxhmm.data.tables.columns import Columns
@@ -22,7 +23,7 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.encoding import encode, learn_designs
 from jaxhmm.data.tables.variables import Variables
 from jaxhmm.errors import InputError
-from jaxhmm.inference.estimators.estimator import Estimator
+from jaxhmm.inference.estimators.estimator import Estimator, silently
 from jaxhmm.inference.estimators.general import GeneralBayesian, GeneralMaximiser, GeneralSearch
 from jaxhmm.inference.mcmc.blocks import Blocks
 from jaxhmm.inference.mcmc.updates.marginal import NoPaths
@@ -48,11 +49,9 @@ class FormulatedFitting(Fitting):
 
     Attributes:
         formulation: Of the pilot.
-        request: What that was made from.
     """
 
     formulation: Formulation
-    request: Request
 
     @classmethod
     def of(
@@ -68,13 +67,17 @@ class FormulatedFitting(Fitting):
         for refusal in refusals_of(data.sequences().values[None], options.emission).values():
             raise InputError(f"the truth gives other data than the fit can take: {refusal}")
         formulation = Formulation(data, options.states, request)
+        if formulation.settings.stays and settings.fit.longest_stay is None:
+            fitter = Fitter(formulation, silently)
+            fitter._choose_longest_stay()
+            formulation = fitter.form
         specification = formulation.specification
         if options.is_general:
             model, constraints = formulation.model, formulation.constraints
             specification = Specification(model, specification.prior, {}, constraints)
         specification = jax.device_get(specification)
         shared = (settings, truth, options, data.columns, specification, has_intervals)
-        return cls(*shared, formulation, request)
+        return cls(*shared, formulation)
 
     def posed(self, replicates: Simulated) -> Posed:
         refusals = refusals_of(self.outcomes_in(replicates.y), self.specification.model.emission)
@@ -91,7 +94,7 @@ class FormulatedFitting(Fitting):
     def _posed_alone(self, replicate: Simulated) -> tuple[Specification, Any]:
         data = _dataset(self.columns, self.truth, self.options, replicate)
         if not self.options.is_general:
-            own = Formulation(data, self.options.states, self.request).specification
+            own = Formulation(data, self.options.states, self.formulation.request).specification
             return jax.device_get(own), data.sequences()
         if not data.observed.any(0).all():
             raise InputError("an outcome is missing at every step")
@@ -136,6 +139,7 @@ def _request(settings: Settings, truth: Truth, options: FitOptions) -> Request:
         shared=options.shared,
         fix=fix,
         stays=options.stays,
+        longest_stay=settings.fit.longest_stay,
     )
     priors = Priors(prior, start.group_prior_of(settings) if has_subjects else None)
     return Request(own, options.copies, priors, _start(settings, truth, options), None)

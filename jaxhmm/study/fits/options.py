@@ -92,7 +92,11 @@ def _options(states: int, settings: Settings, truth: Truth) -> FitOptions:
     copies = (copies,) * states if isinstance(copies, int) else copies
     stays = one_of("fit.stays", given.stays, (None, "geometric", "poisson", "negative_binomial"))
     stays = stays or (None if given.copies else truth.stays)
-    copies = None if given.stays and given.copies is None else copies
+    if continuous and (given.copies or given.stays not in (None, "geometric")):
+        raise InputError(
+            "fit.copies and fit.stays count steps, so they have no meaning in continuous time"
+        )
+    copies = None if (given.stays or continuous) and given.copies is None else copies
 
     options = FitOptions(
         states=states,
@@ -102,7 +106,7 @@ def _options(states: int, settings: Settings, truth: Truth) -> FitOptions:
         shared=as_texts(own.get("shared")),
         fix=as_texts(flattened(fix) if isinstance(fix, dict) else fix),
         copies=tuple(copies) if copies and max(copies) > 1 else None,
-        stays=None if stays == "geometric" else stays,
+        stays=None if stays == "geometric" or continuous else stays,
     )
     sources = truth.layout.covariates
     is_constant = all(

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.modules import changed
 from jaxhmm.errors import InputError
 from jaxhmm.model.description import built, emission_from, outcome_tables, prior_from
 from jaxhmm.model.families.family import Emission
@@ -97,8 +98,8 @@ def prior_of(settings: Settings, emission: Emission) -> Prior | None:
     if settings.prior is None and settings.method != "gibbs":
         return None
     given = settings.prior or Concentrations()
-    prior = prior_from(given.model_dump(exclude={"group"}), emission)
-    return prior if settings.initial == "estimated" else Prior(prior.transition, prior.emission)
+    prior = prior_from(given.model_dump(exclude={"group"}, exclude_none=True), emission)
+    return prior if settings.initial == "estimated" else changed(prior, initial=None)
 
 
 def specification_of(settings: Settings, truth: Truth, options: FitOptions) -> Specification:

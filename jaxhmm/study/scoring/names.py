@@ -95,7 +95,7 @@ def array_names(model: HMM, truth: HMM, places: Sequence[int]) -> dict[str, str]
 def _stays_of(model: HMM) -> tuple[bool, tuple[int, ...] | None]:
     """What a transition matrix means depends on these."""
     copies = model.copies if model.copies and max(model.copies) > 1 else None
-    return hasattr(model, "stays"), copies
+    return model.stay_distribution is not None, copies
 
 
 def _counterpart(parameter: str, family: Emission, true: Emission) -> str | None:

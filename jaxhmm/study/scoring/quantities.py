@@ -13,7 +13,7 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Slopes
 from jaxhmm.model.transforms import SIMPLEX, Constraint, Transform
-from jaxhmm.posterior.derived import derived
+from jaxhmm.posterior.derived import derived, transform_of_stays
 from jaxhmm.study.scoring.names import array_names, short
 from jaxhmm.study.truth.truth import Truth
 
@@ -136,7 +136,7 @@ class Quantities:
         shares, stays = derived(self.plain_models)
         return [
             Quantity("stationary", shares, SIMPLEX),
-            Quantity(self.names["stay"], stays, _POSITIVE),
+            Quantity(self.names["stay"], stays, transform_of_stays(self.models)),
         ]
 
 

@@ -168,7 +168,7 @@ def _prior(settings: Settings, model: HMM) -> Prior | None:
     if settings.truth.source != "prior":
         return None
     given = from_prior.proper(settings.truth.prior or settings.prior, model.emission)
-    prior = prior_from(given.model_dump(exclude={"group"}), model.emission)
+    prior = prior_from(given.model_dump(exclude={"group"}, exclude_none=True), model.emission)
     if model.initial is None or settings.truth.initial is not None:
         prior = Prior(prior.transition, prior.emission)
     check_prior(prior, model)

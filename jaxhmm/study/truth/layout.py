@@ -8,7 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxhmm._jax.generators import subkeys, uniforms
@@ -33,6 +33,10 @@ class Source(eqx.Module):
     @abc.abstractmethod
     def at(self, uniform: Any) -> Any:
         """[step] values, from as many uniform numbers."""
+
+    def in_time(self, uniform: Array, begins: Array) -> Array:
+        """The same, for sequences that lie end to end. `begins` marks their first steps."""
+        return jnp.asarray(self.at(uniform))
 
 
 class Given(Source):
@@ -71,13 +75,32 @@ class Random(Source):
             raise InputError(
                 f"covariates.{name} is binary, so it takes only a mean between 0 and 1"
             )
-        return cls(keys.by == "sequence", (), keys.kind, np.float64(mean), np.float64(keys.sd or 1))
+        fields = (keys.by == "sequence", (), keys.kind, np.float64(mean), np.float64(keys.sd or 1))
+        if keys.autocorrelation is None:
+            return cls(*fields)
+        if (keys.kind, keys.by) != ("normal", "step"):
+            raise InputError(f"covariates.{name}.autocorrelation needs a normal covariate by step")
+        return Autocorrelated(*fields, np.float64(keys.autocorrelation))
 
     @classmethod
     def intervals(cls, keys: IntervalKeys) -> "Random":
         """Uniform ones run from 0 to twice their mean."""
         sd = keys.mean / math.sqrt(3) if keys.kind == "uniform" else keys.mean
         return cls(False, (), keys.kind, np.float64(keys.mean), np.float64(sd))
+
+
+class Autocorrelated(Random):
+    """A stationary autoregression of order 1, which begins anew in each sequence."""
+
+    autocorrelation: Any
+
+    def in_time(self, uniform: Array, begins: Array) -> Array:
+        def combined(earlier: Any, later: Any) -> tuple[Array, Array]:
+            return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+
+        kept = jnp.where(begins, 0, self.autocorrelation)
+        new = jnp.sqrt(1 - kept**2) * (self.at(uniform) - self.mean)
+        return jnp.asarray(self.mean + lax.associative_scan(combined, (kept, new))[1])
 
 
 class Layout(eqx.Module):
@@ -135,7 +158,8 @@ class Layout(eqx.Module):
 
         def drawn(source: Source, key: Array) -> Array:
             uniform = uniforms(key, self.steps)
-            return jnp.asarray(source.at(uniform[self.starts] if source.by_sequence else uniform))
+            uniform = uniform[self.starts] if source.by_sequence else uniform
+            return source.in_time(uniform, self.position == 0)
 
         covariates = dict(
             zip(self.covariates, map(drawn, self.covariates.values(), keys), strict=True)

@@ -37,4 +37,5 @@ class Truth:
     @property
     def stays(self) -> str | None:
         """The family of its stays, if it is semi-Markov."""
-        return getattr(getattr(self.model, "stays", None), "family", None)
+        stays = self.model.stay_distribution
+        return None if stays is None else stays.family
