@@ -13,6 +13,13 @@ from jaxhmm._jax.compiling import compiled, compiling_quickly
 from jaxhmm.inference.estimators.bayesian import Bayesian
 from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
 from jaxhmm.inference.estimators.maximum import Maximum, point_estimate
+from jaxhmm.inference.general.abreast import (
+    Abreast,
+    climbed_abreast,
+    refined_abreast,
+    searched_abreast,
+)
+from jaxhmm.inference.general.climbs import Climbed
 from jaxhmm.inference.general.curvature import information_along, with_eigenvalues_above
 from jaxhmm.inference.general.labels import symmetry_of
 from jaxhmm.inference.general.objective import Objective, Target, is_scalable, side_by_side_in_lanes
@@ -47,7 +54,7 @@ _SPREAD = 1.5  # of the chains' starts, in posterior sds
 
 class _Found(NamedTuple):
     search: ModeSearch
-    ends: Ends
+    ends: Any  # `Ends`, once it has been searched
     places: Places
     symmetry: Symmetry
     allowed: Orders
@@ -60,15 +67,25 @@ class GeneralSearch:
     Attributes:
         start: A NumPy model from which to climb, in place of a search. It keeps its labels.
         between_scale: That of the half-t prior on each sd between subjects.
-        starts: A fixed number of them. By default, the search goes on while their ends disagree.
+        starts: A fixed number of them, with which a batch is searched side by side. By default,
+            each data set's search goes on while its ends disagree.
     """
 
     start: HMM | None = None
     between_scale: float = 1.0
     starts: int | None = None
 
-    def run(self, batch: Batch, index: int, jacobian: bool) -> _Found | None:
-        """For one member of the batch. None if its data are impossible."""
+    def run(self, batch: Batch, wanted: Sequence[int], jacobian: bool) -> dict[int, _Found]:
+        """By their places, for the wanted members of the batch whose data are possible."""
+        posed = {i: x for i in wanted if (x := self._posed(batch, i, jacobian)).search.is_possible}
+        every = self._ends(list(posed.values())) if posed else []
+        found = {
+            i: x._replace(ends=ends) for (i, x), ends in zip(posed.items(), every, strict=True)
+        }
+        return {i: x for i, x in found.items() if x.ends.value[0] > -np.inf}
+
+    def _posed(self, batch: Batch, index: int, jacobian: bool) -> _Found:
+        """With no ends as yet."""
         specification, y, keys, _ = jax.device_get(member_or_shared(batch, index))
         model = specification.model
         constraints = specification.constraints or Constraints.none(model)
@@ -76,19 +93,39 @@ class GeneralSearch:
             specification.prior or Prior(), model, y, constraints, self.between_scale
         )
         used = None if specification.prior is None else prior
-        objective = Objective.of(model, y, constraints, used, jacobian)
+        kind = Objective if self.starts is None else Abreast
+        objective = kind.of(model, y, constraints, used, jacobian)
+        if self.starts is None:  # a batch of one leaves a core idle
+            objective.compile()
         symmetry = symmetry_of(model, constraints, prior.matched, objective.data.known)
-        allowed = Orders.allowed_by(symmetry)
-
         places = Places.of(objective.target.coordinates)
         search = ModeSearch(objective, places.pooled, np.random.default_rng(keys[0]))
-        if not search.is_possible:
-            return None
-        if self.start is None:
-            ends = search.run(allowed != Orders.unrestricted(model.states), self.starts)
-        else:
-            ends = search.climbed(objective.vector_of(self.start)[None])
-        return _Found(search, ends, places, symmetry, allowed) if ends.value[0] > -np.inf else None
+        return _Found(search, None, places, symmetry, Orders.allowed_by(symmetry))
+
+    def _ends(self, posed: list[_Found]) -> list[Ends]:
+        searches = [x.search for x in posed]
+        if self.start is not None:
+            points = [x.objective.vector_of(self.start)[None] for x in searches]
+            if self.starts is None:
+                return list(map(ModeSearch.climbed, searches, points))
+            return climbed_abreast(searches, points)
+        tries = [x.allowed != Orders.unrestricted(x.search.copies.states) for x in posed]
+        if self.starts is None:
+            return list(map(ModeSearch.run, searches, tries))
+        return searched_abreast(searches, self.starts, tries)
+
+    def refined(
+        self, found: list[_Found], method: str, iterations: int
+    ) -> list[tuple[Ends, Climbed]]:
+        """Each one's best end, to the last digits."""
+        searches = [x.search for x in found]
+        models = [self.ordered(x, 0) for x in found]
+        if self.starts is None or not found:
+            return [
+                x.refined(model, method, iterations)
+                for x, model in zip(searches, models, strict=True)
+            ]
+        return refined_abreast(searches, models, method, iterations)
 
     def ordered(self, found: _Found, end: int) -> HMM:
         """One end's model, with its states in the order in which a fit reports them."""
@@ -118,20 +155,26 @@ class GeneralMaximiser(Estimator):
     def begin(
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
     ) -> list[Estimate | None]:
-        estimates = []
-        for i in wanted:
-            with surely_scalable(is_scalable(member_or_shared(batch.specifications.model, i))):
-                found = self.search.run(batch, i, jacobian=False)
-                estimates.append(found and point_estimate(self._maximum(found), found.symmetry))
-        return estimates
+        with surely_scalable(is_scalable(member(batch.specifications.model, 0))):
+            found = self.search.run(batch, wanted, jacobian=False)
+            best = self.search.refined(list(found.values()), self.method, self._iterations)
+            estimates = {
+                i: point_estimate(self._maximum(x, *own), x.symmetry)
+                for (i, x), own in zip(found.items(), best, strict=True)
+            }
+        return list(map(estimates.get, wanted))
 
-    def _maximum(self, found: _Found) -> Maximum:
+    @property
+    def _iterations(self) -> int:
+        return 0 if self.is_rough else _MOST_ITERATIONS
+
+    def _maximum(self, found: _Found, refined: Ends, last: Climbed) -> Maximum:
+        """From the best end once it is `refined`. If that collapses, the next best take over."""
         search, ends = found.search, found.ends
-        iterations = 0 if self.is_rough else _MOST_ITERATIONS
         for index in range(min(len(ends.value), _MOST_COLLAPSES)):
-            refined, last = search.refined(
-                self.search.ordered(found, index), self.method, iterations
-            )
+            if index:
+                model = self.search.ordered(found, index)
+                refined, last = search.refined(model, self.method, self._iterations)
             end = member(refined, 0)
             if not end.collapsed.any():
                 break
@@ -184,11 +227,9 @@ class GeneralBayesian(Bayesian):
         self, batch: Batch, wanted: Sequence[int], progress: Progress = silently
     ) -> list[Estimate | None]:
         scalable = is_scalable(member(batch.specifications.model, 0))
-        members = {}
-        for i in wanted:
-            with surely_scalable(scalable):
-                if found := self.search.run(batch, i, jacobian=True):
-                    members[i] = self._chains(found, batch, i)
+        with surely_scalable(scalable):
+            found = self.search.run(batch, wanted, jacobian=True)
+            members = {i: self._chains(x, batch, i) for i, x in found.items()}
         if not members:
             return [None] * len(wanted)
         # Any member fills the other places, so that the batch keeps its shapes.

@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Climbed(NamedTuple):
     x: np.ndarray
     value: np.ndarray
     converged: np.ndarray
-    iterations: int
+    iterations: Any
 
 
 class Climber:
@@ -66,6 +66,7 @@ class Climber:
             # At its present pace, a point that is left behind would not catch up with the leader.
             ahead = (value - recent[0]) * (iterations - iteration) / _RECENT
             is_left_behind = (iteration > _RECENT) & (value + ahead < value.max() - 1)
+            is_left_behind &= self.objective.has_rivals
             if iteration == iterations or (is_flat | is_stuck | is_left_behind).all():
                 break
             step = np.einsum("pij,pj->pi", self.covariance, slope)
@@ -140,7 +141,7 @@ class Climber:
             furthest = np.where(pays, np.where(ratio == furthest, 4, 1) * furthest, ratio / 4)
             furthest = np.clip(furthest, 2, _FURTHEST_EXTRAPOLATION)
 
-            x = np.where(pays, far, second)
+            x = np.where(converged[:, None], x, np.where(pays, far, second))
             before = value
             value, weights = self.objective.expect(x)
             gain = value - before

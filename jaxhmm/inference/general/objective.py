@@ -128,18 +128,27 @@ class Objective:
         with compiling_quickly():
             data = _observed(model, y)
         target = _target(model, constraints, prior, np.float64(jacobian))
-        objective = cls(target, data, constraints)
-        objective._compile()
-        return objective
+        return cls(target, data, constraints)
+
+    @property
+    def arguments(self) -> tuple[Target, Observations]:
+        """As its programs take them."""
+        return self.target, self.data
+
+    @property
+    def has_rivals(self) -> bool:
+        """Whether the points of a tile are on one data set, so that only the best one counts."""
+        return True
 
     def around(self, model: HMM) -> "Objective":
         """The same, in coordinates that are centred on a NumPy model and scaled to it."""
         target = _target(model, self.constraints, self.target.prior, self.target.jacobian)
         return dataclasses.replace(self, target=target)
 
-    def _compile(self) -> None:
+    def compile(self) -> None:
+        """Its programs, side by side."""
         x = self.at_the_template()
-        shapes = jax.eval_shape(_expect, self.target, self.data, x)[1]
+        shapes = jax.eval_shape(_expect, *self.arguments, x)[1]
         weights = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
         in_threads(
             lambda: (self.expect(x), self.models_and_peaks(x)), lambda: self.complete(x, weights)
@@ -173,12 +182,12 @@ class Objective:
 
     def expect(self, x: np.ndarray) -> tuple[np.ndarray, Weights]:
         """The objective at each point, and the E step's weights there."""
-        values, weights = _expect(self.target, self.data, x)
+        values, weights = _expect(*self.arguments, x)
         return _defined(values), weights
 
     def complete(self, x: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """What an M step maximises at those weights, and its gradient."""
-        values, slopes = jax.device_get(_complete(self.target, self.data, x, weights))
+        values, slopes = jax.device_get(_complete(*self.arguments, x, weights))
         is_finite = np.isfinite(slopes).all(1)
         return np.where(is_finite, _defined(values), -np.inf), np.nan_to_num(slopes)
 
@@ -198,7 +207,7 @@ class Objective:
     def models_and_peaks(self, x: np.ndarray) -> tuple[HMM, np.ndarray]:
         """The models, and [point, outcome, state] highest log-densities of continuous outcomes."""
         with compiling_quickly():
-            found: tuple[HMM, np.ndarray] = jax.device_get(_describe(self.target, self.data, x))
+            found: tuple[HMM, np.ndarray] = jax.device_get(_describe(*self.arguments, x))
         return found
 
     def vector_of(self, model: HMM) -> np.ndarray:
@@ -244,9 +253,17 @@ def _vector(coordinates: Coordinates, model: HMM) -> Array:
     return coordinates.to_vector(model)
 
 
+def _at_each_point(
+    function: Callable[..., Any], target: Target, data: Observations, *tiles: Any
+) -> Any:
+    """`function(target, data, *rows)`. The points share the first two, or each has its own."""
+    axis = 0 if target.origin.ndim == 2 else None
+    return jax.vmap(function, (axis, axis, *[0] * len(tiles)))(target, data, *tiles)
+
+
 @compiled()
 def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Weights]:
-    def at(x: Array) -> tuple[Array, Weights]:
+    def at(target: Target, data: Observations, x: Array) -> tuple[Array, Weights]:
         trellis = target.trellis_at(x, data)
         strategy = side_by_side_in_lanes(len(tile))
         is_real = (jnp.arange(trellis.steps) < data.real_steps)[:, None]
@@ -262,20 +279,25 @@ def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Wei
         weights = Weights(trellis.initial * slope.initial, moves, states)
         return slope.log_likelihood + target.log_prior(x), weights
 
-    return jax.vmap(at)(tile)
+    return _at_each_point(at, target, data, tile)
 
 
 @compiled()
 def _complete(
     target: Target, data: Observations, tile: Array, weights: Weights
 ) -> tuple[Array, Array]:
-    def at(x: Array, weights: Weights) -> Array:
+    def at(target: Target, data: Observations, x: Array, weights: Weights) -> Array:
         trellis = target.trellis_at(x, data)
         emissions = weights.states * jnp.where(weights.states > 0, trellis.evidence, 0)
         first = weighted_log(weights.initial, trellis.initial)
-        return first.sum() + of_moves(trellis, weights) + emissions.sum() + target.log_prior(x)
+        return (
+            first.sum()
+            + of_moves(target, data, trellis, weights)
+            + emissions.sum()
+            + target.log_prior(x)
+        )
 
-    def of_moves(trellis: Trellis, weights: Weights) -> Array:
+    def of_moves(target: Target, data: Observations, trellis: Trellis, weights: Weights) -> Array:
         if not trellis.on_demand:
             return weighted_log(weights.transition, trellis.transition).sum()
         log_filters, x, is_guess = weights.transition
@@ -284,7 +306,7 @@ def _complete(
         earlier = earlier.then(Partial(_zeros_only_if, is_guess))
         return blockwise.expected_log_moves(trellis.on_demand, earlier, log_filters, weights.states)
 
-    return jax.vmap(jax.value_and_grad(at))(tile, weights)
+    return _at_each_point(jax.value_and_grad(at, 2), target, data, tile, weights)
 
 
 def _zeros_only_if(is_guess: Array, moves: Array) -> Array:
@@ -305,7 +327,7 @@ def _describe(target: Target, data: Observations, tile: Array) -> tuple[HMM, Arr
             ]
         )
 
-    def at(x: Array) -> tuple[HMM, Array]:
+    def at(target: Target, data: Observations, x: Array) -> tuple[HMM, Array]:
         model = target.model_at(x)
         steps = Observations(data.values, data.present, None, None)
         covariates = data.values if data.covariates is None else data.covariates
@@ -315,4 +337,4 @@ def _describe(target: Target, data: Observations, tile: Array) -> tuple[HMM, Arr
 
         return model, for_each_history(peaks, model, covariates).max(-1)
 
-    return jax.vmap(at)(tile)
+    return _at_each_point(at, target, data, tile)

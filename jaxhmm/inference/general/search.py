@@ -11,7 +11,7 @@ import numpy as np
 from jaxhmm._jax.batching import member
 from jaxhmm.inference.general.climbs import Climbed, Climber
 from jaxhmm.inference.general.guesses import Guesser, as_weights
-from jaxhmm.inference.general.objective import Objective, in_threads
+from jaxhmm.inference.general.objective import Objective, Weights, in_threads
 from jaxhmm.inference.point.problem import COLLAPSED_PEAK
 from jaxhmm.model.hmm import HMM
 
@@ -67,9 +67,9 @@ class Ends(NamedTuple):
         return np.asarray(self.x[is_new][:_LEADERS])
 
 
-def _joined(parts: Sequence[Ends]) -> Ends:
-    joined: Ends = jax.tree.map(lambda *x: np.concatenate(x), *parts)
-    return joined
+def joined(parts: Sequence[Ends]) -> Ends:
+    whole: Ends = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    return whole
 
 
 class ModeSearch:
@@ -113,19 +113,23 @@ class ModeSearch:
 
     def refined(self, model: HMM, method: str, iterations: int) -> tuple[Ends, Climbed]:
         """One end, from a climb in coordinates that are centred on a model and scaled to it."""
-        objective = self.objective.around(model)
+        ends, last = self.polished(self.objective.around(model), method, iterations)
+        return member(ends, slice(1)), last
+
+    def polished(self, objective: Objective, method: str, iterations: int) -> tuple[Ends, Climbed]:
+        """A tile of ends, from the templates of an `objective` to the last digits."""
         climber = Climber(objective, self.moves)
         climb = climber.em if method == "em" else climber.gradient
         last = climb(objective.at_the_template(), iterations, _TOLERANCE)
-        return member(self.ends_at(objective, last.x, last.value), slice(1)), last
+        return self.ends_at(objective, last.x, last.value), last
 
-    def _confirmed(self, ends: Ends) -> Ends:
+    def confirmed(self, ends: Ends) -> Ends:
         """The ranked ends, with a leader that has been followed until it stops or collapses."""
         while ends.is_doubtful[0]:
             end, _ = self.refined(member(ends.models, 0), "gradient", _ROUGH_ITERATIONS)
             x = self.objective.vector_of(member(end.models, 0))
             end = end._replace(x=x[None], is_doubtful=np.array([False]))
-            ends = _joined([end, member(ends, slice(1, None))]).ranked()
+            ends = joined([end, member(ends, slice(1, None))]).ranked()
         return ends
 
     def shares(self, objective: Objective, x: np.ndarray) -> np.ndarray:
@@ -137,14 +141,18 @@ class ModeSearch:
 
     def _begun(self, guesses: Sequence[np.ndarray], has_effects: bool = True) -> Ends:
         """One tile of starts, after a few iterations of EM."""
+        weights = as_weights(self.objective.tiles(np.stack(guesses))[0], self.copies, self.possible)
+        return member(self.begun_at(weights, has_effects), slice(len(guesses)))
+
+    def begun_at(self, weights: Weights, has_effects: bool = True) -> Ends:
+        """The same, from a full tile of the E steps that guesses stand in for."""
         objective = self.objective
-        weights = as_weights(objective.tiles(np.stack(guesses))[0], self.copies, self.possible)
         climber = Climber(objective, self.moves & (has_effects | ~self.is_effect))
         x = climber.m_step(objective.at_the_template(), jax.device_put(weights), _STEPS_TO_A_START)
         x = climber.plain_em(x, _FIRST_ITERATIONS)
-        return member(self.ends_at(objective, x, objective.expect(x)[0]), slice(len(guesses)))
+        return self.ends_at(objective, x, objective.expect(x)[0])
 
-    def _climbed(self, starts: Sequence[np.ndarray]) -> Ends:
+    def climbed_tile(self, starts: Sequence[np.ndarray]) -> Ends:
         """One tile of points, taken to near their maxima."""
         tile = self.objective.tiles(np.stack(starts))[0]
         climber = Climber(self.objective, self.moves)
@@ -156,11 +164,11 @@ class ModeSearch:
         width = self.objective.width
         calls = [functools.partial(work, items[i : i + width]) for i in range(0, len(items), width)]
         rounds = [calls[i : i + _THREADS] for i in range(0, len(calls), _THREADS)]
-        return _joined([ends for calls in rounds for ends in in_threads(*calls)]).ranked()
+        return joined([ends for calls in rounds for ends in in_threads(*calls)]).ranked()
 
     def climbed(self, starts: np.ndarray) -> Ends:
         """From [start, coordinate] points to near their maxima."""
-        return self._by_tiles(self._climbed, starts)
+        return self._by_tiles(self.climbed_tile, starts)
 
     def _first_ends(self) -> Ends:
         """Half the starts begin without effects, which might only fit the errors of their guess."""
@@ -193,36 +201,22 @@ class ModeSearch:
         jolted = jolted + is_jolted * sizes * self.rng.standard_normal(jolted.shape)
         return self.climbed(np.concatenate([guessed, jolted]))
 
-    def _from_a_few(self, starts: int, tries_labels: bool) -> Ends:
-        """From at least one tile of starts, of which the best tile goes on."""
-        width = self.objective.width
-        guesses = [self.guesser.fresh() for _ in range(math.ceil(starts / width) * width)]
-        ends = self._confirmed(self.climbed(self._by_tiles(self._begun, guesses).x[:width]))
-        if not tries_labels:
-            return ends
-        guesses = self.guesser.relabelled(self.shares(self.objective, ends.x[0]))
-        others = self.climbed(self._by_tiles(self._begun, guesses).x[:width])
-        return self._confirmed(_joined([ends, others]).ranked())
-
-    def run(self, tries_labels: bool, starts: int | None = None) -> Ends:
-        """The ends, with the best first.
+    def run(self, tries_labels: bool) -> Ends:
+        """The ends, with the best first. The more they disagree, the longer the search goes on.
 
         Args:
             tries_labels: Whether anything but the data tells the states apart.
-            starts: A fixed number. Without one, the more the ends disagree, the longer it goes on.
         """
         if self.copies.states == 1:
             return self.climbed(self._begun([np.ones((self.objective.steps, 1))]).x)
-        if starts is not None:
-            return self._from_a_few(starts, tries_labels)
-        ends = self._confirmed(self._first_ends())
+        ends = self.confirmed(self._first_ends())
         patience = 1 if ends.is_settled else _PATIENCE
         in_vain = 0
         affordable = np.clip(_CELLS_OF_ALL_RENEWALS // self.objective.cells, 2, _MOST_RENEWALS)
         for _ in range(affordable):
             best = ends.value[0]
             renewed = self._renewed(ends.leaders(), tries_labels and not in_vain)
-            ends = self._confirmed(_joined([ends, renewed]).ranked())
+            ends = self.confirmed(joined([ends, renewed]).ranked())
             in_vain = in_vain + 1 if abs(ends.value[0] - best) < _SAME_MAXIMUM else 0
             if in_vain == patience:
                 break
