@@ -92,12 +92,14 @@ def _for_each(
     return found
 
 
-def _begun(together: ModeSearch, owners: list[ModeSearch], guesses: list[np.ndarray]) -> Ends:
+def _begun(
+    together: ModeSearch, owners: list[ModeSearch], guesses: list[np.ndarray], has_effects: bool
+) -> Ends:
     weights = [
         as_weights(x[None], own.copies, own.possible)
         for own, x in zip(owners, guesses, strict=True)
     ]
-    return together.begun_at(jax.tree.map(lambda *x: np.concatenate(x), *weights))
+    return together.begun_at(jax.tree.map(lambda *x: np.concatenate(x), *weights), has_effects)
 
 
 def climbed_abreast(searches: Sequence[ModeSearch], starts: Sequence[Any]) -> list[Ends]:
@@ -106,11 +108,12 @@ def climbed_abreast(searches: Sequence[ModeSearch], starts: Sequence[Any]) -> li
     return [joined(own).ranked() for own in ends]
 
 
-def _from_guesses(searches: Sequence[ModeSearch], guesses: list[list[np.ndarray]]) -> list[Ends]:
-    begun = [joined(own).ranked() for own in _for_each(_begun, searches, guesses)]
-    return climbed_abreast(
-        searches, [x.x[: math.ceil(len(x.x) * _SHARE_THAT_GOES_ON)] for x in begun]
-    )
+def _promising(
+    searches: Sequence[ModeSearch], guesses: list[list[np.ndarray]], has_effects: bool = True
+) -> list[np.ndarray]:
+    """For each search, the [start, coordinate] best of its guesses after a few steps of EM."""
+    begun = _for_each(functools.partial(_begun, has_effects=has_effects), searches, guesses)
+    return [joined(x).ranked().x[: math.ceil(len(x) * _SHARE_THAT_GOES_ON)] for x in begun]
 
 
 def searched_abreast(
@@ -123,16 +126,27 @@ def searched_abreast(
         starts: How many each has. All get a few steps of EM, and the best go on.
         tries_labels: For each, whether anything but the data tells the states apart.
     """
-    if searches[0].copies.states == 1:
-        return _from_guesses(searches, [[np.ones((x.objective.steps, 1))] for x in searches])
-    found = _from_guesses(searches, [[x.guesser.fresh() for _ in range(starts)] for x in searches])
+    first = searches[0]
+    if first.copies.states == 1:
+        guesses = [[np.ones((x.objective.steps, 1))] for x in searches]
+        return climbed_abreast(searches, _promising(searches, guesses))
+    # Half begin without effects, which might only fit the errors of their guess.
+    without = math.ceil(starts / 2) if (first.is_effect & first.moves).any() else 0
+    points = [
+        _promising(
+            searches, [[x.guesser.fresh() for _ in range(count)] for x in searches], has_effects
+        )
+        for count, has_effects in ((without, False), (starts - without, True))
+        if count
+    ]
+    found = climbed_abreast(searches, list(map(np.concatenate, zip(*points, strict=True))))
     if tried := np.flatnonzero(tries_labels).tolist():
         own = [searches[i] for i in tried]
         guesses = [
             x.guesser.relabelled(x.shares(x.objective, found[i].x[0]))
             for i, x in zip(tried, own, strict=True)
         ]
-        for i, others in zip(tried, _from_guesses(own, guesses), strict=True):
+        for i, others in zip(tried, climbed_abreast(own, _promising(own, guesses)), strict=True):
             found[i] = joined([found[i], others]).ranked()
     return [x.confirmed(ends) for x, ends in zip(searches, found, strict=True)]
 
