@@ -5,6 +5,7 @@ compiling, so `--jobs`, `--precisions` and `--chains` can narrow it.
 """
 
 import argparse
+import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -15,8 +16,9 @@ import numpy as np
 
 import jaxhmm as jh
 from experiments.workloads import hardware
+from jaxhmm._jax.compiling import side_by_side
 
-ROUNDS = 5
+ROUNDS = 3
 LEAST_SECONDS = 0.02  # that one timing lasts
 SWEEPS = 10
 
@@ -67,12 +69,17 @@ def _cpu_seconds(call: Callable[[], Any]) -> float:
     return taken / calls
 
 
-def seconds_of(job: str, cases: list[tuple[Any, jh.HMM, Any]]) -> np.ndarray:
-    """For each case's keys, model and data. They take turns, so that a busy spell hits them all."""
+def compiled_calls(job: str, cases: list[tuple[Any, jh.HMM, Any]]) -> list[Callable[[], Any]]:
+    """One for each case's keys, model and data."""
     run = jax.jit(jax.vmap(JOBS[job], (0, None, 0)))
-    calls = [lambda case=case: run(*case) for case in cases]
+    calls: list[Callable[[], Any]] = [functools.partial(run, *case) for case in cases]
     for call in calls:
         jax.block_until_ready(call())
+    return calls
+
+
+def seconds_of(calls: list[Callable[[], Any]]) -> np.ndarray:
+    """They take turns, so that a busy spell on a shared machine hits them all."""
     return np.min([[_cpu_seconds(call) for call in calls] for _ in range(ROUNDS)], axis=0)
 
 
@@ -96,8 +103,9 @@ def main() -> None:
             cases = [(keys, x, simulate(keys, x, steps)[1]) for x in models.values()]
             title = f"float{bits}, {chains} x {steps}"
             print(f"\n{title:22}" + "".join(f"{name:>15}" for name in models))
-            for job in options.jobs:
-                plain, *others = seconds_of(job, cases)
+            compiling = [functools.partial(compiled_calls, job, cases) for job in options.jobs]
+            for job, calls in zip(options.jobs, side_by_side(*compiling), strict=True):
+                plain, *others = seconds_of(calls)
                 ratios = "".join(f"{taken / plain:15.1f}" for taken in others)
                 print(f"{job:22}{1000 * plain:12.2f} ms{ratios}", flush=True)
 
