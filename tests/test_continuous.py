@@ -65,11 +65,11 @@ def test_float32_holds_the_gradient_for_rates_and_intervals_over_a_million_stays
         return (weights * transitions_over(q, intervals)).sum()
 
     by_rate, by_interval = jax.jit(jax.grad(total, (0, 1)))(q, intervals)
-    scaled = q * intervals[:, None, None]
     change = generator([[0, 1, 0], [0, 0, 0], [0, 0, 0]])
-    wanted = [expm_frechet(x, change * t)[1] for x, t in zip(scaled, intervals, strict=True)]
+    wanted = [expm_frechet(q * t, change * t)[1] for t in INTERVALS] * 100
     assert by_rate[0, 1] == pytest.approx((weights * wanted).sum(), rel=1e-4)
-    np.testing.assert_allclose(by_interval, (weights * (expm(scaled) @ q)).sum((1, 2)), atol=1e-5)
+    wanted = [expm(q * t) @ q for t in INTERVALS] * 100
+    np.testing.assert_allclose(by_interval, (weights * wanted).sum((1, 2)), atol=1e-5)
 
 
 def test_the_likelihood_is_the_sum_over_paths_with_a_formula_and_a_zero():

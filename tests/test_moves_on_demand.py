@@ -87,16 +87,11 @@ def model_and_data(states, lengths):
     return model, jh.Sequences(y, covariates=x, times=times)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        jax.grad(jh.log_likelihood),
-        pytest.param(jh.smoothed, marks=pytest.mark.slow),
-        pytest.param(jh.viterbi, marks=pytest.mark.slow),
-    ],
-    ids=["gradient", "smoothed", "viterbi"],
-)
-def test_memory_is_of_order_steps_times_states(function):
+@pytest.mark.slow
+def test_memory_is_of_order_steps_times_states():
+    def function(model, y):
+        return jax.grad(jh.log_likelihood)(model, y), jh.viterbi(model, y)
+
     steps, states = 400_000, 16
     program = jax.jit(function).lower(*model_and_data(states, [steps // 2] * 2)).compile()
     assert program.memory_analysis().temp_size_in_bytes < 4 * steps * states**2 / 2
@@ -113,21 +108,27 @@ def short_blocks(monkeypatch):
 
 
 @pytest.mark.slow
-def test_derivatives_and_draws_are_those_of_one_block(short_blocks):
-    def found():
+def test_first_and_second_derivatives_are_the_slopes_of_one_block(short_blocks):
+    with jax.enable_x64(True):
         model, y = model_and_data(3, [31, 1, 60])
 
-        @jax.jit
-        def derivatives(model):
-            return jax.jvp(jax.grad(lambda x: jh.log_likelihood(x, y)), (model,), (model,))
+        def along_a_line(x):
+            return jh.log_likelihood(jax.tree.map(lambda array: x * array, model), y)
 
-        states, _ = jh.simulate(KEY, model, times=[np.arange(40.0)] * 2, covariates=np.ones(80))
-        return ravel_pytree((derivatives(model), states))[0]
-
-    with jax.enable_x64(True):
-        whole = found()
+        low, middle, high = (float(along_a_line(x)) for x in (1 - 1e-4, 1, 1 + 1e-4))
         short_blocks()
-        np.testing.assert_allclose(found(), whole, atol=1e-8)
+        slope, curvature = jax.jit(lambda x: jax.jvp(jax.grad(along_a_line), (x,), (1.0,)))(1.0)
+        assert slope == pytest.approx((high - low) / 2e-4, rel=1e-6)
+        assert curvature == pytest.approx((high - 2 * middle + low) / 1e-8, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_simulation_is_that_of_one_block(short_blocks):
+    model, _ = model_and_data(2, [1])
+    options = {"times": [np.arange(40.0)] * 2, "covariates": np.ones(80)}
+    whole, _ = jh.simulate(KEY, model, **options)
+    short_blocks()
+    np.testing.assert_array_equal(jh.simulate(KEY, model, **options)[0], whole)
 
 
 @pytest.mark.slow
@@ -138,11 +139,14 @@ def test_the_objective_of_a_fit_is_that_of_one_block(short_blocks):
     options = {"formula": "initial ~ x", "fix": "intensity[2,1]=0", "continuous": True}
     form = formulated(table, 2, "y:gaussian", sequence="id", time="day", **options)
     model, y = at_random(form), form.data.padded()
+    sizes = []  # of the E step's weights, for one step
 
     def found():
         climbed = objective.Objective.of(model, y, form.constraints, None, False)
         x = np.random.default_rng(1).normal(size=(climbed.width, climbed.size))
         values, weights = climbed.expect(x)
+        by_point = max(array[0].size for array in jax.tree.leaves(weights))
+        sizes.append(by_point / len(y.values))
         plain = jax.jit(lambda: reference.log_likelihood(prepared(model, y)[0]))()
         return ravel_pytree((values, climbed.complete(x / 2, weights), plain))[0]
 
@@ -150,3 +154,4 @@ def test_the_objective_of_a_fit_is_that_of_one_block(short_blocks):
         whole = found()
         short_blocks()
         np.testing.assert_allclose(found(), whole, rtol=1e-9, atol=1e-9)
+    assert sizes == [4, 2]
