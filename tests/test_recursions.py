@@ -18,7 +18,7 @@ SERIAL, CHUNKED, UNROLLED = Strategy(16), Strategy(4, 4), Strategy(8, 3, 4)
 
 
 def random_trellises(seed, count, steps, states, codes, restarts):
-    """A flat batch. Every other member has zeros, and so needs log space."""
+    """A flat batch. Every other member has zeros, and so cannot be scaled on all data."""
     rng, members = np.random.default_rng(seed), []
     for i in range(count):
         zeros = 0.3 * (i % 2)

@@ -15,7 +15,7 @@ from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
-from tests.support import random_rows
+from tests.support import enumerate_paths, keys, path_p_value, random_rows
 
 STEPS = 250
 STRATEGIES = [Strategy(16), Strategy(16, 4)]
@@ -133,3 +133,17 @@ def test_the_bound_refuses_what_is_impossible_or_invalid(strategy):
             members.append(fine._replace(evidence=evidence))
     scaled = is_scaled(as_batch(members + [fine] * 9), strategy)
     assert scaled.tolist() == [False] * 7 + [True] * 9
+
+
+@pytest.mark.parametrize("nats", [5, 200])
+def test_path_draws_are_exact_on_both_sides_of_the_bound(nats):
+    """The first observation favours a state that the chain cannot begin in."""
+    rng = np.random.default_rng(2)
+    evidence = rng.normal(size=(4, 3))
+    evidence[0, 2] += nats
+    transition = np.array([[0.5, 0.3, 0.2], [0, 0.6, 0.4], [0, 0, 1]])
+    trellis = Trellis(np.array([0.6, 0.4, 0]), transition, evidence)
+    assert is_scaled(as_batch([trellis]), Strategy(1))[0] == (nats == 5)
+    drawn = np.asarray(jax.vmap(tuned.sample_path, (0, None))(keys(30_000), trellis))
+    _, joint = enumerate_paths(trellis.initial, transition, np.exp(evidence))
+    assert path_p_value(drawn, joint, 3) > 1e-4
