@@ -58,6 +58,7 @@ class Search:
         fixed: tuple[str, ...],
         iterations: int | None = None,
         tolerance: float = _ROUGH_TOLERANCE,
+        extrapolates: bool = False,
     ) -> PointFit:
         """EM on one traced data set, without the effects of covariates. By default it is rough."""
         model = model.replace(effects=None)
@@ -68,6 +69,7 @@ class Search:
             prior=prior,
             held=held,
             key=key,
+            extrapolates=extrapolates,
             tolerance=jnp.asarray(tolerance, model.transition.dtype),
             max_iterations=iterations or int(np.clip(self.starts, *_ROUGH_ITERATIONS)),
         )

@@ -76,7 +76,9 @@ def notes(result: StudyResult) -> list[str]:
         for name, note in _NOTES.items()
         if totals[name]
     ]
-    by_reason = result.failures.groupby("reason")["replicates"].sum().nlargest(_MOST_REASONS)
+    by_reason = (
+        result.failures.groupby("reason")["replicates"].sum().astype(int).nlargest(_MOST_REASONS)
+    )
     found += [f"In {counted(times, 'replicate')}: {reason}." for reason, times in by_reason.items()]
     for place, words in enumerate(("The fit has no estimate of", "The truth has no value for")):
         lacking = [x[place] for x in result.unscored.values() if x[place]]

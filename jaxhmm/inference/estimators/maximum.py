@@ -73,7 +73,7 @@ class Maximiser(Estimator):
         if self.is_rough and model.effects is None:
             return self.search.run(*problem)
         if self.method == "em":
-            return self.search.run(*problem, _MOST_EM_ITERATIONS, _EM_TOLERANCE)
+            return self.search.run(*problem, _MOST_EM_ITERATIONS, _EM_TOLERANCE, extrapolates=True)
         if (self.search.starts, self.search.given) == (1, BLOCKS):
             return optimise(model, y, prior=prior, fixed=self.fixed)
 

@@ -11,6 +11,7 @@ from jaxhmm._jax.batching import in_tiles, member, select
 from jaxhmm._jax.compiling import compiled, is_outermost
 from jaxhmm._jax.generators import typed_key
 from jaxhmm.inference.point.em_steps import check_has_m_step, expect, maximise
+from jaxhmm.inference.point.extrapolation import extrapolated
 from jaxhmm.inference.point.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.inference.point.redundancy import emit_alike
@@ -26,6 +27,7 @@ from jaxhmm.recursions.arithmetic import surely_scalable
 _STARTS, _LONG_DATA, _STARTS_FOR_LONG_DATA = 256, 100_000, 32
 _TRIAL = 40  # iterations that every start gets
 _TILE = 64
+_FURTHEST = 1024  # times the length of an iteration's step
 _VALUES_AT_ONCE = 2**24  # steps x states x starts
 
 
@@ -91,7 +93,7 @@ class _Climb(NamedTuple):
         return ~self.here.converged & (self.gain > -jnp.inf)
 
 
-@compiled("starts", "max_iterations", "given")
+@compiled("starts", "max_iterations", "given", "extrapolates")
 def from_many_starts(
     model: HMM,
     y: Data,
@@ -103,8 +105,12 @@ def from_many_starts(
     starts: int,
     max_iterations: int,
     given: tuple[str, ...] = BLOCKS,
+    extrapolates: bool = False,
 ) -> PointFit:
-    """`em`, unchecked. The first start takes the `given` blocks from the model."""
+    """`em`, unchecked. The first start takes the `given` blocks from the model.
+
+    If it `extrapolates`, every third iteration after the trial is a long step.
+    """
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
     most = max(_VALUES_AT_ONCE // (len(problem.data.values) * model.chain.tied.total), 1)
@@ -136,7 +142,7 @@ def from_many_starts(
         padding = [(0, 0), (0, max_iterations - trial)]
         history = jnp.pad(trials[chosen], padding, constant_values=jnp.nan)
         span = jnp.where(is_final, jnp.array([trial + 1, max_iterations]), jnp.array([0, trial]))
-        ended, history = _climb(tile_climbs, history, span, problem, tolerance)
+        ended, history = _climb(tile_climbs, history, span, problem, tolerance, extrapolates)
         climbs = jax.tree.map(lambda x, new: x.at[chosen].set(new), climbs, ended)
         return climbs, trials.at[chosen].set(history[:, : trial + 1]), chosen.astype(int), history
 
@@ -208,24 +214,82 @@ def _iterate(climb: _Climb, problem: Problem, tolerance: Array) -> _Climb:
     return _Climb(here, maximise(model, problem, expected), gain)
 
 
+class _Cycle(NamedTuple):
+    """What a start remembers of two plain iterations and a long step.
+
+    Attributes:
+        earlier: The model that was visited before `here`.
+        plain: What follows if the long step does not pay.
+        furthest: The limit on the next long step.
+        objective: That before the last long step.
+    """
+
+    earlier: HMM
+    plain: HMM
+    furthest: Array
+    objective: Array
+
+
+def _in_a_cycle(
+    phase: Array, before: _Climb, after: _Climb, cycle: _Cycle, problem: Problem, tolerance: Array
+) -> tuple[_Climb, _Cycle]:
+    """An iteration from `before` to `after`, as the first, the second or the long step of a cycle."""
+    path = (cycle.earlier, after.here.model, after.following)
+    far, length = extrapolated(path, cycle.furthest, problem)
+    # The gains after a long step shrink too fast to foretell those to come.
+    has_stopped = after.here.converged & (after.here.objective - cycle.objective < tolerance)
+    unconverged = after._replace(here=after.here._replace(converged=jnp.array(False)))
+
+    first = unconverged, cycle._replace(earlier=after.here.model)
+    furthest = jnp.minimum(jnp.maximum(cycle.furthest, 4 * length), _FURTHEST)
+    second = (
+        after._replace(here=after.here._replace(converged=has_stopped), following=far),
+        cycle._replace(plain=after.following, furthest=furthest, objective=after.here.objective),
+    )
+    shorter = cycle._replace(furthest=jnp.maximum(cycle.furthest / 16, 2))
+    long = select(
+        after.gain >= 0, (unconverged, cycle), (before._replace(following=cycle.plain), shorter)
+    )
+    return select(phase == 0, first, select(phase == 1, second, long))
+
+
 def _climb(
-    climbs: _Climb, history: Array, span: Array, problem: Problem, tolerance: Array
+    climbs: _Climb,
+    history: Array,
+    span: Array,
+    problem: Problem,
+    tolerance: Array,
+    extrapolates: bool,
 ) -> tuple[_Climb, Array]:
     """Run a tile over the iterations of `span`, or until it has nothing to gain."""
+    is_after_trial = span[0] > 0
 
-    def turn(carry: tuple[Array, _Climb, Array]) -> tuple[Array, _Climb, Array]:
-        iteration, climbs, history = carry
-        moved = jax.vmap(lambda climb: _iterate(climb, problem, tolerance))(climbs)
+    def turn(carry: Any) -> Any:
+        iteration, climbs, cycles, history = carry
+
+        def step(climb: _Climb, cycle: Any) -> Any:
+            plain = _iterate(climb, problem, tolerance), cycle
+            if cycle is None:
+                return plain
+            long = _in_a_cycle((iteration - span[0]) % 3, climb, *plain, problem, tolerance)
+            return select(is_after_trial, long, plain)
+
+        moved, cycles = jax.vmap(step)(climbs, cycles)
         history = history.at[:, iteration].set(
             jnp.where(climbs.running, moved.here.objective, jnp.nan)
         )
-        return iteration + 1, select(climbs.running, moved, climbs), history
+        return iteration + 1, select(climbs.running, moved, climbs), cycles, history
 
-    def worthwhile(carry: tuple[Array, _Climb, Array]) -> Array:
-        iteration, climbs, _ = carry
+    def worthwhile(carry: Any) -> Array:
+        iteration, climbs, _, _ = carry
         # After its trial, a start is given up if even its present gains would never catch up.
         reach = climbs.here.objective + jnp.abs(climbs.gain) * (span[1] - iteration)
-        hopeless = (span[0] > 0) & (reach < _regular(climbs.here, problem).max() - SAME_OPTIMUM)
-        return (iteration <= span[1]) & (climbs.running & ~hopeless).any()
+        hopeless = is_after_trial & (reach < _regular(climbs.here, problem).max() - SAME_OPTIMUM)
+        return jnp.asarray((iteration <= span[1]) & (climbs.running & ~hopeless).any())
 
-    return lax.while_loop(worthwhile, turn, (span[0], climbs, history))[1:]
+    first = _Cycle(
+        climbs.following, climbs.following, jnp.full_like(climbs.gain, 4), climbs.here.objective
+    )
+    carry = (span[0], climbs, first if extrapolates else None, history)
+    _, climbs, _, history = lax.while_loop(worthwhile, turn, carry)
+    return climbs, history

@@ -51,7 +51,8 @@ class Name(NamedTuple):
             return self.array
         if parameter in ("probs", "zero"):
             return "probability"
-        return owner if parameter in _IN_THE_DATAS_UNIT else self.array
+        column = 0 if parameter == "thresholds" else self.column  # of a multivariate outcome
+        return f"{owner if parameter in _IN_THE_DATAS_UNIT else self.array} {column}"
 
 
 @functools.cache
