@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxhmm._jax.batching import member, member_or_shared
-from jaxhmm.inference.estimators.estimator import Batch, Estimate
+from jaxhmm._jax.batching import member_or_shared
+from jaxhmm.inference.estimators.estimator import Estimate
+from jaxhmm.model.observations import Data
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.study.batches import Batching, Piece
 from jaxhmm.study.fits.fitting import Fitting
 from jaxhmm.study.functions import Failure
 from jaxhmm.study.replicates import Case, Generated, batch_of
 from jaxhmm.study.scores import SECONDS, Scores
-from jaxhmm.study.scoring.choosing import choices, criteria_of, parameter_count
+from jaxhmm.study.scoring.choosing import choices, criteria_of
 from jaxhmm.study.scoring.decoding import agreement, best_paths, model_for_the_data
 from jaxhmm.study.scoring.own_measures import Replicate, own_measures
 from jaxhmm.study.scoring.parameters import Comparison, truth_alone
@@ -47,12 +48,17 @@ def begun(pieces: list[Piece], batching: Batching, seed: int) -> list[Fitted]:
     generated = batch_of(pieces, batching, seed)
     cases = list(generated.cases.values())
     started = time.perf_counter()
+    fittings = scenario.fittings
+    # Neighbouring batches begin with different fits, and so compile those side by side.
+    turn = pieces[0].replicates.start // batching.replicates % len(fittings)
     with scenario.precision():
-        estimates = _estimates(scenario.fittings[0], generated.batch, generated, batching)
-        if len(scenario.options) > 1:
-            chosen = _choices(generated, estimates, batching)
-            cases = [case._replace(measures=x) for case, x in zip(cases, chosen, strict=True)]
-    return _timed(cases, estimates, started)
+        estimates = {
+            x: _estimates(x, generated, batching) for x in fittings[turn:] + fittings[:turn]
+        }
+    if len(fittings) > 1:
+        chosen = _choices(estimates, batching)
+        cases = [case._replace(measures=x) for case, x in zip(cases, chosen, strict=True)]
+    return _timed(cases, [estimate for estimate, _ in estimates[fittings[0]]], started)
 
 
 def extended(pending: Sequence[Pending], batching: Batching) -> list[Fitted]:
@@ -78,40 +84,35 @@ def _timed(cases: list[Case], estimates: list[Estimate | Failure], started: floa
 
 
 def _estimates(
-    fitting: Fitting, batch: Batch, generated: Generated, batching: Batching
-) -> list[Estimate | Failure]:
+    fitting: Fitting, generated: Generated, batching: Batching
+) -> list[tuple[Estimate | Failure, Data]]:
+    """For each replicate: its estimate, and its data as that fit saw them."""
+    batch = generated.batch
     cases = generated.cases
+    if fitting is not next(iter(cases.values())).scenario.fittings[0]:
+        posed = fitting.posed(generated.simulated)
+        batch = batch._replace(specifications=posed.specifications, y=posed.y)
     wanted = [place for place, case in cases.items() if not case.failure]
     estimates = fitting.estimator(batching.strategy).begin(batch, wanted) if wanted else []
     by_place = dict(zip(wanted, estimates, strict=True))
-    return [by_place.get(place) or Failure(x.failure or _IMPOSSIBLE) for place, x in cases.items()]
+    return [
+        (by_place.get(place) or Failure(x.failure or _IMPOSSIBLE), member_or_shared(batch.y, place))
+        for place, x in cases.items()
+    ]
 
 
-def _choices(
-    generated: Generated, scored: list[Estimate | Failure], batching: Batching
-) -> list[dict[str, float]]:
+def _choices(estimates: dict[Fitting, list[Any]], batching: Batching) -> list[dict[str, float]]:
     """For each replicate, the criteria of a point fit with each number of states."""
-    scenario = next(iter(generated.cases.values())).scenario
-    criteria: list[dict[int, Any]] = [{} for _ in scored]
-    for fitting in scenario.fittings:
-        if fitting.settings.method == "gibbs":
-            continue
-        batch, estimates = generated.batch, scored
-        if fitting is not scenario.fittings[0]:
-            posed = fitting.posed(generated.simulated)
-            batch = batch._replace(specifications=posed.specifications, y=posed.y)
-            estimates = _estimates(fitting, batch, generated, batching)
-        fitted = {i: x for i, x in enumerate(estimates) if not isinstance(x, Failure)}
-        data = [member_or_shared(batch.y, i) for i in fitted]
-        with jax.enable_x64(True):
-            models = [member(x.summaries, 0) for x in fitted.values()]
-            decoded = best_paths(models, data, batching.replicates, with_surprise=True)
-            parameters = parameter_count(fitting)
-        for own in criteria:
-            own[fitting.options.states] = None
-        for (i, estimate), y, (_, surprise) in zip(fitted.items(), data, decoded, strict=True):
-            criteria[i][fitting.options.states] = criteria_of(estimate, parameters, y, surprise)
-    return list(map(choices, criteria))
+    with jax.enable_x64(True):
+        criteria = {
+            fitting.options.states: criteria_of(fitting, own, batching.replicates)
+            for fitting, own in estimates.items()
+            if fitting.settings.method != "gibbs"
+        }
+    return [
+        choices(dict(zip(criteria, own, strict=True)))
+        for own in zip(*criteria.values(), strict=True)
+    ]
 
 
 def comparison_of(case: Case, estimate: Estimate) -> Comparison | None:

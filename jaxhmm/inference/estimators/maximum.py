@@ -1,6 +1,7 @@
 """The maximum of the likelihood or of the posterior, with Wald intervals."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,8 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxhmm._jax.batching import as_batch, each, member, stacked
-from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.batching import as_batch, each, in_tiles, member, stacked
+from jaxhmm._jax.compiling import compiled, on_cpu
 from jaxhmm._jax.generators import from_words
 from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
 from jaxhmm.inference.point.gradient import optimise
@@ -28,6 +29,7 @@ from jaxhmm.recursions.arithmetic import surely_scalable
 
 _MOST_EM_ITERATIONS = 5000
 _EM_TOLERANCE = 1e-6
+_EM_LANES = 16
 
 
 class Maximum(NamedTuple):
@@ -96,7 +98,11 @@ def _maxima(
         matched, start = match(prior or Prior(), in_one_precision(specification.model, float), y)
         return Maximum(fit, errors), Symmetry.of(start, matched, getattr(y, "states", None))
 
-    return each(one, specifications, y, keys)
+    # EM's loop waits for the slowest of all its starts, so it takes no more than fill its lanes.
+    width = len(keys)
+    if on_cpu() and estimator.method == "em":
+        width = min(max(_EM_LANES // estimator.search.starts, 1), width)
+    return in_tiles(functools.partial(each, one), width, specifications, y, keys)
 
 
 def point_estimate(maximum: Maximum, symmetry: Symmetry) -> Estimate | None:
