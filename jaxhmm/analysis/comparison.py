@@ -39,7 +39,9 @@ class Comparison:
     def _simplest_good(self) -> Candidate:
         close = self.table["held_out_loss"] <= self.table["held_out_loss_se"]
         sizes = [x.size for x in self.candidates]
-        row = min(np.flatnonzero(close), key=lambda i: (sizes[i], -self.table["held_out"][i]))
+        row = min(
+            np.flatnonzero(close), key=lambda i: (sizes[i], self.table["held_out_loss"].iloc[i])
+        )
         return list(self.candidates)[row]
 
     @property
