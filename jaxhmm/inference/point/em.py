@@ -233,7 +233,7 @@ class _Cycle(NamedTuple):
 def _in_a_cycle(
     phase: Array, before: _Climb, after: _Climb, cycle: _Cycle, problem: Problem, tolerance: Array
 ) -> tuple[_Climb, _Cycle]:
-    """An iteration from `before` to `after`, as the first, the second or the long step of a cycle."""
+    """An iteration from `before` to `after`, as a cycle's first, second or long step."""
     path = (cycle.earlier, after.here.model, after.following)
     far, length = extrapolated(path, cycle.furthest, problem)
     # The gains after a long step shrink too fast to foretell those to come.
