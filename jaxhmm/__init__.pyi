@@ -27,6 +27,8 @@ from .inference.point.gradient import optimise as optimise
 from .inference.point.information import Uncertainty as Uncertainty
 from .inference.point.information import standard_errors as standard_errors
 from .inference.point.point_fit import PointFit as PointFit
+from .model.autoregressive import AutoregressiveHMM as AutoregressiveHMM
+from .model.continuous import ContinuousHMM as ContinuousHMM
 from .model.coordinates import Coordinates as Coordinates
 from .model.families.beta import Beta as Beta
 from .model.families.categorical import Categorical as Categorical

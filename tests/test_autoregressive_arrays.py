@@ -126,8 +126,8 @@ def with_family(family, coefficients=(0.5,)):
         (lambda: with_family(MODEL.emission, np.zeros((3, 1))), r"must be \[lag\]"),
         (lambda: MODEL.replace(outcome=1), "outcome is 1"),
         (lambda: jh.forecast(MODEL, jh.Sequences([[1, 2], [1]]), 1), "sequence 1 lacks"),
-        (lambda: jh.gibbs(KEY, MODEL, np.arange(9.0)), "jaxhmm.fit"),
-        (lambda: jh.em(KEY, MODEL, np.arange(9.0)), "jaxhmm.fit"),
+        (lambda: jh.gibbs(KEY, MODEL, np.arange(9.0)), "AutoregressiveHMM.*jaxhmm.fit"),
+        (lambda: jh.em(KEY, MODEL, np.arange(9.0)), "AutoregressiveHMM.*jaxhmm.fit"),
     ],
 )
 def test_what_has_no_meaning_is_refused(call, message):

@@ -128,7 +128,9 @@ PLAIN = a_model(effects=None)
         (lambda: PLAIN.transition_over(-1), "interval is -1"),
         (lambda: PLAIN.chain.log_probability([0, 1]), "needs times"),
         (lambda: jh.gibbs(KEY, PLAIN, DATA), "jaxhmm.fit"),
-        (lambda: jh.em(KEY, PLAIN, DATA), "jaxhmm.fit"),
+        (lambda: jh.em(KEY, PLAIN, DATA), "ContinuousHMM.*jaxhmm.fit"),
+        (lambda: jh.log_posterior(PLAIN, DATA), "no Dirichlet prior"),
+        (lambda: jh.optimise(PLAIN, DATA, prior=jh.Prior()), "no Dirichlet prior"),
         (lambda: jh.multilevel_gibbs(KEY, PLAIN, DATA), "jaxhmm.fit"),
     ],
 )

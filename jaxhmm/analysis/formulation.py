@@ -159,6 +159,7 @@ class Formulation:
                 copies.total, MOST_JOINT_STATES, "joint states of a step and those of ar()"
             )
         by_step = self.data.columns.by_subject or bool(self.blank.columns_needed)
+        by_step &= not self.data.columns.continuous  # whose matrices are made a block at a time
         cells = len(self.data.values) * copies.total ** (1 + by_step)
         _check_limit(cells, MOST_STEPS_BY_STATES, "steps times states" + " squared" * by_step)
 

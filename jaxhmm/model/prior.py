@@ -13,6 +13,7 @@ from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.modules import changed, unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.conjugate import dirichlet_log_density, with_inner_mode
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.link_normal import LinkNormal
 from jaxhmm.model.families.registry import outcomes_of
@@ -191,6 +192,11 @@ def check_prior(prior: Any, model: HMM, *, for_mode: bool = False) -> None:
     """Refuse a concrete prior that does not suit the model."""
     if not isinstance(prior, Prior):
         raise InputError(f"prior must be a jaxhmm.Prior, not {type(prior).__name__}")
+    if isinstance(model, ContinuousHMM):
+        raise InputError(
+            "the intensities of a ContinuousHMM take no Dirichlet prior. Use jaxhmm.fit with "
+            "continuous=True, which has a prior on their logs"
+        )
     if prior.stays is not None and model.stay_distribution is None:
         raise InputError("a prior on stays needs a semi-Markov model: give --stays")
     if not is_concrete(prior, model):

@@ -89,6 +89,29 @@ class Guesser:
         return [self._blurred(shares[:, order]) for order in orders_to_try(self.states)[1:]]
 
 
+def _by_age(shares: np.ndarray, copies: Copies, possible: Weights) -> Weights:
+    """For an `AgeTrellis`: the ages that stays would have if each step were drawn on its own."""
+    lasted = [shares]  # for at least one step, two steps, and so on
+    for _ in range(copies.counts[0] - 1):
+        lasted.append(shares * np.roll(lasted[-1], 1, 1))
+    ages = -np.diff(np.stack(lasted, -1), append=0).reshape(*shares.shape[:2], copies.total)
+    states = (ages + 1e-9) * possible.states
+    states /= np.maximum(states.sum(-1, keepdims=True), 1e-300)
+
+    before = np.roll(states, 1, 1)
+    after = states.reshape(*shares.shape, -1).sum(-1)
+    older = before * after[..., copies.owner]
+    if possible.transition.ndim == 3:
+        new = before[..., None] * after[..., None, :]
+    else:
+        older = older.sum(1)
+        new = before.swapaxes(1, 2) @ after
+    moves = np.concatenate([older[..., None], new], -1)
+    initial = possible.initial / copies.counts[0]
+    initial = np.broadcast_to(initial, (len(shares), *initial.shape))
+    return Weights(initial, moves * possible.transition, states)
+
+
 def as_weights(shares: np.ndarray, copies: Copies, possible: Weights) -> Weights:
     """The E step that [point, time, state] shares stand in for.
 
@@ -97,6 +120,11 @@ def as_weights(shares: np.ndarray, copies: Copies, possible: Weights) -> Weights
     """
     padding = [(0, 0), (0, len(possible.states) - shares.shape[1]), (0, 0)]
     shares = np.pad(shares, padding)
+    if (
+        not isinstance(possible.transition, Origins)
+        and possible.transition.shape[-1] < copies.total
+    ):
+        return _by_age(shares, copies, possible)
     states = shares[..., copies.owner] * possible.states
     for lag, earlier in enumerate(copies.histories.T, 1):
         states *= np.roll(shares, lag, 1)[..., np.resize(earlier, copies.total)] + 1e-9

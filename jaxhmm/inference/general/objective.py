@@ -20,6 +20,7 @@ from jax.tree_util import Partial
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side
 from jaxhmm._jax.numerics import weighted_log
+from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.coordinates import Coordinates
 from jaxhmm.model.families.family import Emission
@@ -29,7 +30,7 @@ from jaxhmm.model.link_prior import LinkPrior
 from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
 from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import for_each_step
-from jaxhmm.recursions import blockwise, tuned
+from jaxhmm.recursions import blockwise, by_age, tuned
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
@@ -88,7 +89,10 @@ class Target(NamedTuple):
 
     def trellis_at(self, x: Array, data: Observations) -> Trellis:
         """No probability but a structural zero is so small that it would need log space."""
-        trellis = trellis_of(self.model_at(x), data, dense=True)
+        model = self.model_at(x)
+        trellis = (
+            age_trellis_of(model, data) if goes_by_age(model) else trellis_of(model, data, True)
+        )
         moves = trellis.on_demand
         transition: Any = moves.then(_floored) if moves else _floored(trellis.transition)
         return trellis._replace(initial=_floored(trellis.initial), transition=transition)
@@ -170,8 +174,10 @@ class Objective:
     @property
     def cells(self) -> int:
         """The work of one evaluation."""
-        copies = self.target.coordinates.template.chain.tied
-        return len(self.data.values) * copies.total * sum(copies.counts)
+        model = self.target.coordinates.template
+        copies = model.chain.tied
+        moves = 1 + copies.states if goes_by_age(model) else sum(copies.counts)  # from each copy
+        return len(self.data.values) * copies.total * moves
 
     @property
     def width(self) -> int:
@@ -271,7 +277,10 @@ def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Wei
             total, filters, states = blockwise.forward_backward(tuned.on_a_block(strategy), trellis)
             weights = Weights(states[0], Origins(filters, x, False), jnp.where(is_real, states, 0))
             return total + target.log_prior(x), weights
-        slope = tuned.gradient(trellis, strategy)
+        if isinstance(trellis, by_age.AgeTrellis):
+            slope = by_age.gradient(trellis)
+        else:
+            slope = tuned.gradient(trellis, strategy)
         moves = trellis.transition * slope.transition
         if trellis.varies:
             moves = jnp.where(is_real[..., None], moves, 0)

@@ -67,10 +67,10 @@ def gibbs(
     _refuse_stays("gibbs", model)
     check_prior(prior, model)
     has_both = model.effects is not None and not model.chain.tied.trivial
-    if model.terms or has_both or type(model) is not HMM:
-        raise InputError(
-            "a model with formulas, intensities, or both copies and effects, needs jaxhmm.fit"
-        )
+    if type(model) is not HMM:
+        raise InputError(f"gibbs has no update for this {type(model).__name__}. Use jaxhmm.fit")
+    if model.terms or has_both:
+        raise InputError("a model with formulas, or both copies and effects, needs jaxhmm.fit")
     if is_outermost(model, y, prior) and _has_zeros(model, prior):
         with jax.enable_x64(True):
             check_possible(restricted(prior, model, y), y)

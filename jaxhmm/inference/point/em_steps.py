@@ -64,9 +64,10 @@ def check_has_m_step(model: HMM) -> None:
             'jaxhmm.fit with stays and method="em"'
         )
     if model.columns_needed:
+        what = "the effects of covariates have"
+        what = what if type(model) is HMM else f"this {type(model).__name__} has"
         raise InputError(
-            "the effects of covariates have no M step in closed form. Use jaxhmm.optimise, or "
-            'jaxhmm.fit with method="em"'
+            f'{what} no M step in closed form. Use jaxhmm.optimise, or jaxhmm.fit with method="em"'
         )
 
 

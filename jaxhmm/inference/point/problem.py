@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.inference.point.spikes import find_spikes, holds_spike
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.coordinates import Fixed, held_entries, settle, with_zeros_held
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.families.scale import pooled_fit
@@ -55,6 +56,8 @@ class Problem(NamedTuple):
             jnp.where(p.transform.has_zeros & (p.value < 1e-12), 1e-4, p.value)
             for p in parameters_of(model)
         ]
+        if isinstance(model, ContinuousHMM):  # a rate has a unit, so it may rightly be tiny
+            lifted[0] = model.transition
         return self.floored(settle(model, self.held, lifted))
 
     def on_the_datas_scale(self, model: HMM) -> HMM:

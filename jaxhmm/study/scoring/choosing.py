@@ -53,8 +53,8 @@ def criteria_of(
 def choices(by_states: Mapping[int, Mapping[str, float]]) -> dict[str, float]:
     """For each criterion and each number of states: 1 if it is chosen, and then its value."""
     counts = sorted(by_states)
-    chosen = {}
-    values = {}
+    chosen: dict[str, float] = {}
+    values: dict[str, float] = {}
     for name in CRITERIA:
         own = np.array([by_states[count].get(name, np.nan) for count in counts])
         values |= {f"{name}_{count}": x for count, x in zip(counts, own, strict=True)}

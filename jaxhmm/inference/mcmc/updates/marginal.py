@@ -18,7 +18,6 @@ from jaxhmm._jax.matrices import product
 from jaxhmm.inference.general.objective import Target
 from jaxhmm.inference.general.subjects import Standardised
 from jaxhmm.inference.mcmc.update import Path, State, Update
-from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, Observations, observe_like
 from jaxhmm.recursions import by_age, tuned
@@ -108,10 +107,11 @@ class MarginalUpdate(Update):
 
     def log_density(self, position: Array, data: Observations) -> Array:
         x, log_jacobian = self.standardised.coordinates(position)
-        if goes_by_age(model := self.target.model_at(x)):
-            likelihood = by_age.log_likelihood(age_trellis_of(model, data))
+        trellis = self.target.trellis_at(x, data)
+        if isinstance(trellis, by_age.AgeTrellis):
+            likelihood = by_age.log_likelihood(trellis)
         else:
-            likelihood = tuned.log_likelihood(self.target.trellis_at(x, data), self.strategy)
+            likelihood = tuned.log_likelihood(trellis, self.strategy)
         return likelihood + self.target.log_prior(x) + log_jacobian
 
     def step(self, key: Array, state: State, path: Path) -> tuple[State, Array]:
