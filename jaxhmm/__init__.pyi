@@ -79,6 +79,8 @@ from .posterior.relabelling import relabel as relabel
 from .study.cluster import submit_study as submit_study
 from .study.planning import LengthPlan as LengthPlan
 from .study.planning import plan as plan
+from .study.power import PowerPlan as PowerPlan
+from .study.power import plan_power as plan_power
 from .study.replay import replay as replay
 from .study.results import merge_studies as merge_studies
 from .study.results import report_study as report_study

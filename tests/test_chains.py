@@ -90,7 +90,9 @@ def test_results_with_copies_are_those_of_the_semi_markov_model():
     np.testing.assert_allclose(jh.smoothed(model, y), marginals(paths, joint, 3), atol=1e-5)
     pairs = marginals(3 * paths[:, :-1] + paths[:, 1:], joint, 9).reshape(-1, 3, 3)
     np.testing.assert_allclose(jh.smoothed_pairs(model, y), pairs, atol=1e-5)
-    assert joint[np.asarray(jh.viterbi(model, y)) @ 3 ** np.arange(6)[::-1]] == pytest.approx(joint.max())
+    assert joint[np.asarray(jh.viterbi(model, y)) @ 3 ** np.arange(6)[::-1]] == pytest.approx(
+        joint.max()
+    )
 
 
 @pytest.mark.slow

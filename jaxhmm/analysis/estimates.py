@@ -50,9 +50,7 @@ def of_draws(drawn: Drawn, data: Dataset) -> pd.DataFrame:
 
 def of_subjects(drawn: Drawn, data: Dataset) -> pd.DataFrame | None:
     """Each subject's own parameters. With formulas, they are those at the reference point."""
-    own: dict[str, Any] = _with_offsets(drawn.draws)
-    if drawn.subjects is not None:
-        own = {p.name: p.value for p in varying(drawn.subjects)}
+    own = subjects_own(drawn)
     if not own:
         return None
     transforms = {p.name: p.transform for p in parameters_of(drawn.draws)}
@@ -63,8 +61,11 @@ def of_subjects(drawn: Drawn, data: Dataset) -> pd.DataFrame | None:
     return _with_summaries(subject_labels(member(drawn.draws, (0, 0)), own, data), numbers)
 
 
-def _with_offsets(draws: HMM) -> dict[str, np.ndarray]:
-    """By name, the [chain, draw, subject, ...] values of each array that has offsets."""
+def subjects_own(drawn: Drawn) -> dict[str, Any]:
+    """By name, the [chain, draw, subject, ...] values of each array in which subjects differ."""
+    if drawn.subjects is not None:
+        return {p.name: p.value for p in varying(drawn.subjects)}
+    draws = drawn.draws
     offsets = {term.target: term.values for term in draws.terms if isinstance(term, Offsets)}
     found = {}
     for p in parameters_of(draws):

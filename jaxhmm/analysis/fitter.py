@@ -133,7 +133,7 @@ class Fitter:
             return self._fit_once()
         is_chosen = self.form.request.settings.longest_stay is None
         if is_chosen and self.settings.method == "gibbs":
-            self._choose_longest_stay()
+            self.choose_longest_stay()
         while True:
             fit = self._fit_once()
             # Medians, since a size's posterior is skewed towards the stays that need fewer ages.
@@ -145,7 +145,7 @@ class Fitter:
                 return dataclasses.replace(fit, notices=(*fit.notices, *error.notices(model.stays)))
             self.form = self.form.with_longest_stay(longest)
 
-    def _choose_longest_stay(self) -> None:
+    def choose_longest_stay(self) -> None:
         """From the posterior mode, which is found far sooner than chains are run."""
         while True:
             self.progress(f"Finding how long the stays of {self.form.blank.states} states are")

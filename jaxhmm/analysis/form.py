@@ -47,12 +47,7 @@ def blank_model(
             check_has_array(model, design.target)
         shape = array_named(model, design.target).reshape(states, -1).shape
         if design.names and design.target != "transition":  # those are the model's effects
-            zeros = np.zeros((*shape, len(design.names)))
-            slopes = unchecked(Slopes, target=design.target, first=first, coefficients=zeros)
-            if any(design.ar_lags):
-                own = {"lags": design.ar_lags, "centres": design.centre, "scales": design.scale}
-                slopes = changed(slopes, AutoregressiveSlopes, **own)
-            terms.append(slopes)
+            terms.append(slopes_of(design, first, np.zeros((*shape, len(design.names)))))
         if design.has_offsets:
             zeros = np.zeros((*shape, len(data.subject_names)))
             terms.append(unchecked(Offsets, target=design.target, values=zeros, sd=np.ones(shape)))
@@ -62,6 +57,16 @@ def blank_model(
         return model
     moves = data.intervals[data.intervals > 0]
     return ContinuousHMM.like(model, first, np.median(moves) if len(moves) else 1.0)
+
+
+def slopes_of(design: Design, first: int, coefficients: np.ndarray) -> Slopes:
+    """The term of a design whose columns are the covariates' from `first` on."""
+    slopes = unchecked(Slopes, target=design.target, first=first, coefficients=coefficients)
+    if not any(design.ar_lags):
+        return slopes
+    own = {"lags": design.ar_lags, "centres": design.centre, "scales": design.scale}
+    with_lags: Slopes = changed(slopes, AutoregressiveSlopes, **own)
+    return with_lags
 
 
 def design_of(term: LinkTerm, data: Dataset) -> Design:

@@ -121,13 +121,18 @@ def _parsed(given: dict[str, Any]) -> LabelledModel:
         del given["initial"]
     model = model_from(given)
     check_model(model)
-    tables = outcome_tables(given["emission"])
+    return LabelledModel(model, outcomes_in(given["emission"], model.emission))
+
+
+def outcomes_in(given: Any, emission: Emission) -> tuple[Outcome, ...]:
+    """Their names and categories, from a file's `emission` and the family that it makes."""
+    tables = outcome_tables(given)
     names = [
         str(x.get("name", f"y{i}" if len(tables) > 1 else "y")) for i, x in enumerate(tables, 1)
     ]
     declared = [table.get("categories") for table in tables]
     outcomes = []
-    for name, labels, family in zip(names, declared, outcomes_of(model.emission), strict=True):
+    for name, labels, family in zip(names, declared, outcomes_of(emission), strict=True):
         size = 0 if family.reads is Reads.NUMBER else _categories_of(family)
         usual = [f"{name}_{i + 1}" if family.reads is Reads.COLUMNS else i + 1 for i in range(size)]
         categories = tuple(
@@ -140,7 +145,7 @@ def _parsed(given: dict[str, Any]) -> LabelledModel:
         outcomes.append(Outcome(name, name_of_family(type(family)), categories))
     if len(set(columns := [x for outcome in outcomes for x in outcome.columns])) < len(columns):
         raise InputError(f"two outcomes are named {max(columns, key=columns.count)}")
-    return LabelledModel(model, tuple(outcomes))
+    return tuple(outcomes)
 
 
 def _categories_of(family: Emission) -> int:

@@ -10,7 +10,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from jaxhmm.cli import fit_command, saved_fit_commands
+from jaxhmm.cli import fit_command, plan_command, saved_fit_commands
 from jaxhmm.cli.options import NoRepeats, SeveralValues
 from jaxhmm.cli.study_commands import study
 from jaxhmm.errors import InputError
@@ -27,7 +27,7 @@ for _command in (
     saved_fit_commands.predict,
     saved_fit_commands.compare,
     saved_fit_commands.simulate,
-    saved_fit_commands.plan,
+    plan_command.plan,
 ):
     app.command(cls=NoRepeats, no_args_is_help=True)(_command)
 app.add_typer(study, name="study")

@@ -1,6 +1,5 @@
 """The commands that use a saved fit or a model file."""
 
-import json
 import sys
 import warnings
 from collections.abc import Callable
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from jaxhmm.cli import options
 from jaxhmm.errors import FitWarning, InputError
@@ -174,47 +172,8 @@ def compare(
     _write(lambda: ranking.compare({str(x): load(x) for x in fits}), out, overwrite, *fits)
 
 
-def _is_saved_fit(path: Path) -> bool:
+def is_saved_fit(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".nc"
-
-
-def plan(
-    model: Model,
-    width: Annotated[float | None, typer.Option(help="The wanted width of a 95% interval.")] = None,
-    rmse: Annotated[float | None, typer.Option(help="The wanted RMSE.")] = None,
-    block: Annotated[
-        str | None, typer.Option(metavar="transition|emission", help="Default: both.")
-    ] = None,
-    average: Annotated[
-        bool, typer.Option("--average", help="Over each block, and not for every parameter.")
-    ] = False,
-    replicates: Annotated[
-        int | None, options.count("Default: 64 for a width, 256 for an RMSE.", 2)
-    ] = None,
-    seed: options.Seed = 0,
-    as_json: options.Json = False,
-) -> None:
-    """Find the shortest sequence that gives a wanted precision."""
-    from jaxhmm.analysis.model_file import read_model
-    from jaxhmm.analysis.result import load
-    from jaxhmm.study.planning import plan
-
-    source: Any = load(model) if _is_saved_fit(model) else read_model(model)
-    if _is_saved_fit(model) and (source.settings.shared or source.settings.fix):
-        raise InputError("the planner estimates every parameter, so it takes no --shared or --fix")
-    truth = source.model
-    with Console(stderr=True).status("Planning") as status:
-        found = plan(
-            truth,
-            width=width,
-            rmse=rmse,
-            block=block,
-            average=average,
-            replicates=replicates,
-            seed=seed,
-            progress=status.update,
-        )
-    print(json.dumps(found.as_json()) if as_json else found)
 
 
 def simulate(
@@ -239,7 +198,7 @@ def simulate(
     from jaxhmm.analysis.result import load
 
     def make() -> Any:
-        if _is_saved_fit(model):
+        if is_saved_fit(model):
             return load(model).simulate(
                 length, sequences, times=_times(times), seed=seed, covariates=covariates
             )

@@ -11,7 +11,7 @@ from jaxhmm.posterior.relabelling import best_orders, features
 from jaxhmm.posterior.symmetry import Orders
 
 
-def target_of(model: HMM) -> np.ndarray:
+def _target_of(model: HMM) -> np.ndarray:
     """For `best_orders`, from a NumPy model. A shift in all the states at once does not count.
 
     A difference of two sds of an observation counts as much as one of 1 in a probability.
@@ -27,7 +27,7 @@ def target_of(model: HMM) -> np.ndarray:
 
 def orders_like(models: HMM, other: HMM) -> np.ndarray:
     """The [..., state] orders that bring `models` closest to `other`, by the emissions alone."""
-    target = target_of(other)
+    target = _target_of(other)
     target[:, : other.states] = 0
     orders = best_orders(features(models), target, Orders.unrestricted(other.states))
     return orders.reshape(models.transition.shape[:-1])

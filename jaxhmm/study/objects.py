@@ -14,9 +14,12 @@ import numpy as np
 from jaxhmm.analysis.result import Fit
 from jaxhmm.errors import InputError
 from jaxhmm.files.toml import level_text
+from jaxhmm.model.autoregressive import AutoregressiveHMM
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.model.hmm import HMM
+from jaxhmm.model.transitions.stays import Stays
 from jaxhmm.study.functions import label_of
 from jaxhmm.study.truth.from_fit import Record, record_of
 
@@ -63,12 +66,29 @@ def plain(value: Any, referred: Referred | None = None) -> Any:
 
 def _table_of(module: eqx.Module) -> Any:
     fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}
-    if fields.pop("terms", ()) or (isinstance(module, HMM) and module.effects is not None):
-        raise InputError(
-            "a model with effects or formulas does not name its covariates. Give the truth as a "
-            'table with effects, or as {"from": fit}'
-        )
+    if isinstance(module, HMM):
+        fields = _keys_of_a_model(module, fields)
+    if isinstance(module, Stays):
+        fields["family"] = module.family
     named = {"family": name_of_family(type(module))} if isinstance(module, Emission) else {}
     table = plain(named | fields)
     # A categorical family is written as its matrix, so that both spellings are one study.
     return table["probs"] if table.get("family") == "categorical" else table
+
+
+def _keys_of_a_model(model: HMM, fields: dict[str, Any]) -> dict[str, Any]:
+    if fields.pop("terms") or model.effects is not None:
+        raise InputError(
+            "a model with effects or formulas does not name its covariates. Give the truth as a "
+            'table with effects, or as {"from": fit}'
+        )
+    if isinstance(model, ContinuousHMM):
+        return fields | {"intensity": model.transition, "transition": None, "clock": None}
+    if isinstance(model, AutoregressiveHMM):
+        outcome = f"y{model.outcome + 1}" if len(outcomes_of(model.emission)) > 1 else "y"
+        is_shared = model.coefficients.ndim == 1
+        term = f"shared(ar({model.order}))" if is_shared else f"ar({model.order})"
+        by_lag = np.asarray(model.coefficients).T
+        effects = {outcome: {term: by_lag if model.order > 1 else by_lag[0]}}
+        return fields | {"effects": effects, "coefficients": None, "outcome": None}
+    return fields

@@ -95,6 +95,8 @@ def plan(
         The length, what limits it, and the trials behind it.
     """
     check_model(model)
+    if model.stay_distribution is not None:
+        raise InputError("the planner cannot use a semi-Markov model. Run a study of its lengths")
     if model.columns_needed:
         raise InputError(
             "the planner cannot use a model with the effects of covariates, with any other "

@@ -55,12 +55,10 @@ class Blocks:
 
     Attributes:
         arrangement: How the chains are put into lanes.
-        keep_subjects: Whether the subjects' own draws are kept, if they have any.
         on_device: Whether the draws stay on an accelerator.
     """
 
     arrangement: Arrangement
-    keep_subjects: bool = True
     on_device: bool = False
 
     def advanced(
@@ -102,9 +100,7 @@ class Blocks:
         return run if self.on_device else jax.device_get(run)
 
     def _values_in_a_draw(self, chains: Chains) -> int:
-        states = chains.states
-        kept = states if self.keep_subjects or not states.groups else states.groups
-        return sum(x.size for x in jax.tree.leaves(kept)) // (chains.keys.size // 2)
+        return sum(x.size for x in jax.tree.leaves(chains.states)) // (chains.keys.size // 2)
 
     def _room(self, chains: Chains) -> int:
         fitting = _VALUES_IN_A_BLOCK // self._values_in_a_draw(chains)
@@ -183,7 +179,6 @@ def _block(chains: Chains, span: Span, *, blocks: Blocks, room: int) -> Run:
         span,
         arrangement=blocks.arrangement,
         room=room,
-        keep_subjects=blocks.keep_subjects,
     )
     by_data_set: Run = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), run)
     return by_data_set

@@ -59,7 +59,6 @@ def run_sweeps(
     *,
     arrangement: Arrangement,
     room: int,
-    keep_subjects: bool = True,
 ) -> Run:
     """Run every chain of a flat batch over the same span.
 
@@ -71,7 +70,6 @@ def run_sweeps(
         span: Which sweeps to run, and which to keep.
         arrangement: How the chains are put into lanes.
         room: The most draws that can be kept.
-        keep_subjects: Whether the subjects' own parameters are kept, if they have any.
     """
     size, steps = batch_size(keys, states, samplers, y), values_of(y).shape[1]
     strategy = arrangement.strategy(size, steps, states.model.chain.tied.total)
@@ -81,7 +79,7 @@ def run_sweeps(
         keys, states = broadcast((keys, states), strategy.width)
         keys = from_words(keys)
         paths = arrangement.paths(strategy, states.model, y)
-        summary = jax.vmap(functools.partial(State.drawn, keep_subjects=keep_subjects))
+        summary = jax.vmap(State.drawn)
         sweep = functools.partial(_sweep, keys, samplers, paths, summary, span)
 
         shapes = jax.eval_shape(summary, states)

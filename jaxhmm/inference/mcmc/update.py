@@ -29,13 +29,13 @@ class State(NamedTuple):
     groups: dict[str, Group]
     tuning: Any = None
 
-    def drawn(self, keep_subjects: bool) -> Drawn:
+    def drawn(self) -> Drawn:
         """What is kept of it. A group's model is that of a subject with all covariates at 0."""
         if not self.groups:
             return Drawn(self.model)
         groups = [self.groups[p.name] for p in varying(self.model)]
         centre = with_links(member(self.model, 0), [x.coefficients[:, 0] for x in groups])
-        return Drawn(centre, groups, self.model if keep_subjects else None)
+        return Drawn(centre, groups, self.model)
 
 
 class Path(NamedTuple):

@@ -5,13 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm._jax.batching import member
-from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.generators import subkeys
-from jaxhmm._jax.matrices import times_matrix
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Observations, observe_like, restarts
-from jaxhmm.model.predictors.subject_offsets import links_of, with_links
 from jaxhmm.model.simulation import walk
 from jaxhmm.recursions.trellis import Trellis
 
@@ -53,16 +50,3 @@ def simulate_by_subject(
         )[0]
 
     return states, jax.vmap(emit)(subkeys(emission_key, steps), subject, states, like)
-
-
-@compiled("steps")
-def simulate_group(
-    key: Array, centre: HMM, roots: list[Array], lengths: Array, steps: int
-) -> tuple[Array, Array]:
-    """Data from new subjects. `roots` are those of the covariances around the group's `centre`."""
-    data_key, *keys = subkeys(key, 1 + len(roots))
-    links = [
-        x + times_matrix(jax.random.normal(own_key, (len(lengths), *x.shape), x.dtype), root.mT)
-        for own_key, x, root in zip(keys, links_of(centre), roots, strict=True)
-    ]
-    return simulate_by_subject(data_key, with_links(centre, links), lengths, steps)

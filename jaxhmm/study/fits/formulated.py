@@ -69,7 +69,7 @@ class FormulatedFitting(Fitting):
         formulation = Formulation(data, options.states, request)
         if formulation.settings.stays and settings.fit.longest_stay is None:
             fitter = Fitter(formulation, silently)
-            fitter._choose_longest_stay()
+            fitter.choose_longest_stay()
             formulation = fitter.form
         specification = formulation.specification
         if options.is_general:

@@ -97,16 +97,19 @@ def _options(states: int, settings: Settings, truth: Truth) -> FitOptions:
             "fit.copies and fit.stays count steps, so they have no meaning in continuous time"
         )
     copies = None if (given.stays or continuous) and given.copies is None else copies
+    stays = None if stays == "geometric" or continuous or states == 1 else stays
 
     options = FitOptions(
         states=states,
-        columns=_columns(outcomes, own, continuous, settings, truth),
+        columns=_columns(
+            outcomes, own | {"continuous": continuous, "stays": stays}, settings, truth
+        ),
         emission=_blank(outcomes, places, truth, states),
         places=places,
         shared=as_texts(own.get("shared")),
         fix=as_texts(flattened(fix) if isinstance(fix, dict) else fix),
         copies=tuple(copies) if copies and max(copies) > 1 else None,
-        stays=None if stays == "geometric" or continuous else stays,
+        stays=stays,
     )
     sources = truth.layout.covariates
     is_constant = all(
@@ -156,10 +159,10 @@ def _blank(outcomes: list[Outcome], places: tuple[int, ...], truth: Truth, state
 
 
 def _columns(
-    outcomes: list[Outcome], own: dict[str, Any], continuous: bool, settings: Settings, truth: Truth
+    outcomes: list[Outcome], own: dict[str, Any], settings: Settings, truth: Truth
 ) -> Columns:
     formulas = as_texts(own.get("formula"))
-    check_time(formulas, outcomes, continuous)
+    check_time(formulas, outcomes, own["continuous"])
     has_known = truth.damage.known is not None
     if settings.fit.known and not has_known:
         raise InputError("fit.known needs known states. Give their share above the first [table]")
@@ -171,7 +174,8 @@ def _columns(
         sequence=subject_of(formulas) or "subject",
         time="step time",
         known="known state" if has_known and settings.fit.known is not False else None,
-        continuous=continuous,
+        continuous=own["continuous"],
+        has_stays=own["stays"] is not None,
     )
     covariates = known_covariates(columns.covariates, truth.layout, truth.columns.outcomes)
     return dataclasses.replace(columns, outcomes=tuple(outcomes), covariates=covariates)

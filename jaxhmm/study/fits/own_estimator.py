@@ -33,7 +33,7 @@ from jaxhmm.study.truth.truth import Truth
 
 @dataclass(frozen=True, eq=False)
 class OwnFitting(Fitting):
-    """Its data have the covariates raw, in the order of their names, and last any intervals."""
+    """Its data have the covariates raw, in the order of their names."""
 
     function: UsersFunction
 
@@ -53,12 +53,12 @@ class OwnFitting(Fitting):
     def posed(self, replicates: Simulated) -> Posed:
         y: Any = self.outcomes_in(replicates.y)
         lengths = self.truth.layout.lengths
-        further = [
-            x for x in (*replicates.covariates.values(), replicates.intervals) if x is not None
-        ]
-        if len(lengths) > 1 or further or replicates.known is not None or self.truth.damage.hides:
-            covariates = np.stack(further, -1) if further else None
-            y = Sequences.end_to_end(y, np.tile(lengths, (len(y), 1)), covariates, replicates.known)
+        covariates = (
+            np.stack(list(replicates.covariates.values()), -1) if replicates.covariates else None
+        )
+        further = (covariates, replicates.known, replicates.intervals)
+        if len(lengths) > 1 or jax.tree.leaves(further) or self.truth.damage.hides:
+            y = Sequences.end_to_end(y, np.tile(lengths, (len(y), 1)), *further)
         return Posed(as_batch(self.specification), y, {})
 
     def estimator(self, strategy: Strategy) -> Estimator:
@@ -90,6 +90,10 @@ class _OwnEstimator(Estimator):
             raise InputError(
                 "the estimator must return an HMM, an HMM and its standard_errors, or an HMM of "
                 f"draws, but returned {type(result).__name__}"
+            )
+        if model.terms:
+            raise InputError(
+                "the estimator returned a model with formulas. State those under [fit]"
             )
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(model)):
             return Failure("the estimate is not finite")

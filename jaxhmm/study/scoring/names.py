@@ -79,6 +79,7 @@ def array_names(model: HMM, truth: HMM, places: Sequence[int]) -> dict[str, str]
     has_own_stays = _stays_of(model) != _stays_of(truth)
     names = {name: name for name in (*parameters, "stationary")}
     names["transition"] = "intensity" if is_continuous else FITTED * has_own_stays + "transition"
+    names["coefficients"] = FITTED + "effects.ar"  # those of an `AutoregressiveHMM`
     names["stay"] = FITTED * has_own_time + "stay"
 
     true = outcomes_of(truth.emission)

@@ -1,12 +1,11 @@
 """How well each subject's own parameters are recovered."""
 
-from typing import Any
 
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.modules import changed
-from jaxhmm.analysis.estimates import _with_offsets
+from jaxhmm.analysis.estimates import subjects_own
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of
 from jaxhmm.posterior.draws import Drawn
@@ -62,9 +61,3 @@ def subjects_measures(comparison: Comparison, true: HMM) -> dict[str, float]:
                 :, is_free
             ].mean()
     return found
-
-
-def subjects_own(drawn: Drawn) -> dict[str, Any]:
-    if drawn.subjects is not None:
-        return {p.name: p.value for p in parameters_of(drawn.subjects)}
-    return _with_offsets(drawn.draws)

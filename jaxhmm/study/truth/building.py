@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.modules import changed
-from jaxhmm.analysis.model_file import _parsed
+from jaxhmm.analysis.model_file import outcomes_in
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.errors import InputError
 from jaxhmm.model.continuous import ContinuousHMM
@@ -49,14 +49,7 @@ def truth_of(settings: Settings, record: from_fit.Record | None) -> Truth:
     keys = _model_keys(settings, record)
     model = _model(keys, "truth")
     _check_sizes(model, settings)
-    columns = Columns(
-        _parsed(
-            {
-                "transition": np.full((model.states,) * 2, 1 / model.states),
-                "emission": keys["emission"],
-            }
-        ).outcomes
-    )
+    columns = Columns(outcomes_in(keys["emission"], model.emission), has_stays="stays" in keys)
     if isinstance(model, ContinuousHMM):
         columns = columns.changed(time="time", continuous=True)
     for name in settings.covariates:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxhmm._jax.modules import changed, unchecked
+from jaxhmm._jax.modules import changed
+from jaxhmm.analysis.fixing import check_has_array
+from jaxhmm.analysis.form import slopes_of
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.covariates import Covariate
 from jaxhmm.data.tables.formulas import check_time, with_columns_of
@@ -20,7 +22,6 @@ from jaxhmm.model.formulas.design import Design
 from jaxhmm.model.formulas.tokens import quoted
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import exactly, parameters_of
-from jaxhmm.model.predictors.link_terms import AutoregressiveSlopes, Slopes
 from jaxhmm.model.transforms import Constraint
 from jaxhmm.study.dotted import flattened, parts_of
 from jaxhmm.study.truth.layout import TIME, Layout
@@ -68,6 +69,9 @@ def regressions_of(
     """By the name of their array, from a table of TARGET.TERM = values."""
     found = {}
     for target, terms in _by_target(given, columns).items():
+        check_has_array(model, target)
+        if target == "initial" and model.initial is None:
+            raise InputError(f"{_WHERE}.initial needs truth.initial")
         name = name_in_formulas(target, columns)
         design = _design(f"{name} ~ {' + '.join(terms)}", target, columns, layout)
         zeros = np.zeros((model.states, array_named(model, target)[0].size, len(design.names)))
@@ -191,14 +195,10 @@ def with_regressions(
     terms = []
     first = 0
     for design, coefficients in ordered:
-        slopes = unchecked(Slopes, target=design.target, first=first, coefficients=coefficients)
         if design.target == "transition":
             model = changed(model, effects=coefficients)
-        elif any(design.ar_lags):
-            own = {"lags": design.ar_lags, "centres": design.centre, "scales": design.scale}
-            terms.append(changed(slopes, AutoregressiveSlopes, **own))
         else:
-            terms.append(slopes)
+            terms.append(slopes_of(design, first, coefficients))
         first += len(design.names)
     model = changed(model, terms=tuple(terms), **({"clock": first} if columns.continuous else {}))
     return model, dataclasses.replace(columns, designs=tuple(x.design for x in ordered))
