@@ -9,6 +9,9 @@ import pytest
 import jaxhmm as jh
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
+from jaxhmm.study.manifest import fingerprint
+from jaxhmm.study.settings import Settings
+from jaxhmm.study.truth.from_fit import layout_in
 from tests.support import command
 from tests.test_stored_formats import FORMAT_1
 from tests.test_study_truths import drawn, true_values
@@ -53,6 +56,32 @@ def test_a_multilevel_fit_gives_its_sds_between_subjects():
     assert scenario.options[0].columns.by_subject
 
 
+def test_a_design_changes_only_what_it_names_of_a_fit():
+    fit = jh.load(FORMAT_1 / "multilevel.nc")
+    before = true_values(scenario_from(fit))
+    changes = {"between": {"transition": 0.25}, "transition": {"stay": 0.75}}
+    after = true_values(scenario_from(fit, truth=changes))
+    assert (after["between.transition[0,1]"], after["transition[0,0]"]) == (0.25, 0.75)
+    others = [x for x in before if x.startswith("between") and "transition" not in x]
+    assert [after[x] for x in others] == [before[x] for x in others] != []
+
+    with_gaps = jh.load(FORMAT_1 / "covariate.nc")
+    complete, usual = scenario_from(with_gaps, missing=0), scenario_from(with_gaps)
+    assert fingerprint(complete, 0) != fingerprint(usual, 0)
+
+
+@pytest.mark.parametrize("arm", [[0] * 12 + [1] * 12, [0, 1] * 12])
+@pytest.mark.parametrize("sequences", [2, 12, 16, 24, 36])
+def test_any_number_of_sequences_keeps_the_balance_of_a_fits_groups(arm, sequences):
+    covariates = {"arm": {"values": np.repeat(arm, 3).tolist(), "categories": ["none", "drug"]}}
+    record = dict.fromkeys(("subject_of_sequence", "intervals", "known"))
+    record |= {"lengths": [3] * 24, "covariates": covariates, "gaps": [[]]}
+    layout, _, _ = layout_in(record, Settings(truth={}, sequences=sequences))
+    assert layout.covariates["arm"].values.mean() == 0.5
+    drawn_anew = Settings(truth={}, covariates={"arm": {"kind": "binary"}})
+    assert layout_in(record, drawn_anew)[0].covariates["arm"].categories == ("none", "drug")
+
+
 @pytest.mark.slow
 def test_the_template_of_a_fit_runs_and_its_study_outlives_the_fit(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(report, "report", lambda *arguments: "")
@@ -79,6 +108,7 @@ def test_the_template_of_a_fit_runs_and_its_study_outlives_the_fit(tmp_path, mon
     (tmp_path / "pilot.nc").unlink()
     again = jh.replay("out", 3)
     assert again.matches_stored
+    again.to_datatree().to_netcdf("replicate.nc", engine="h5netcdf")
     np.testing.assert_array_equal(np.isnan(again.y.values), np.isnan(fit.data.values[:, 0]))
     kept = json.dumps(json.loads((tmp_path / "out" / "study.json").read_text()))
     assert str(table['re"ply'][5]) not in kept

@@ -1,6 +1,7 @@
 """The user's own generator, estimator and measures."""
 
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.study import page as report
-from jaxhmm.study.functions import Failure, UsersFunction, label_of
+from jaxhmm.study.digests import label_of
+from jaxhmm.study.functions import Failure, UsersFunction
 from tests.support import command
 
 TRUTH = jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Gaussian([0, 4], [1, 1]))
@@ -94,6 +96,43 @@ def test_a_label_follows_the_code_and_all_that_it_uses():
     others = [made(2), made(np.ones(2)), made(np.zeros(2)), made(1, in_numpy), lambda x: x]
     others += [functools.partial(made, 1), functools.partial(made, 2)]
     assert len({same, *map(label_of, others)}) == 1 + len(others)
+
+
+def test_a_label_follows_the_users_other_files_wrappers_and_classes(tmp_path):
+    def label(shift):
+        helpers = types.ModuleType("helpers")
+        helpers.__file__ = str(tmp_path / "helpers.py")
+        exec(f"def shift(): return {shift}", vars(helpers))
+        imported = helpers.shift
+
+        @functools.wraps(first_mean)
+        def wrapper(x):
+            return shift
+
+        class Options:
+            size = range(shift)
+
+        functions = (lambda: helpers.shift(), lambda: imported(), wrapper, lambda: Options.size)
+        return list(map(label_of, functions))
+
+    assert label(1) == label(1)
+    assert not set(label(1)) & set(label(2))
+
+
+@pytest.mark.slow
+def test_a_fallback_for_exceptions_is_not_compiled_in_the_functions_place():
+    def careful(x):
+        try:
+            return float(2 * x)
+        except Exception:
+            return x * np.nan
+
+    assert UsersFunction(careful, {}).on_each([(np.float32(3),)], 1) == [6]
+
+
+def test_a_jax_function_takes_arguments_of_different_shapes():
+    arguments = [(np.ones(size, np.float32),) for size in (2, 3, 2)]
+    assert UsersFunction(lambda x: x.sum(), {}).on_each(arguments, 4) == [2, 3, 2]
 
 
 def test_a_design_file_never_runs_code(tmp_path, monkeypatch, capsys):

@@ -8,7 +8,9 @@ from scipy.special import expit, logit
 
 import jaxhmm as jh
 from jaxhmm.study.design import load_design
+from jaxhmm.study.manifest import fingerprint
 from jaxhmm.study.scoring.parameters import truth_alone
+from jaxhmm.study.scoring.quantities import Quantities
 from jaxhmm.study.scoring.target import Target
 
 MOVES = [[0.9, 0.1], [0.2, 0.8]]
@@ -115,6 +117,57 @@ def test_subjects_differ_by_their_kind_and_by_parameter_and_state():
     true = true_values(scenario)
     assert true["between.transition[0,1]"] == pytest.approx(np.sqrt(0.6 * 0.4) * -logit(0.1))
     assert (true["between.transition[1,0]"], true["between.mean[1]"]) == (0, 2)
+    assert true["transition[0,1]"] == pytest.approx(expit(0.6 * logit(0.1)))
+
+
+def test_a_fitted_spline_has_the_truths_knots():
+    effects = {"mean": {"shared(bs(x, df=4))": [2, 4, 6, 8]}}
+    scenario = scenario_of({"effects": effects}, length=100, covariates=NORMAL)
+    (fitted,) = scenario.fittings[0].columns.designs
+    assert fitted.knots == scenario.truth.columns.designs[0].knots
+
+
+@pytest.mark.parametrize(("family", "prefix"), [("gaussian", "fitted "), ("gamma", "")])
+def test_effects_and_sds_between_subjects_are_compared_only_on_the_same_link(family, prefix):
+    gamma = {"family": "gamma", "mean": [10, 50], "sd": [1, 1]}
+    truth = {"emission": gamma, "effects": {"mean": {"x": 0.05}}, "between": {"mean": 0.1}}
+    true = scenario_of(truth, covariates=NORMAL).truth
+    fitted = scenario_of(truth | {"emission": gamma | {"family": family}}, covariates=NORMAL).truth
+    found = Quantities(fitted.model, fitted.columns.designs, true, [0])
+    assert [x.name for x in found.effects()] == [f"{prefix}effects.mean.x"]
+    between = found.between(fitted.subjects.covariances(), np.arange(2))
+    assert [x.name for x in between] == [f"{prefix}between.mean"]
+
+
+def test_a_fits_covariates_replace_the_truths_formulas():
+    covariates = NORMAL | {"z": {"kind": "normal"}}
+    truth = {"effects": {"transition": {"x": 1}}}
+    scenario = scenario_of(truth, covariates=covariates, fit={"covariate": "z"})
+    assert [x.name for x in scenario.options[0].columns.covariates] == ["z"]
+
+
+@pytest.mark.parametrize(
+    ("truth", "keys", "message"),
+    [
+        ({"between": {"intensity": 1}}, {}, "needs truth.intensity"),
+        ({"between": {"initial": 1}}, {}, "needs that parameter in the truth"),
+        ({}, {"fit": {"known": "false"}}, "fit.known is 'false'"),
+        ({}, {"fit": {"copies": -1}}, "fit.copies is -1"),
+        ({}, {"fit": {"longest_stay": 9}}, "needs a fitted model with stays"),
+        ({}, {"estimator": lambda key, y: y, "starts": 3}, "leave out starts"),
+        ({}, {"measures": {"accuracy": lambda x: 1}}, "give yours another name"),
+        ({}, {"measures": {"a": lambda x: 1}, "factors": {"lenght": [9]}}, "is not a setting"),
+    ],
+)
+def test_a_key_that_would_do_nothing_is_refused(truth, keys, message):
+    with pytest.raises(jh.InputError, match=message):
+        scenario_of(truth, **keys)
+
+
+def test_a_cap_at_the_usual_default_is_another_study_for_a_general_model():
+    general = {"fit": {"shared": "y.sd"}}
+    capped, usual = scenario_of(max_sweeps=128_000, **general), scenario_of(**general)
+    assert fingerprint(capped, 0) != fingerprint(usual, 0)
 
 
 def test_a_truth_from_the_prior_has_that_distribution_and_gives_it_to_the_fit():

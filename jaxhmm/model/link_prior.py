@@ -122,9 +122,9 @@ def _of_slopes_of_a_row(term: Any, rows: Any, sd: Array) -> Array:
     The effect on any two states' log odds has that sd, so the reference is not special.
     """
     is_possible = (rows > 0)[..., None]
-    slopes = term.coefficients.reshape(*rows.shape, -1)
+    slopes = (term.coefficients / sd).reshape(*rows.shape, -1)
     centred = slopes - slopes.mean(-2, keepdims=True, where=is_possible)
-    return -jnp.sum((centred / sd) ** 2, where=is_possible)
+    return -jnp.sum(centred**2, where=is_possible)
 
 
 def _is_unusual(model: HMM, constraints: Constraints, outcome: int) -> bool:

@@ -49,7 +49,10 @@ def _tiles(
     columns = max(min(columns, len(titles)), 3)
     rows = -(-len(titles) // columns)
     figure, ((panel,),) = grid([1], [1.45 * rows], Margins(above=0.05), legend)
-    corners = [(i % columns * _ACROSS, -(i // columns) * _DOWN) for i in range(len(titles))]
+    # The top row is the one with empty places, so that every column has a tile above its ticks.
+    places = np.arange(rows * columns)
+    places = np.delete(places, np.s_[columns - len(places) + len(titles) : columns]).tolist()
+    corners = [(i % columns * _ACROSS, -(i // columns) * _DOWN) for i in places]
     letters = int((WIDTH - 0.75) / columns / LETTER)
     for title, (left, bottom) in zip(titles, corners, strict=True):
         lines = [

@@ -14,6 +14,7 @@ from jaxhmm.errors import InputError, suggestion
 from jaxhmm.files.toml import Level, level_text, parse_toml, read_toml_text
 from jaxhmm.study.builtin import builtin_names, builtin_text
 from jaxhmm.study.dotted import at_the_top, flattened, nested, overlaid
+from jaxhmm.study.functions import reads_levels
 from jaxhmm.study.objects import Referred, plain
 from jaxhmm.study.scenario import Scenario, Sources, describe
 from jaxhmm.study.settings import KEYS, OF_THE_FIT, Settings, Strict, is_setting, validated
@@ -165,7 +166,7 @@ def _factors(header: _Header) -> dict[str, list[Level]]:
 def _effects(
     header: _Header, factors: dict[str, list[Level]], has_functions: bool
 ) -> dict[str, dict[Level, Any]]:
-    """The settings that each level of each factor stands for. Functions may read any factor."""
+    """The settings that each level of each factor stands for. A function with `levels` may read any."""
     effects = {
         factor: {
             level: {factor: level} if is_setting(at_the_top(factor)) else {} for level in levels
@@ -242,7 +243,9 @@ def parse_design(
     base = _settings_in({key: x for key, x in table.items() if key not in _Header.model_fields})
     header = validated(_Header, {key: x for key, x in table.items() if key in _Header.model_fields})
     factors = _factors(header)
-    has_functions = any(at_the_top(key).startswith(_FUNCTIONS) for key in base)
+    labels = [x for key, x in base.items() if at_the_top(key).startswith(_FUNCTIONS)]
+    # A stored design has only the labels of its functions.
+    has_functions = any(str(x) not in functions or reads_levels(functions[x]) for x in labels)
     effects = _effects(header, factors, has_functions)
     set_by = {factor: {key for x in effects[factor].values() for key in x} for factor in factors}
     for factor, keys in set_by.items():

@@ -37,6 +37,10 @@ def _identity(scenario: Scenario) -> dict[str, Any]:
         settings["truth"] = canonical(scenario.truth_identity)
     elif scenario.settings.initial != "stationary":
         settings["initial"] = scenario.settings.initial
+    # A value that equals the usual default still says something where the default is another.
+    unusual = ["max_sweeps"] * (scenario.options[0].is_general and bool(scenario.max_sweeps))
+    unusual += ["missing", "known"] * (scenario.stated.truth.source is not None)
+    settings |= scenario.stated.model_dump(include=set(unusual), exclude_unset=True)
     # In every format, a record without `sweeps` stands for chains of exactly the first stage.
     if scenario.max_sweeps is not None:
         settings["sweeps"] = "until converged"

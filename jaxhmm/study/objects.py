@@ -20,7 +20,7 @@ from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.transitions.stays import Stays
-from jaxhmm.study.functions import label_of
+from jaxhmm.study.digests import label_of
 from jaxhmm.study.truth.from_fit import Record, record_of
 
 

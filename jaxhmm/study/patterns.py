@@ -63,21 +63,17 @@ def emission(
     return rows
 
 
-def written_out(settings: Settings) -> Settings:
+def written_out(settings: Settings, states: int | None) -> Settings:
     """With matrices in place of the patterns of the truth and the start."""
     truth = settings.truth
 
     def of(name: str, given: Any) -> Any:
         found = {}
         if isinstance(given.transition, dict):
-            found["transition"] = transition(
-                f"{name}.transition", given.transition, settings.states
-            )
+            found["transition"] = transition(f"{name}.transition", given.transition, states)
         if isinstance(given.emission, dict) and given.emission.keys() & EMISSION_KEYS:
-            states = settings.states or len(truth.transition or truth.intensity or ())
-            found["emission"] = emission(
-                f"{name}.emission", given.emission, states, settings.symbols
-            )
+            rows = states or len(truth.transition or truth.intensity or ())
+            found["emission"] = emission(f"{name}.emission", given.emission, rows, settings.symbols)
         return given.model_copy(update=found)
 
     start = settings.start if settings.start == "truth" else of("start", settings.start)

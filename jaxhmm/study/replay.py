@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -58,14 +58,30 @@ class Replay(NamedTuple):
         variables = {}
         for name, value, *_ in parameters_of(self.draws):
             name = name.replace("[", "_").replace("]", "").replace(".", "_")
-            axes = ("chain", "draw", "state", "to" if name == "transition" else f"{name}_symbol")
+            axes: tuple[str, ...] = (
+                "chain",
+                "draw",
+                "state",
+                "to" if name == "transition" else f"{name}_symbol",
+            )
+            axes += tuple(f"{name}_axis_{i}" for i in range(len(axes), value.ndim))
             variables[name] = (axes[: value.ndim], value)
         values = np.asarray(values_of(self.y))
         data = {
             "y": (("step", "column")[: values.ndim], values),
             "true_state": ("step", self.states),
         }
-        groups = {"posterior": xarray.Dataset(variables), "observed_data": xarray.Dataset(data)}
+        layout: dict[str, Any] = {"length": ("sequence", getattr(self.y, "lengths", [len(values)]))}
+        if self.covariates:
+            layout["covariate"] = ("covariate", list(self.covariates))
+            layout["covariates"] = (("covariate", "step"), np.stack(list(self.covariates.values())))
+        if (intervals := getattr(self.y, "intervals", None)) is not None:
+            layout["interval"] = ("step", intervals)
+        groups = {
+            "posterior": xarray.Dataset(variables),
+            "observed_data": xarray.Dataset(data),
+            "constant_data": xarray.Dataset(layout),
+        }
         return xarray.DataTree.from_dict(groups)
 
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch, member_or_shared
-from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.modules import unchecked
 from jaxhmm.data.sequences import Padded
 from jaxhmm.inference.estimators.estimator import Batch
@@ -23,8 +22,6 @@ from jaxhmm.study.scoring.target import Target
 from jaxhmm.study.truth.generator import Simulated, words_for
 from jaxhmm.study.truth.layout import Layout
 from jaxhmm.study.truth.truth import Truth
-
-_words_for = compiled()(words_for)
 
 
 class Case(NamedTuple):
@@ -123,7 +120,7 @@ def _keys(scenario: Scenario, words: np.ndarray, numbers: np.ndarray) -> list[np
     if settings.fit.seed is not None:
         words = np.frombuffer(digest([words.tolist(), settings.fit.seed])[:8], "<u4")
     chain = np.arange(settings.chains if settings.method == "gibbs" else 1, dtype=np.uint32)
-    return [np.asarray(_words_for(words, numbers, 2 * chain + i)) for i in (2, 1)]
+    return [np.asarray(words_for(words, numbers, 2 * chain + i)) for i in (2, 1)]
 
 
 def _widened(scenario: Scenario, batching: Batching) -> tuple[Truth, Specification]:

@@ -27,13 +27,15 @@ from jaxhmm.study.fits.options import FitOptions, options_of
 from jaxhmm.study.fits.own_estimator import OwnFitting
 from jaxhmm.study.functions import UsersFunction
 from jaxhmm.study.precision import may_reach_far, rounding_of
+from jaxhmm.study.scores import OUR_MEASURES
 from jaxhmm.study.settings import FitKeys, Settings, Start
 from jaxhmm.study.truth import from_prior
 from jaxhmm.study.truth.building import symbols_of, truth_of
-from jaxhmm.study.truth.from_fit import Record
+from jaxhmm.study.truth.from_fit import Record, states_in
 from jaxhmm.study.truth.generator import Simulated, simulate_replicates
 from jaxhmm.study.truth.own_generator import generate_replicates
 from jaxhmm.study.truth.truth import Truth
+from jaxhmm.study.unused_keys import check_every_key_acts
 from jaxhmm.study.versions import as_meant
 
 MOST_KEPT_VALUES = 2**26  # chains x draws x parameters of one replicate
@@ -98,10 +100,11 @@ class Scenario:
         cls, index: int, levels: dict[str, Level], stated: Settings, sources: Sources
     ) -> "Scenario":
         """Check all that can be checked before any data are simulated."""
-        stated = patterns.written_out(stated)
+        record = sources.fits.get(stated.truth.source or "")
+        stated = patterns.written_out(stated, states_in(record) if record else stated.states)
         settings = as_meant(stated, sources.version)
         with jax.enable_x64(True):
-            truth = truth_of(settings, sources.fits.get(settings.truth.source or ""))
+            truth = truth_of(settings, record)
             settings = _with_the_truths_form(settings, truth)
             options = options_of(settings, truth)
         if options[0].is_general:
@@ -117,8 +120,9 @@ class Scenario:
                 "even float64 cannot hold data from truth.emission: a mean is about 1e13 times "
                 "its sd or more, an sd is outside 1e-100 to 1e100, or a rate is above 1e18"
             )
-        if settings.generator is not None:
-            _check_only_a_model(settings)
+        check_every_key_acts(self.stated, self.options[0])
+        for name in filter(OUR_MEASURES.fullmatch, settings.measures):
+            raise InputError(f"{name} is a measure of every such study, so give yours another name")
         kept = settings.chains * self.schedule.draws * self.values_in_a_draw
         if settings.method == "gibbs" and kept > MOST_KEPT_VALUES:
             raise InputError(
@@ -282,6 +286,8 @@ class Scenario:
         """The same for all the scenarios that see the same data sets."""
         settings = self.stated
         damage = settings.model_dump(include={"sequences", "missing", "outliers", "known"})
+        damage["has_gaps"] = self.truth.damage.gaps is not None
+        damage["has_known"] = self.truth.damage.known is not None
         # A generator may read any factor that is not a setting of the fit.
         levels = {name: x for name, x in self.levels.items() if name in self.sources.of_the_data}
         return digest([self._origin, canonical(damage), levels if settings.generator else None])
@@ -294,11 +300,3 @@ def _with_the_truths_form(settings: Settings, truth: Truth) -> Settings:
         is_own_family = settings.fit.family is None and settings.fit.outcome is None
         settings = settings.model_copy(update={"prior": prior}) if is_own_family else settings
     return settings.with_defaults(**form)
-
-
-def _check_only_a_model(settings: Settings) -> None:
-    keys = ["covariates", "intervals", "outliers", "missing", "known"]
-    given = [x for x in keys if getattr(settings, x)]
-    given += [f"truth.{x}" for x in ("effects", "kinds") if getattr(settings.truth, x)]
-    for key in given + ["truth.from"] * (settings.truth.source is not None):
-        raise InputError(f"a generator makes the data itself, so leave out {key}")

@@ -1,6 +1,7 @@
 """What a study keeps of its replicates."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,10 @@ FLAGS = ("switched", "switched_midway", "mislabelled", "not_converged", "failed"
 
 SECONDS = "seconds"  # the one measure that differs from run to run
 RANK = "rank of "  # begins the name of a measure that only calibration reads
+OUR_MEASURES = re.compile(
+    rf"{SECONDS}|accuracy|kappa|calibration_p|(chosen_)?(aic|bic|icl)_\d+"
+    rf"|(subjects_(rmse|coverage)_|{RANK}).*"
+)
 
 
 @dataclass(frozen=True, eq=False)

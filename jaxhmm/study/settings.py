@@ -101,9 +101,9 @@ class FitKeys(Strict):
     covariate: Texts | None = None
     shared: Texts | None = None
     fix: Texts | dict[str, Any] | None = None
-    known: bool | str | None = None
+    known: bool | None = None
     continuous: bool | None = None
-    copies: int | list[int] | None = None
+    copies: Steps | list[Steps] | None = None
     stays: str | None = None
     longest_stay: int | None = None
     seed: Annotated[int, Field(ge=0)] | None = None
@@ -141,7 +141,7 @@ class Settings(Strict):
     precision: Literal["auto", "float64"] = "auto"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
 
-    # The user's functions, each by the label that `study.functions` gives it.
+    # The user's functions, each by the label that `study.digests` gives it.
     generator: str | None = None
     estimator: str | None = None
     measures: dict[str, str] = Field(default_factory=dict)

@@ -37,10 +37,6 @@ class Fitted(NamedTuple):
     case: Case
     estimate: Estimate | Failure
 
-    @property
-    def is_finished(self) -> bool:
-        return isinstance(self.estimate, Failure) or self.estimate.unfinished is None
-
 
 def begun(pieces: list[Piece], batching: Batching, seed: int) -> list[Fitted]:
     """The pieces' replicates, after their first stage."""

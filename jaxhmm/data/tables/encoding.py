@@ -1,7 +1,7 @@
 """From the raw variables to the standardised columns that a model sees."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +76,16 @@ def encode(
     return Encoded(np.hstack(parts), lacks_terms, moves_at_reference, tuple(dict.fromkeys(doubts)))
 
 
-def learn_designs(data: Variables, observed: np.ndarray, place: Place) -> Columns:
+def learn_designs(
+    data: Variables, observed: np.ndarray, place: Place, like: Sequence[Design] = ()
+) -> Columns:
     """The columns with their reference point and their designs.
 
     Args:
         data: The variables of the table that is to be fitted.
         observed: [step, outcome], whether it has a value.
         place: For messages.
+        like: Designs whose splines keep their knots.
     """
     columns = data.columns
     acting = data.acting(observed)
@@ -100,7 +103,7 @@ def learn_designs(data: Variables, observed: np.ndarray, place: Place) -> Column
     designs = []
     as_given = data.getter("emission")  # so that a gap does not move a spline's knots
     for target, text, is_implied in columns.by_target():
-        design = Design.unscaled(text, target, as_given, levels, is_implied)
+        design = Design.unscaled(text, target, as_given, levels, is_implied, like)
         raw = _finite_matrix(design, data, place)
         designs.append(design.standardised(raw[acting[target]], reference))
     return dataclasses.replace(columns, covariates=tuple(covariates), designs=tuple(designs))

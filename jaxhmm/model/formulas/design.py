@@ -62,7 +62,13 @@ class Design:
 
     @classmethod
     def unscaled(
-        cls, text: str, target: str, get: Get, levels: Levels, is_implied: bool = False
+        cls,
+        text: str,
+        target: str,
+        get: Get,
+        levels: Levels,
+        is_implied: bool = False,
+        like: Sequence["Design"] = (),
     ) -> "Design":
         """A design whose `matrix` gives the raw columns.
 
@@ -72,7 +78,9 @@ class Design:
             get: The data, as for `matrix`. The knots of splines are its quantiles.
             levels: The categories of each categorical column.
             is_implied: Whether it came from `covariate` or `multilevel`.
+            like: A spline that one of these has too takes its knots, and so has the same columns.
         """
+        given = {x.label: at for own in like for x, at in zip(own._splines, own.knots, strict=True)}
         formula = parse_formula(text)
         own = {name: tuple(levels[name]) for name, _ in formula.variables if name in levels}
         knots = []
@@ -82,7 +90,8 @@ class Design:
                 if factor.kind in ("number", "bs", "cyclic"):  # this also refuses labels in sums
                     values = value_of(factor.argument, get, own, np)
                 if factor.kind == "bs":
-                    knots.append(_knots(factor, values[_is_present(factor.variables, get, np)]))
+                    present = values[_is_present(factor.variables, get, np)]
+                    knots.append(given.get(factor.label) or _knots(factor, present))
         pairs = tuple(own.items())
         return cls(text, target, is_implied, pairs, tuple(knots), (0.0,) * count, (1.0,) * count)
 

@@ -187,7 +187,7 @@ def _dataset(columns: Columns, truth: Truth, options: FitOptions, replicate: Sim
         variables[:, i] = column_named(x.name, table)
     if columns.by_subject:
         return _with_subjects_covariates(data, variables[data.starts])
-    return _with_terms(data, variables) if columns.by_target() else data
+    return _with_terms(data, variables, truth) if columns.by_target() else data
 
 
 def _with_subjects_covariates(data: Dataset, variables: np.ndarray) -> Dataset:
@@ -198,11 +198,13 @@ def _with_subjects_covariates(data: Dataset, variables: np.ndarray) -> Dataset:
     return dataclasses.replace(data, columns=columns, covariates=terms)
 
 
-def _with_terms(data: Dataset, variables: np.ndarray) -> Dataset:
+def _with_terms(data: Dataset, variables: np.ndarray, truth: Truth) -> Dataset:
     columns = data.columns
     if not columns.designs:
         found = Variables(columns, variables, data.lengths)
-        columns = learn_designs(found, data.observed, lambda step: f"step {step + 1}")
+        columns = learn_designs(
+            found, data.observed, lambda step: f"step {step + 1}", truth.columns.designs
+        )
     encoded = encode(columns, variables, data.lengths)
     widths = [len(outcome.columns) for outcome in data.outcomes]
     values = np.where(np.repeat(encoded.lacks_terms, widths, axis=1), np.nan, data.values)

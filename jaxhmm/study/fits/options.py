@@ -61,8 +61,6 @@ def options_of(settings: Settings, truth: Truth) -> list[FitOptions]:
     """For each number of states. The first is the one that is scored: the nearest to the truth."""
     counts = np.unique(settings.fit.states or truth.model.states).tolist()
     counts.sort(key=lambda count: abs(count - truth.model.states))
-    if len(counts) > 1 and settings.estimator is not None:
-        raise InputError("an estimator of your own chooses its states, so give fit.states no list")
     found = [_options(count, settings, truth) for count in counts]
     columns = found[0].columns
     if columns.by_subject or columns.subject:
@@ -83,6 +81,8 @@ def _options(states: int, settings: Settings, truth: Truth) -> FitOptions:
     own = dict(truth.form)
     if states != model.states or continuous != truth.columns.continuous:
         own["fix"] = [x for x in as_texts(own.get("fix")) if "[" not in x]  # those name no state
+    if given.formula is not None or given.covariate is not None:
+        own |= {"formula": [], "covariate": []}
     own |= given.model_dump(exclude_none=True)
     fix = own.get("fix")
 

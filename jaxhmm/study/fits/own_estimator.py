@@ -56,7 +56,8 @@ class OwnFitting(Fitting):
         covariates = (
             np.stack(list(replicates.covariates.values()), -1) if replicates.covariates else None
         )
-        further = (covariates, replicates.known, replicates.intervals)
+        known = replicates.known if self.columns.known else None
+        further = (covariates, known, replicates.intervals)
         if len(lengths) > 1 or jax.tree.leaves(further) or self.truth.damage.hides:
             y = Sequences.end_to_end(y, np.tile(lengths, (len(y), 1)), *further)
         return Posed(as_batch(self.specification), y, {})

@@ -13,10 +13,10 @@ from jaxhmm.study.reporting.facts import Facts, values_text
 from jaxhmm.study.reporting.prior_facts import dirichlet_text, stated_emission_priors
 from jaxhmm.study.reporting.scenario_names import file_name, function_name
 from jaxhmm.study.scenario import Scenario
-from jaxhmm.study.scoring.quantities import Quantities
+from jaxhmm.study.scoring.target import Target
 from jaxhmm.study.settings import IntervalKeys
 from jaxhmm.study.truth import from_prior
-from jaxhmm.study.truth.layout import Random, Source
+from jaxhmm.study.truth.layout import Autocorrelated, Random, Source
 
 
 def chain_text(states: int, continuous: bool, stays: str | None, copies: object) -> str:
@@ -85,10 +85,8 @@ def _reference_point(scenario: Scenario) -> str:
 def _true_values(scenario: Scenario) -> Facts:
     truth = scenario.truth
     model = truth.model
-    own = Quantities(model, truth.columns.designs, truth, range(len(truth.columns.outcomes)))
-    covariances = truth.subjects.covariances() if truth.subjects else {}
     with jax.enable_x64(True):
-        arrays = [*own.arrays(), *own.effects(), *own.between(covariances, np.arange(model.states))]
+        arrays = Target(truth, model).stated()
     facts = {f"True {x.name}": values_text(np.asarray(x.values, float)) for x in arrays}
     facts.setdefault("True initial", "The stationary distribution.")
     trials = [getattr(x, "trials", None) for x in outcomes_of(model.emission)]
@@ -151,6 +149,8 @@ def _covariate(source: Source) -> str:
     if not isinstance(source, Random):
         return "as in the fit's data"
     spread = "" if source.kind == "binary" else f" and an sd of {source.sd:g}"
+    if isinstance(source, Autocorrelated):
+        spread += f", and an autocorrelation of {source.autocorrelation:g}"
     unit = "sequence" if source.by_sequence else "step"
     return f"{source.kind} with a mean of {source.mean:g}{spread}, drawn for each {unit}"
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxhmm.study.scores import Scores
 from jaxhmm.study.scoring.names import Name
-from jaxhmm.study.tables.definitions import MEASURES, Errors, mean_of
-from jaxhmm.study.tables.parameters import Row
+from jaxhmm.study.tables.definitions import Errors
+from jaxhmm.study.tables.parameters import Row, pooled
 
 # After the state, the indices of these name the columns of a multivariate outcome.
 _BY_COLUMN = re.compile(r"(emission|effects|between)\.(outcomes\[\d+\]\.)?(mean|covariance)\b")
@@ -37,15 +37,11 @@ def members_of(parameters: Sequence[str]) -> dict[str, list[int]]:
 
 @np.errstate(all="ignore")
 def pooled_rows(scores: Scores) -> dict[str, Row]:
-    """By estimand, each measure as `block_rows` pools it, from the scores `in_common`."""
+    """By estimand, each measure over its parameters, from the scores `in_common`."""
     if not len(scores):
         return {}
     errors = Errors.of(scores)
-    members = members_of(scores.parameters)
-    rows: dict[str, Row] = {estimand: {"replicates": len(scores)} for estimand in members}
-    for name, measure in MEASURES.items():
-        terms = measure.term(errors) * measure.sign(errors)
-        for estimand, places in members.items():
-            value, mcse = measure.mean(mean_of(terms[:, places].T)[0])
-            rows[estimand] |= {name: float(value), f"{name}_mcse": float(mcse)}
-    return rows
+    return {
+        estimand: {"replicates": len(scores)} | pooled(errors, places)
+        for estimand, places in members_of(scores.parameters).items()
+    }

@@ -14,7 +14,7 @@ from jaxhmm.model.parameters import Parameter, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Slopes
 from jaxhmm.model.transforms import SIMPLEX, Constraint, Transform
 from jaxhmm.posterior.derived import derived, transform_of_stays
-from jaxhmm.study.scoring.names import array_names, short
+from jaxhmm.study.scoring.names import FITTED, array_names, short
 from jaxhmm.study.truth.truth import Truth
 
 _REAL: Transform = Constraint.REAL.value
@@ -58,6 +58,14 @@ class Quantities:
     def _parameters(self) -> dict[str, Parameter]:
         return {p.name: p for p in parameters_of(without_terms(self.models))}
 
+    def _has_another_link(self, p: Parameter) -> bool:
+        """A gamma's mean has a log link and a Gaussian's has none, so their effects differ."""
+        return any(
+            self._true_names.get(true.name) == self.names[p.name]
+            and true.transform.has_unit != p.transform.has_unit
+            for true in parameters_of(without_terms(self.truth.model))
+        )
+
     def _slopes(self) -> Iterator[tuple[Parameter, Design, np.ndarray]]:
         for term in self.models.all_terms:
             if isinstance(term, Slopes):
@@ -97,11 +105,12 @@ class Quantities:
         found = []
         for p, design, coefficients in self._slopes():
             has_link = _has_link(p)
+            prefix = FITTED * (bool(self._true_centres(p.name)) and self._has_another_link(p))
             for i, (term, scale) in enumerate(zip(design.names, design.scale, strict=True)):
                 values = coefficients[..., i].reshape(p.value.shape) / scale
                 if p.transform.is_row:
                     values = values - (values * _references(p)).sum(-1, keepdims=True)
-                name = f"effects.{short(self.names[p.name])}.{term}"
+                name = f"{prefix}effects.{short(self.names[p.name])}.{term}"
                 found.append(Quantity(name, np.where(has_link, values, np.nan), _REAL))
         return found
 
@@ -123,7 +132,8 @@ class Quantities:
                 variance = variance + (variance * reference).sum(-1, keepdims=True) - 2 * with_it
                 has_link = ~reference
             sd = np.where(has_link, np.sqrt(np.maximum(variance, 0)), np.nan)
-            found.append(Quantity(f"between.{short(self.names[name])}", sd, _POSITIVE))
+            prefix = FITTED * (self.names[name] in of_truth and self._has_another_link(p))
+            found.append(Quantity(f"{prefix}between.{short(self.names[name])}", sd, _POSITIVE))
         return found
 
     @property

@@ -1,6 +1,5 @@
 """How well each subject's own parameters are recovered."""
 
-
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch
@@ -52,12 +51,11 @@ def subjects_measures(comparison: Comparison, true: HMM) -> dict[str, float]:
         if p.transform.is_circular:
             errors -= 2 * np.pi * np.round(errors.mean((0, 1)) / (2 * np.pi))
         is_free = np.ptp(wanted[name], 0) > 0
-        found[f"subjects_rmse_{short(name)}"] = np.sqrt(
-            (errors.mean((0, 1))[:, is_free] ** 2).mean()
-        )
+        if not is_free.any():  # there is only one subject, or one kind was drawn for all
+            continue
+        errors = errors[:, :, :, is_free]
+        found[f"subjects_rmse_{short(name)}"] = np.sqrt((errors.mean((0, 1)) ** 2).mean())
         if not comparison.is_point:
             lower, upper = np.quantile(errors, tails_of(comparison.fitting.settings.level), (0, 1))
-            found[f"subjects_coverage_{short(name)}"] = ((lower <= 0) & (upper >= 0))[
-                :, is_free
-            ].mean()
+            found[f"subjects_coverage_{short(name)}"] = ((lower <= 0) & (upper >= 0)).mean()
     return found

@@ -17,7 +17,7 @@ from jaxhmm.model.parameters import parameters_of
 from jaxhmm.posterior.relabelling import best_orders
 from jaxhmm.posterior.symmetry import Orders
 from jaxhmm.study.scoring.names import short
-from jaxhmm.study.scoring.quantities import Quantities
+from jaxhmm.study.scoring.quantities import Quantities, Quantity
 from jaxhmm.study.truth.truth import Truth
 
 
@@ -37,14 +37,17 @@ class Target:
     def names(self) -> dict[str, str]:
         return self._own.names
 
+    def stated(self) -> list[Quantity]:
+        """Its arrays, its effects and its sds between subjects."""
+        own = self._own
+        covariances = self.truth.subjects.covariances() if self.truth.subjects else {}
+        between = own.between(covariances, np.arange(self.model.states))
+        return [*own.arrays(), *own.effects(), *between]
+
     @functools.cached_property
     def values(self) -> dict[str, np.ndarray]:
-        """By a study's name for each array."""
-        truth = self.truth
-        own = self._own
-        covariances = truth.subjects.covariances() if truth.subjects else {}
-        between = own.between(covariances, np.arange(self.model.states))
-        every = [*own.arrays(), *own.effects(), *between, *own.derived()]
+        """By a study's name for each array, with those that follow from them."""
+        every = [*self.stated(), *self._own.derived()]
         return {x.name: np.where(np.isfinite(x.values), x.values, np.nan) for x in every}
 
     def value_of(self, name: str, fitted: Sequence[str]) -> np.ndarray | float:

@@ -41,7 +41,10 @@ def measure_rows(scores: Scores) -> list[Row]:
 def seconds_rows(scores: Scores) -> list[Row]:
     if (seconds := scores.measures.get(SECONDS)) is None:
         return []
-    return [mean_row(seconds) | {"median": median_of(seconds)[0]}]
+    # A batch's replicates have equal shares of its time, so only batches are independent.
+    of_batches = np.unique(seconds[~np.isnan(seconds)])
+    error = float(mean_of(of_batches)[1])
+    return [mean_row(seconds) | {"mcse": error, "median": median_of(seconds)[0]}]
 
 
 def failure_rows(scores: Scores) -> list[Row]:

@@ -72,6 +72,17 @@ def parameter_rows(scores: Scores) -> list[Row]:
 
 
 @np.errstate(all="ignore")
+def pooled(errors: Errors, members: list[int], mixes_units: bool = False) -> Row:
+    """Each measure and its Monte Carlo error, over the parameters at those places."""
+    row: Row = {}
+    for name, measure in MEASURES.items():
+        terms = mean_of((measure.term(errors) * measure.sign(errors))[:, members].T)[0]
+        terms = terms * np.nan if measure.has_unit and mixes_units else terms
+        row[name], row[f"{name}_mcse"] = map(float, measure.mean(terms))
+    return row
+
+
+@np.errstate(all="ignore")
 def block_rows(scores: Scores) -> list[Row]:
     """For each of the `BLOCKS`, from all of a scenario's scores."""
     counts = {name: int(scores.flags[name].sum()) for name in FLAGS}
@@ -83,9 +94,6 @@ def block_rows(scores: Scores) -> list[Row]:
         members = [i for i, name in enumerate(names) if name.block == block]
         mixes_units = len({names[i].unit for i in members}) > 1
         row: Row = {"block": block, "replicates": len(scores)}
-        for name, measure in MEASURES.items():
-            terms = mean_of((measure.term(errors) * measure.sign(errors))[:, members].T)[0]
-            terms = terms * np.nan if measure.has_unit and mixes_units else terms
-            row[name], row[f"{name}_mcse"] = map(float, measure.mean(terms))
+        row |= pooled(errors, members, mixes_units)
         rows.append(row | _worst(scores, members) | counts)
     return rows

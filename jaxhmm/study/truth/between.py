@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxhmm.errors import InputError, listed, suggestion
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.coordinates import acted_on
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
@@ -20,23 +21,33 @@ _Table = dict[str, Any]  # the sds of one outcome's parameters, by name
 
 
 def between_roots(between: Between, truth: HMM) -> dict[str, np.ndarray]:
-    """By an array's name, the [row, entry, coordinate] root of its covariance between subjects.
+    """For each array that is named, the [row, entry, coordinate] root of its subjects' covariance.
 
     Each state's vector is a row. The states' rates, means or sds together are one.
     """
     named = dict(between.model_extra or {})
-    moves = named.pop("intensity", between.transition)
+    moves: Any = between.transition if "transition" in between.model_fields_set else None
+    if "intensity" in named:
+        if moves is not None or not isinstance(truth, ContinuousHMM):
+            raise InputError(
+                f"{_WHERE}.intensity needs truth.intensity, and no {_WHERE}.transition"
+            )
+        moves = named.pop("intensity")
     parameters = {p.name: p for p in parameters_of(truth)}
     others = [x for x in parameters if x == "initial" or x.startswith("stays")]
     given = flattened({x: named.pop(x) for x in ("initial", "stays") if x in named})
-    _check_names(given, others)
+    for name in given.keys() - set(others):
+        raise InputError(
+            f"{_WHERE}.{name} needs that parameter in the truth{suggestion(name, others)}"
+        )
 
-    roots = [_root("transition", moves, parameters["transition"])]
+    roots = [None if moves is None else _root("transition", moves, parameters["transition"])]
     outcomes = [parameters_of(family) for family in outcomes_of(truth.emission)]
-    for own, table in zip(outcomes, _tables(named, between.emission, outcomes), strict=True):
+    emission = between.emission if "emission" in between.model_fields_set else None
+    for own, table in zip(outcomes, _tables(named, emission, outcomes), strict=True):
         _check_names(table, [p.name for p in own])
-        roots += [_root(p.name, table.get(p.name, 0), p) for p in own]
-    found = dict(zip(parameters, roots, strict=False))
+        roots += [_root(p.name, table[p.name], p) if p.name in table else None for p in own]
+    found = {name: x for name, x in zip(parameters, roots, strict=False) if x is not None}
     return found | {name: _root(name, x, parameters[name]) for name, x in given.items()}
 
 

@@ -26,7 +26,7 @@ from jaxhmm.study.truth import effects, from_fit, from_prior
 from jaxhmm.study.truth.between import between_roots
 from jaxhmm.study.truth.damage import Damage
 from jaxhmm.study.truth.layout import stated_layout
-from jaxhmm.study.truth.subjects import Subjects
+from jaxhmm.study.truth.subjects import Subjects, centre_of
 from jaxhmm.study.truth.truth import Truth
 
 MOST_SYMBOLS = 1000
@@ -73,8 +73,9 @@ def truth_of(settings: Settings, record: from_fit.Record | None) -> Truth:
         )
         roots = from_fit.roots_in(record)
     if given.between is not None:
-        roots = between_roots(given.between, model)
+        roots |= between_roots(given.between, model)
     kinds = [(x.share, _of_a_kind(x, keys, model, i)) for i, x in enumerate(given.kinds or [])]
+    model = centre_of(model, kinds)
     subjects = Subjects.of(model, roots, kinds) if roots or kinds else None
 
     model, columns = effects.with_regressions(model, columns, regressions)

@@ -7,6 +7,7 @@ none of the fitted outcomes.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxhmm.analysis.feedback import variables_of
 from jaxhmm.analysis.model_file import LabelledModel
@@ -130,14 +131,43 @@ def roots_in(record: Record) -> dict[str, np.ndarray]:
     return roots
 
 
+def states_in(record: Record) -> int:
+    return len(record["model"].get("transition") or record["model"]["intensity"])
+
+
+def _like_them_all(record: Record, count: int) -> np.ndarray:
+    """That many of the fit's sequences, of whole subjects, with each group in its proportion.
+
+    The subjects are sorted by their own covariates, and taken at even distances.
+    """
+    lengths = np.array(record["lengths"])
+    starts = np.cumsum(lengths) - lengths
+    every = [np.array(x["values"], float) for x in record["covariates"].values()]
+    own = [x[starts] for x in every if np.array_equal(x, x[starts].repeat(lengths), equal_nan=True)]
+    own.sort(key=lambda x: -len(np.unique(x)))  # the last is the first to sort by
+    subject = np.array(record["subject_of_sequence"] or range(len(lengths)))
+    in_order = pd.unique(subject[np.lexsort([lengths, *own])])
+    chosen = np.arange(0)
+    taken = count // np.bincount(subject).max()
+    while len(chosen) < count:
+        places = (2 * np.arange(taken) + 1) * len(in_order) // max(2 * taken, 1)
+        chosen = np.flatnonzero(np.isin(subject, in_order[places]))
+        taken += 1
+    return chosen[:count]
+
+
 def layout_in(record: Record, settings: Settings) -> tuple[Layout, Any, Any]:
     """The layout, the [step, column] gaps and the [step] known states, or None for those.
 
-    More sequences repeat the fit's in turn, and a longer one repeats its own steps.
+    More sequences repeat the fit's in rounds, and a longer one repeats its own steps.
     """
     fitted = np.array(record["lengths"])
-    lengths = lengths_of(settings, fitted)
-    rounds, sequence = np.divmod(np.arange(len(lengths)), len(fitted))
+    count = len(settings.lengths or fitted)
+    count = settings.sequences if "sequences" in settings.model_fields_set else count
+    rounds, sequence = np.divmod(np.arange(count), len(fitted))
+    left_over = count % len(fitted)
+    sequence[count - left_over :] = _like_them_all(record, left_over)
+    lengths = lengths_of(settings, fitted[sequence])
     blank = Layout(lengths, {})
     # A first step has no move into it, so it is not among those that are repeated.
     moves = blank.by_step(fitted[sequence] - 1)

@@ -45,6 +45,7 @@ class Simulated(NamedTuple):
     model: HMM
 
 
+@compiled()
 def words_for(words: Any, numbers: Any, streams: Any) -> Array:
     """[replicate, stream, 2] words of keys, from those of a scenario's key."""
     streams = jnp.asarray(streams, jnp.uint32)

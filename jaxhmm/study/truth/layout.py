@@ -68,14 +68,20 @@ class Random(Source):
         return self.mean + self.sd * standard[self.kind]
 
     @classmethod
-    def covariate(cls, name: str, keys: CovariateKeys) -> "Random":
+    def covariate(cls, name: str, keys: CovariateKeys, categories: tuple[Label, ...]) -> "Random":
         is_binary = keys.kind == "binary"
         mean = 0.5 * is_binary if keys.mean is None else keys.mean
         if is_binary and (keys.sd is not None or not 0 < mean < 1):
             raise InputError(
                 f"covariates.{name} is binary, so it takes only a mean between 0 and 1"
             )
-        fields = (keys.by == "sequence", (), keys.kind, np.float64(mean), np.float64(keys.sd or 1))
+        fields = (
+            keys.by == "sequence",
+            categories,
+            keys.kind,
+            np.float64(mean),
+            np.float64(keys.sd or 1),
+        )
         if keys.autocorrelation is None:
             return cls(*fields)
         if (keys.kind, keys.by) != ("normal", "step"):
@@ -200,7 +206,15 @@ def stated_layout(settings: Settings) -> Layout:
 
 def with_stated_sources(layout: Layout, settings: Settings) -> Layout:
     """With the design's own covariates and intervals."""
-    covariates = {name: Random.covariate(name, x) for name, x in settings.covariates.items()}
+    covariates = {}
+    for name, keys in settings.covariates.items():
+        categories = layout.covariates[name].categories if name in layout.covariates else ()
+        if categories and (len(categories), keys.kind) != (2, "binary"):
+            raise InputError(
+                f"{name} has {len(categories)} categories in the fit. Only one of two can be drawn "
+                'anew, with kind = "binary"'
+            )
+        covariates[name] = Random.covariate(name, keys, categories)
     intervals = layout.intervals
     if settings.intervals is not None or (settings.truth.intensity and intervals is None):
         intervals = Random.intervals(settings.intervals or IntervalKeys())

@@ -6,13 +6,10 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.batching import as_batch, broadcast
-from jaxhmm._jax.compiling import compiled
 from jaxhmm.errors import InputError
 from jaxhmm.study.functions import Failure, UsersFunction
 from jaxhmm.study.truth.generator import Simulated, words_for
 from jaxhmm.study.truth.truth import Truth
-
-_words_for = compiled()(words_for)
 
 
 def generate_replicates(
@@ -22,7 +19,7 @@ def generate_replicates(
 
     Only the first `count` are generated. The rest, and any that failed, are missing throughout.
     """
-    keys = np.asarray(_words_for(words, numbers, np.zeros(1, np.uint32)))[:count, 0]
+    keys = np.asarray(words_for(words, numbers, np.zeros(1, np.uint32)))[:count, 0]
     results = function.on_each([(key,) for key in keys], len(numbers))
     steps = truth.layout.steps
     y = np.full((len(numbers), steps, *truth.model.emission.event_shape), np.nan)

@@ -15,7 +15,7 @@ from jaxhmm.analysis.intercepts import links_of_entries
 from jaxhmm.errors import InputError
 from jaxhmm.model.coordinates import without_terms
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import ROW_SUM_TOLERANCE, Parameter, parameters_of
+from jaxhmm.model.parameters import ROW_SUM_TOLERANCE, Parameter, parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Offsets
 
 
@@ -94,6 +94,15 @@ class Subjects(eqx.Module):
                     unchecked(Offsets, target=spread.name, values=values, sd=values.std(-1))
                 )
         return data_key, changed(model, terms=(*model.terms, *terms))
+
+
+def centre_of(truth: HMM, kinds: Sequence[tuple[float, HMM]]) -> HMM:
+    """The mean of the kinds on the links, which is what a multilevel fit estimates."""
+    values = []
+    for i, p in enumerate(parameters_of(truth)):
+        shift = np.asarray(sum(share * _shift(p, parameters_of(x)[i]) for share, x in kinds))
+        values.append(np.asarray(p.transform.shifted(p.value, shift)) if shift.any() else p.value)
+    return with_values(truth, values)
 
 
 @np.errstate(invalid="ignore")  # at a structural zero
