@@ -3,14 +3,16 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
-from scipy.linalg import expm
+from scipy.linalg import expm, expm_frechet
 
 import jaxhmm as jh
 from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.transforms.intensity import with_diagonal
-from tests.support import enumerate_paths, keys, marginals
+from jaxhmm.model.transitions.exponential import transitions_over
+from tests.support import command, enumerate_paths, keys, marginals
 
 Q = with_diagonal(np.array([[0, 0.5, 0], [0.3, 0, 0.2], [0.1, 0.6, 0]]))
 EFFECTS = np.random.default_rng(0).normal(0, 0.5, (3, 3, 1))
@@ -137,3 +139,30 @@ PLAIN = a_model(effects=None)
 def test_what_has_no_meaning_is_refused(call, message):
     with pytest.raises(jh.InputError, match=message):
         call()
+
+
+def test_its_chain_takes_supplied_log_likelihoods_at_their_times():
+    logs = [np.nan_to_num(stats.norm.logpdf(np.array(y)[:, None], MEANS)) for y in Y]
+    model = a_model(effects=None)
+    found = jh.log_likelihood(model.chain, jh.Sequences(logs, times=TIMES))
+    assert found == pytest.approx(
+        float(jh.log_likelihood(model, jh.Sequences(Y, times=TIMES))), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("rate", [0.2, 0])
+def test_two_states_have_the_one_sided_derivative_at_a_rate_of_zero(rate):
+    rates = with_diagonal(np.array([[0, rate], [0, 0]], float))
+    change = np.array([[0, 0], [1.0, -1]])
+    _, found = jax.jvp(lambda x: transitions_over(x, jnp.full(1, 3.0))[0], (rates,), (change,))
+    np.testing.assert_allclose(found, expm_frechet(3 * rates, 3 * change)[1], atol=1e-5)
+
+
+def test_a_model_file_is_simulated_at_times_and_the_planner_refuses_it(tmp_path, monkeypatch):
+    file, out = tmp_path / "model.toml", tmp_path / "out.csv"
+    file.write_text("intensity = [[0, 0.5], [0, 0]]\ninitial = [1, 0]\nemission = [[1, 0], [0, 1]]")
+    options = ["--times", "1,2,4.5", "--sequences", 4000, "--out", out]
+    assert command(monkeypatch, "simulate", file, *options) == 0
+    stayed = pd.read_csv(out).groupby("time")["y"].apply(lambda y: (y == 1).mean())
+    np.testing.assert_allclose(stayed, np.exp(-0.5 * (np.array([1, 2, 4.5]) - 1)), atol=0.03)
+    assert command(monkeypatch, "plan", file, "--width", 0.1) == 2

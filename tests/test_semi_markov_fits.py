@@ -10,6 +10,7 @@ from scipy import stats
 
 import jaxhmm as jh
 from jaxhmm._jax.compiling import compiled
+from jaxhmm.analysis.first_stays import sequences_begin_new_stays
 from jaxhmm.analysis.fitted import Settings
 from jaxhmm.analysis.fixing import as_texts
 from jaxhmm.analysis.formulation import Formulation, Request
@@ -142,7 +143,36 @@ def test_a_stay_beyond_its_distribution_calls_for_more_ages():
     assert error.bound < 1e-6
     assert error.log_likelihood > 1
     assert longest_needed(model, data, error) == 24
-    assert "Try --longest-stay 32" in error.notices(stays)[0]
+    assert "Try --longest-stay 32" in error.notices(model)[0]
+
+
+@pytest.mark.parametrize("begins_anew", [False, True])
+def test_the_data_say_whether_sequences_begin_with_a_new_stay(begins_anew):
+    rng = np.random.default_rng(0)
+    runs = [np.repeat(np.arange(30) % 2, 1 + rng.poisson([5, 8] * 15)) for _ in range(20)]
+    firsts = np.zeros(20, int) if begins_anew else rng.integers(50, 100, 20)
+    states = np.concatenate([x[i : i + 12] for x, i in zip(runs, firsts, strict=True)])
+    table = pd.DataFrame({"y": rng.normal(3 * states), "id": np.arange(240) // 12})
+    form = formulated(table, 2, sequence="id")
+    assert form.settings.initial == "stationary"
+    with jax.enable_x64(True):
+        stays = jh.PoissonStays([6, 9], longest=20)
+        model = jax.device_get(jh.SemiMarkovHMM(TURNS, jh.Gaussian([0, 3], [1, 1]), stays))
+        assert sequences_begin_new_stays(model, form.data) == begins_anew
+
+
+def test_a_lone_state_among_others_is_fitted_without_the_options_for_stays():
+    form = formulated(
+        noise(), 1, "negative_binomial", formula="stays.mean ~ x", shared="stays.size"
+    )
+    assert (form.model.stay_distribution, form.model.terms) == (None, ())
+
+
+@pytest.mark.slow
+def test_optimise_gives_long_stays_the_ages_that_they_need():
+    y = np.repeat(np.arange(8) % 2, [14, 12, 15, 13, 14, 16, 12, 15]) * 5 + np.cos(np.arange(111))
+    start = jh.SemiMarkovHMM(TURNS, jh.Gaussian([0, 5], [1, 1]), jh.PoissonStays([5, 5], longest=4))
+    assert jh.optimise(start, y).model.approximation_error(len(y)) < 1e-3
 
 
 def test_a_plain_start_and_a_model_file_give_the_stays(tmp_path):

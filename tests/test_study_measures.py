@@ -187,3 +187,14 @@ def test_intervals_cover_in_continuous_time_with_autoregression_and_with_stays(n
     assert result.unscored == {0: ([], [])}
     assert 0.92 <= result.parameters["coverage"].mean() <= 0.98
     assert result.parameters["coverage"].min() > 0.88
+
+
+@pytest.mark.slow
+def test_structural_zeros_are_not_scored_when_another_estimate_is_on_the_boundary(tmp_path):
+    truth = {"intensity": [[0, 0.4], [0, 0]], "initial": [1, 0], "emission": NUMBERS}
+    truth["effects"] = {"intensity": {"x": [[0, 0.5], [0, 0]]}}
+    design = {"truth": truth, "length": 8, "sequences": 60, "method": "gradient", "replicates": 8}
+    design["covariates"] = {"x": {"kind": "binary", "by": "sequence"}}
+    scored = jh.run_study(design, tmp_path).parameters.query("block in ('transition', 'derived')")
+    assert list(scored["parameter"]) == ["intensity[0,0]", "intensity[0,1]", "stay[0]"]
+    assert not scored["no_interval"].any()

@@ -29,6 +29,7 @@ def nearby_models(model: HMM, covariance: np.ndarray) -> HMM:
     )
 
 
+@np.errstate(invalid="ignore")  # at an endless stay
 def standard_error(values: np.ndarray) -> np.ndarray:
     """From a function's [1 + axis, ...] values at the `nearby_models`."""
     return np.asarray(np.linalg.norm(values[1:] - values[0], axis=0) / _STEP)

@@ -65,6 +65,8 @@ def _labels_of_links(model: HMM, term: LinkTerm, data: Dataset) -> list[Label | 
     is_never = np.zeros(target.value.shape, bool)
     if term.target == "transition" and model.stay_distribution is not None:
         is_never = np.eye(model.states, dtype=bool)
+    if term.target == "transition" and data.columns.continuous:
+        is_never = np.asarray(target.value == 0)
     has_link = acted_on(target, is_never).ravel()
     entries = zip(entries_by_array(model)[place], has_link, strict=True)
     return [entry.label(data.outcomes) if is_shown else None for entry, is_shown in entries]

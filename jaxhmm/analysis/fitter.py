@@ -13,6 +13,7 @@ from jaxhmm.analysis import estimates, notices
 from jaxhmm.analysis.contradictions import (
     refuse_impossible,
 )
+from jaxhmm.analysis.first_stays import sequences_begin_new_stays
 from jaxhmm.analysis.fitted import CONVERGENCE, Settings, is_small
 from jaxhmm.analysis.formulation import Formulation
 from jaxhmm.analysis.given import (
@@ -34,6 +35,7 @@ from jaxhmm.inference.mcmc.updates.marginal import NoPaths
 from jaxhmm.inference.point.em import usual_starts
 from jaxhmm.inference.point.label_search import labels_matter
 from jaxhmm.inference.starts import Search
+from jaxhmm.model.hmm import HMM
 from jaxhmm.model.predictors.group_prior import GroupPrior
 from jaxhmm.model.prior import smoothing_prior
 from jaxhmm.model.semi_markov import SemiMarkovHMM
@@ -139,11 +141,13 @@ class Fitter:
             # Medians, since a size's posterior is skewed towards the stays that need fewer ages.
             stays = jax.tree.map(lambda x: np.median(x, (0, 1)), fit.draws.stay_distribution)
             model = changed(fit.model, stays=stays)
+            if self._now_begins_new_stays(model):
+                continue
             error = TailError.of(model, self.data)
             longest = longest_needed(model, self.data, error)
             if error.is_negligible or not is_chosen or longest <= model.stays.longest:
-                return dataclasses.replace(fit, notices=(*fit.notices, *error.notices(model.stays)))
-            self.form = self.form.with_longest_stay(longest)
+                return dataclasses.replace(fit, notices=(*fit.notices, *error.notices(model)))
+            self.form = self.form.with_settings(longest_stay=longest)
 
     def choose_longest_stay(self) -> None:
         """From the posterior mode, which is found far sooner than chains are run."""
@@ -153,13 +157,22 @@ class Fitter:
             y = self.data.padded()
             mode = self._estimate(estimator, self.form.specification, y, silently).centre
             assert isinstance(mode, SemiMarkovHMM)
+            if self._now_begins_new_stays(mode):
+                continue
             error = TailError.of(mode, self.data)
             longest = longest_needed(mode, self.data, error, _ROOM_FOR_THE_POSTERIOR)
             if longest <= mode.stays.longest < 2 * longest:  # not worth compiling anew
                 return
-            self.form = self.form.with_longest_stay(longest)
+            self.form = self.form.with_settings(longest_stay=longest)
             if error.is_negligible or longest < mode.stays.longest:
                 return
+
+    def _now_begins_new_stays(self, model: HMM) -> bool:
+        """Give up a stationary start that nobody asked for, if the data speak against it."""
+        is_open = model.initial is None and not self.form.request.settings.initial
+        if is_changed := is_open and sequences_begin_new_stays(model, self.data):
+            self.form = self.form.with_settings(initial="estimated")
+        return is_changed
 
     def _fit_once(self) -> Fit:
         self.progress(f"Searching for the main mode with {self.form.blank.states} states")

@@ -24,6 +24,7 @@ from jaxhmm.data.tables.formulas import check_time
 from jaxhmm.data.tables.frames import sole_column
 from jaxhmm.data.tables.reading import read
 from jaxhmm.errors import FitWarning, InputError, one_of
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.hmm import HMM, MOST_STATES
 from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.predictors.group_prior import GroupPrior
@@ -158,7 +159,7 @@ def fit(  # type: ignore[misc]
         "shared": shared,
         "fix": fix,
         "known": known,
-        "continuous": continuous,
+        "continuous": continuous or isinstance(start, ContinuousHMM),
         "covariate": covariate,
         "multilevel": multilevel,
         "initial": initial,

@@ -11,7 +11,7 @@ from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.analysis.fitted import Fitted, affordable, spaced
 from jaxhmm.analysis.forecast_paths import by_paths, future_variables
-from jaxhmm.analysis.simulating import checked_times
+from jaxhmm.analysis.model_file import checked_times
 from jaxhmm.analysis.steps import one_step_ahead
 from jaxhmm.analysis.subjects import draws_for
 from jaxhmm.data.tables.dataset import Dataset
@@ -78,7 +78,7 @@ def forecasts(
     """A row for each sequence and step ahead. Without `covariates`, each keeps its last values."""
     intervals = None
     if data.columns.continuous or times is not None:
-        times = checked_times(data, times, "--steps" * (steps is not None))
+        times = checked_times(data.columns.continuous, times, steps, "--steps")
         intervals = np.diff(times, prepend=0)
         if times[0] <= 0:
             raise InputError("--times count from the end of each sequence, so they must be above 0")

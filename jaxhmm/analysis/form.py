@@ -40,7 +40,7 @@ def blank_model(
     terms: list[LinkTerm] = []
     first = 0
     for design in data.columns.designs:
-        if design.target.startswith("stays") and stays is None and design.is_implied:
+        if design.target.startswith("stays") and stays is None and data.columns.has_stays:
             first += len(design.names)  # one state has no stays, though its rivals have
             continue
         with naming_formula(design.text):

@@ -1,5 +1,6 @@
 """From what a user asks for to the specification that an estimator takes."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -122,8 +123,9 @@ class Formulation:
         )
         self.specification = self._specification()
 
-    def with_longest_stay(self, longest: int) -> "Formulation":
-        settings = self.request.settings._replace(longest_stay=longest)
+    def with_settings(self, **changes: Any) -> "Formulation":
+        """With these among those that were settled before."""
+        settings = self.request.settings._replace(**changes)
         return Formulation(self.data, self.blank.states, self.request._replace(settings=settings))
 
     def _blank(self, states: int) -> HMM:
@@ -134,6 +136,8 @@ class Formulation:
         check_stays(self.settings, copies, data.columns.continuous)
         if self.settings.stays is None or states == 1:  # whose one stay never ends
             self.settings = self.settings._replace(stays=None, longest_stay=None)
+            if self.request.settings.stays is not None:
+                self.settings = _without_options_for_stays(self.settings)
             return form.blank_model(data, states, "estimated", copies)
 
         stays = stays_named(self.settings.stays).blank(states, longest=2)
@@ -217,7 +221,9 @@ class Formulation:
         has_own = columns.by_subject or (
             self.blank.effects is None and bool(self.blank.terms_on("transition"))
         )
-        return "stationary" if len(self.data.lengths) == 1 or has_own else "estimated"
+        # An estimated start begins a new stay, but most records begin in the middle of one.
+        is_stationary = len(self.data.lengths) == 1 or has_own or self.settings.stays
+        return "stationary" if is_stationary else "estimated"
 
     def _specification(self) -> Specification:
         data = self.data
@@ -253,6 +259,13 @@ class Formulation:
             raise InputError("--fix leaves nothing to estimate")
         _check_limit(free, MOST_GENERAL_PARAMETERS, "free parameters besides subjects' offsets")
         return Specification(self.model, prior, {}, self.constraints)
+
+
+def _without_options_for_stays(settings: Settings) -> Settings:
+    def others(texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(x for x in texts if not x.strip().lower().startswith("stays"))
+
+    return settings._replace(shared=others(settings.shared), fix=others(settings.fix))
 
 
 def check_stays(settings: Settings, copies: Any, is_continuous: bool) -> None:

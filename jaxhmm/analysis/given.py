@@ -12,6 +12,7 @@ from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.table import matches
 from jaxhmm.errors import InputError, listed, suggestion
 from jaxhmm.files.toml import parse_toml, read_toml_text
+from jaxhmm.model.autoregressive import AutoregressiveHMM
 from jaxhmm.model.constraints import with_array
 from jaxhmm.model.description import LABEL_KEYS, built, outcome_tables, prior_from
 from jaxhmm.model.families.registry import family_named, outcomes_of
@@ -189,6 +190,11 @@ def concentrations(prior: Prior | None) -> dict[str, Any]:
 def arrays_of(start: Any) -> dict[str, Any]:
     if not isinstance(start, HMM):
         raise InputError(f"start must be a jaxhmm.HMM, not {type(start).__name__}")
+    if isinstance(start, AutoregressiveHMM):
+        raise InputError(
+            "start takes no AutoregressiveHMM. Give an HMM with its transitions and emissions, "
+            "and ar() in a formula"
+        )
     arrays = {p.name: p.value for p in parameters_of(jax.device_get(start))}
     return {name: x for name, x in arrays.items() if name.startswith((*_STARTS, "stays"))}
 
@@ -210,7 +216,10 @@ def checked_start(arrays: Mapping[str, Any], blank: HMM) -> dict[str, np.ndarray
         check_values(f"the start's {name}", found[name], Constraint(p.transform))
     emissions = [x for name, x in found.items() if name.startswith("emission")]
     if blank.states > 1 and not any((x != x[:1]).any() for x in emissions):
-        raise InputError("a start needs emissions that differ between the states")
+        raise InputError(
+            "a start needs emissions that differ between the states. Give those too, or no "
+            "starting values at all"
+        )
     return found
 
 

@@ -16,6 +16,7 @@ from jaxhmm.model.families.family import Reads
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import observe_like, trellis_of
 from jaxhmm.model.semi_markov import SemiMarkovHMM
+from jaxhmm.model.transitions.histories import MOST_JOINT_STATES
 from jaxhmm.model.transitions.stay_error import error_of_sequences, shortest_that
 from jaxhmm.model.transitions.stays import Stays
 from jaxhmm.recursions import by_age, reference
@@ -86,19 +87,23 @@ class TailError(NamedTuple):
         """For a NumPy model. It must run in float64."""
         stays = model.stays
         doubled = changed(model, stays=stays.with_longest(2 * stays.longest))
-        own, longer = (float(_log_likelihood(x, data.padded())) for x in (model, doubled))
+        own, longer = (float(log_likelihood_of(x, data.padded())) for x in (model, doubled))
         return cls(_bound(model, _stays_in(model, data), data), abs(longer - own))
 
     @property
     def is_negligible(self) -> bool:
         return max(self) <= NEGLIGIBLE
 
-    def notices(self, stays: Stays) -> list[str]:
+    def notices(self, model: SemiMarkovHMM) -> list[str]:
         if self.is_negligible:
             return []
+        stays = model.stays
+        most = stays.most_ages
+        if (histories := len(model.chain.tied.histories)) > 1:
+            most = MOST_JOINT_STATES // (model.states * histories)
         remedy = "Use longer steps, or leave out --stays"
-        if stays.longest < stays.most_ages:
-            remedy = f"Try --longest-stay {min(2 * stays.longest, stays.most_ages)}"
+        if stays.longest < most:
+            remedy = f"Try --longest-stay {min(2 * stays.longest, most)}"
         return [
             f"From {stays.longest} steps on, the stays are taken to be geometric, and that matters "
             f"here: it may change a probability by up to {self.bound:.2g}, and twice as many steps "
@@ -143,7 +148,7 @@ def _bound(model: HMM, stays: Stays, data: Dataset) -> float:
 
 
 @compiled()
-def _log_likelihood(model: HMM, y: Sequences) -> Array:
+def log_likelihood_of(model: HMM, y: Sequences) -> Array:
     data = observe_like(model, y)[0]
     if goes_by_age(model):
         return by_age.log_likelihood(age_trellis_of(model, data))

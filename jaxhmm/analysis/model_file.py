@@ -19,10 +19,11 @@ from jaxhmm.model.description import model_from, outcome_tables
 from jaxhmm.model.families.family import Emission, Reads
 from jaxhmm.model.families.registry import name_of_family, outcomes_of
 from jaxhmm.model.hmm import HMM, check_model
-from jaxhmm.model.parameters import parameters_of, whole_number
+from jaxhmm.model.parameters import exactly, parameters_of, whole_number
 from jaxhmm.model.simulation import simulate_steps
+from jaxhmm.model.transforms import Constraint
 
-_FOR_FITTING_ONLY = ("prior", "shared", "fix", "known", "states", "longest_stay")
+_FOR_FITTING_ONLY = ("prior", "shared", "fix", "known", "states", "longest_stay", "continuous")
 
 
 class LabelledModel(NamedTuple):
@@ -45,17 +46,43 @@ class LabelledModel(NamedTuple):
             given["stays"] = stays.as_table()
         return given | {"emission": tables}
 
-    def simulate(self, length: int | Sequence[int], sequences: int, seed: int) -> pd.DataFrame:
-        lengths = checked_lengths(length, sequences)
+    def simulate(
+        self, length: int | Sequence[int] | None, sequences: int, seed: int, times: Any = None
+    ) -> pd.DataFrame:
+        """In continuous time, every sequence has those `times`, in place of a `length`."""
         if self.model.effects is not None:
             raise InputError(
                 "a model with effects needs covariates. Simulate it with jaxhmm.simulate"
             )
+        intervals = None
+        if isinstance(self.model, ContinuousHMM) or times is not None:
+            times = checked_times(isinstance(self.model, ContinuousHMM), times, length, "--length")
+            length = len(times)
+            intervals = np.tile(np.diff(times, prepend=times[0]), sequences)[:, None]
+        if length is None:
+            raise InputError("a model file needs --length")
+        lengths = checked_lengths(length, sequences)
         with jax.enable_x64(True):
             key = jax.random.key(whole_number("seed", seed, 0, 2**63 - 1))
-            drawn = simulate_steps(key, self.model, lengths, int(lengths.sum()))
+            drawn = simulate_steps(key, self.model, lengths, int(lengths.sum()), None, intervals)
         states, values = jax.device_get(drawn)
-        return long_table(self.outcomes, states, values, lengths)
+        table = long_table(self.outcomes, states, values, lengths)
+        if times is not None:
+            table.isetitem(1, np.tile(times, sequences))
+        return table
+
+
+def checked_times(is_continuous: bool, times: Any, steps: Any, option: str) -> np.ndarray:
+    """Rising times. `steps` is the value of the `option` that they replace, which must be None."""
+    if not is_continuous:
+        raise InputError("--times needs a model in continuous time, as --continuous fits")
+    if times is None or steps is not None:
+        rival = f" in place of {option}" * (steps is not None)
+        raise InputError(f"in continuous time, give --times{rival}")
+    values = np.atleast_1d(exactly("times", times, Constraint.REAL))
+    if values.ndim > 1 or not len(values) or (np.diff(values) <= 0).any():
+        raise InputError("--times must be a list of numbers that rise")
+    return np.asarray(values)
 
 
 def checked_lengths(length: int | Sequence[int], sequences: int) -> np.ndarray:

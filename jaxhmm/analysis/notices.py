@@ -20,6 +20,7 @@ from jaxhmm.posterior.matching import orders_like
 
 MAX_RHAT = CONVERGENCE.max_rhat
 MIN_ESS = CONVERGENCE.min_ess
+_WIDEST_LINK = 10  # the standard error of log odds or of a log rate
 _SPREADS = {"sd", "scale"}
 _MAX_SUBJECT_RHAT = 1.1  # among thousands of parameters with fewer draws, some pass 1.01 by chance
 
@@ -154,6 +155,12 @@ def of_point(fit: PointFit, order: np.ndarray, table: pd.DataFrame, at_maximum: 
     ):
         found.append(
             f"There is no interval for {counted(blank, 'estimate')} on the boundary, such as a "
-            "probability of 0. --method gibbs gives intervals there too."
+            "probability of 0 or a size without end. --method gibbs gives intervals there too."
+        )
+    links = table[(table["block"] == "intercept") & (table["to"] != "")]
+    if len(vague := links[links["sd"] > _WIDEST_LINK]):
+        found.append(
+            f"The data say next to nothing about the {in_words(vague.iloc[0])}. That move may "
+            "never be seen at some value of a covariate. Fix it at 0, or use --method gibbs."
         )
     return found

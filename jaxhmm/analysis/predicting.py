@@ -216,5 +216,8 @@ def _summaries(fit: Fitted, models: HMM, interval: np.ndarray | None) -> np.ndar
         table = fit.estimates[
             fit.estimates["block"].isin(["transition", "intensity", "emission", "stays", "initial"])
         ]
-        summaries[:, np.flatnonzero(table["sd"].isna()), 1:] = np.nan
+        is_blank = table["sd"].isna()
+        if interval is not None:  # a state can also be reached by way of others
+            is_blank &= table["block"] != "intensity"
+        summaries[:, np.flatnonzero(is_blank), 1:] = np.nan
     return summaries

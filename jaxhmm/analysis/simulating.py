@@ -20,18 +20,17 @@ from jaxhmm.analysis.feedback import (
     variables_of,
 )
 from jaxhmm.analysis.fitted import Fitted
-from jaxhmm.analysis.model_file import checked_lengths, long_table
+from jaxhmm.analysis.model_file import checked_lengths, checked_times, long_table
 from jaxhmm.analysis.population import Population
 from jaxhmm.data.tables.covariates import Covariate, restored
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.data.tables.table import matches
 from jaxhmm.errors import InputError, listed
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import exactly, whole_number
+from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.predictors.subject_models import simulate_by_subject
 from jaxhmm.model.predictors.unrolling import Recipe, Steps, unroll
 from jaxhmm.model.simulation import simulate_steps
-from jaxhmm.model.transforms import Constraint
 
 _DRAWS_FOR_THE_GROUP = 512
 
@@ -48,18 +47,6 @@ def given_covariates(data: Dataset) -> list[Covariate]:
     return [x for x in data.columns.covariates if not data.columns.is_outcome(x.name)]
 
 
-def checked_times(data: Dataset, times: Any, rival: str) -> np.ndarray:
-    """Rising times, in the fit's unit. `rival` is an option for steps, if one was given too."""
-    if not data.columns.continuous:
-        raise InputError("--times needs a fit with --continuous")
-    if times is None or rival:
-        raise InputError(f"in continuous time, give --times{f' in place of {rival}' * bool(rival)}")
-    values = np.atleast_1d(exactly("times", times, Constraint.REAL))
-    if values.ndim > 1 or (np.diff(values) <= 0).any():
-        raise InputError("--times must be a list of numbers that rise")
-    return np.asarray(values)
-
-
 def layout_of(
     fit: Fitted, length: int | Sequence[int] | None, times: Any, sequences: int
 ) -> Dataset:
@@ -72,13 +59,14 @@ def layout_of(
             )
         return data
     if not data.columns.by_subject and (needed := given_covariates(data)):
+        option = "--times" if data.columns.continuous else "--length"
         raise InputError(
             f"this model needs {listed([x.name for x in needed])} at each step. Give a table of "
-            "them with --covariates in place of --length, or neither for those of the fitted data"
+            f"them with --covariates in place of {option}, or neither for those of the fitted data"
         )
     if length is not None and times is None and not data.columns.continuous:
         return blank_data(data.columns, checked_lengths(length, sequences))
-    times = checked_times(data, times, "--length" * (length is not None))
+    times = checked_times(data.columns.continuous, times, length, "--length")
     blank = blank_data(data.columns, checked_lengths(len(times), sequences))
     return dataclasses.replace(
         blank, intervals=np.tile(np.diff(times, prepend=times[0]), sequences)

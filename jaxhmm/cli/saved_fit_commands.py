@@ -202,11 +202,8 @@ def simulate(
             return load(model).simulate(
                 length, sequences, times=_times(times), seed=seed, covariates=covariates
             )
-        if covariates is not None or times is not None:
-            raise InputError("--covariates and --times need a saved fit")
-        labelled = read_model(model)
-        if length is None:
-            raise InputError("a model file needs --length")
-        return labelled.simulate(length, sequences, seed)
+        if covariates is not None:
+            raise InputError("--covariates needs a saved fit")
+        return read_model(model).simulate(length, sequences, seed, _times(times))
 
     _write(make, out, overwrite, model, covariates)

@@ -10,10 +10,11 @@ from jax import Array
 from jax.scipy.stats import norm
 
 from jaxhmm._jax.compiling import compiled
-from jaxhmm._jax.modules import changed
+from jaxhmm._jax.modules import changed, unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
-from jaxhmm.model.hmm import HMM
+from jaxhmm.model.families.supplied import Supplied
+from jaxhmm.model.hmm import HMM, as_hmm
 from jaxhmm.model.own_columns import WithOwnColumns, inserted
 from jaxhmm.model.parameters import checked, exactly, parameter
 from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
@@ -116,7 +117,7 @@ with warnings.catch_warnings(action="ignore"):
 
         @property
         def chain(self) -> MarkovChain:
-            """The hidden chain alone, for its `stationary()` and its `mean_stay()`."""
+            """The hidden chain alone."""
             rates = off_diagonal(self.transition)
             return changed(super().chain, ContinuousChain, transition=rates)
 
@@ -170,6 +171,13 @@ with warnings.catch_warnings(action="ignore"):
             logs = jnp.log(jnp.where(is_rate, self.transition, 1))
             centres = jnp.log(jnp.where(is_rate, first_guess, 1))
             return (norm.logpdf(logs, centres, _SD_OF_LOGS) - logs).sum(where=is_rate)
+
+
+@as_hmm.register
+def _with_supplied_evidence(chain: ContinuousChain) -> HMM:
+    fields = vars(chain) | {"transition": with_diagonal(chain.transition), "clock": None}
+    emission = Supplied(chain.states)
+    return unchecked(ContinuousHMM, emission=emission, effects=None, terms=(), **fields)
 
 
 @compiled()

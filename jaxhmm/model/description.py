@@ -4,16 +4,21 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from jaxhmm._jax.modules import changed
 from jaxhmm.errors import InputError, listed, suggestion
+from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.independent import Independent
 from jaxhmm.model.families.link_normal import LinkNormal
 from jaxhmm.model.families.registry import family_named, outcomes_of
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.parameters import checked
+from jaxhmm.model.parameters import checked, exactly
 from jaxhmm.model.prior import Prior
 from jaxhmm.model.semi_markov import SemiMarkovHMM
 from jaxhmm.model.transforms import Constraint
+from jaxhmm.model.transforms.intensity import with_diagonal
 from jaxhmm.model.transitions.stays import Stays, stays_named
 
 LABEL_KEYS = ("name", "categories")  # of an outcome's table. They are for its columns
@@ -21,7 +26,7 @@ LABEL_KEYS = ("name", "categories")  # of an outcome's table. They are for its c
 
 def built(kind: type[Any], values: Mapping[str, Any], where: str = "") -> Any:
     """A family, a prior or a model from a file's table. An error names the place."""
-    fields = dataclasses.fields(kind)
+    fields = [field for field in dataclasses.fields(kind) if field.name != "terms"]
     prefix = where and f"{where}."
     names = [field.name for field in fields]
     for key in values.keys() - set(names):
@@ -69,13 +74,13 @@ def stays_from(table: Any, where: str) -> Stays:
 
 
 def model_from(table: Mapping[str, Any], where: str = "") -> HMM:
-    """From the keys of `HMM`, or with `stays` those of `SemiMarkovHMM`.
+    """From the keys of `HMM`, or of the model that has `stays` or an `intensity`.
 
     `where` is the table's name in its file, for an error message.
     """
     values = dict(table)
-    if "terms" in values:
-        raise InputError("unknown key terms")
+    if "intensity" in values:
+        return _in_continuous_time(values, where)
     if "emission" in values:
         place = f"{where}.emission" if where else "emission"
         values["emission"] = emission_from(outcome_tables(values["emission"]), place)
@@ -85,6 +90,22 @@ def model_from(table: Mapping[str, Any], where: str = "") -> HMM:
             values.setdefault("transition", [[0, 1], [1, 0]])
     model: HMM = built(SemiMarkovHMM if "stays" in values else HMM, values, where)
     return model
+
+
+def _in_continuous_time(values: dict[str, Any], where: str) -> ContinuousHMM:
+    """The intensity's diagonal may be left at 0."""
+    name = f"{where}.intensity" if where else "intensity"
+    rates = exactly(name, values.pop("intensity"), Constraint.REAL)
+    for key in ("transition", "copies", "stays"):
+        if values.get(key) is not None:
+            raise InputError(f"{where or 'the model'} has an intensity, so {key} has no meaning")
+    if rates.ndim != 2 or len(rates) != rates.shape[1]:
+        raise InputError(f"{name} has shape {rates.shape}, but must be square")
+    if np.diagonal(rates).any():
+        exactly(name, rates, Constraint.INTENSITY)
+    rates = exactly(name, with_diagonal(rates), Constraint.INTENSITY)
+    in_steps = model_from(values | {"transition": np.full(rates.shape, 1 / len(rates))}, where)
+    return changed(in_steps, ContinuousHMM, transition=rates, clock=0)
 
 
 def prior_from(table: Mapping[str, Any], emission: Emission) -> Prior:

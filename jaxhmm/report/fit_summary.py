@@ -56,6 +56,8 @@ def _with_interval(row: Any) -> str:
         decimals = min(max(decimals, 3), 5) if upper > lower else 3
     digits = math.ceil(math.log10(max(abs(estimate) / width, 1))) + 2
     form = f".{decimals}f" if decimals < 9 and abs(estimate) < 1e15 else f".{digits}g"
+    if abs(estimate) < 1e9 < max(-lower, upper) or (row["parameter"] == "size" and estimate > 1e6):
+        form = ".3g"  # the data leave it open
     ends = f" [{lower:{form}}, {upper:{form}}]" if upper > lower else ""
     return f"{estimate:{form}}{ends}"
 
@@ -91,13 +93,15 @@ def _method(fit: FitView) -> list[str]:
     first = fit.data.outcomes[0]
     table = fit.estimates
     start = f"{counted(fit.states, 'state')}. The initial distribution is {settings.initial}."
-    if fit.draws.copies:
+    if fit.draws.copies and max(fit.draws.copies) > 1:
         start += f" Stays are negative binomial, with {listed(fit.draws.copies)} copies."
     if (stays := fit.draws.stay_distribution) is not None:
         start += (
             f" A stay is 1 + a {_STAYS[stays.family]} count, with a geometric tail from "
             f"{stays.longest} steps on."
         )
+    if settings.initial == "estimated" and max(fit.draws.chain.tied.counts) > 1:
+        start += " Each sequence begins with a new stay."
     typed = [x.text for x in fit.data.columns.designs if not x.is_implied]
     for title, texts in (("Formulas", typed), ("Shared", settings.shared), ("Fixed", settings.fix)):
         if texts:
@@ -181,7 +185,8 @@ def results(fit: FitView) -> dict[str, list[Section]]:
         ("subjects", ["between"], "Differences between subjects"),
     ):
         if len(rows := pd.concat([table[table["block"] == block] for block in blocks])):
-            heads = [in_words(row | {"block": ""}) for row in rows.to_dict("records")]
+            plain = {"block": columns.name_of_moves}
+            heads = [in_words(row | plain) for row in rows.to_dict("records")]
             terms = rows["covariate"].replace("", "sd" if kind == "subjects" else "(intercept)")
             grid = _grid(rows, "", heads, list(terms)).fillna("")
             found[kind] = [Section(title, [_scales(fit, rows)], grid)]

@@ -50,8 +50,8 @@ def _tiles(
     rows = -(-len(titles) // columns)
     figure, ((panel,),) = grid([1], [1.45 * rows], Margins(above=0.05), legend)
     # The top row is the one with empty places, so that every column has a tile above its ticks.
-    places = np.arange(rows * columns)
-    places = np.delete(places, np.s_[columns - len(places) + len(titles) : columns]).tolist()
+    empty = range(columns - (rows * columns - len(titles)), columns)
+    places = [i for i in range(rows * columns) if i not in empty]
     corners = [(i % columns * _ACROSS, -(i // columns) * _DOWN) for i in places]
     letters = int((WIDTH - 0.75) / columns / LETTER)
     for title, (left, bottom) in zip(titles, corners, strict=True):

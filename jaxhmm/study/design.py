@@ -166,7 +166,7 @@ def _factors(header: _Header) -> dict[str, list[Level]]:
 def _effects(
     header: _Header, factors: dict[str, list[Level]], has_functions: bool
 ) -> dict[str, dict[Level, Any]]:
-    """The settings that each level of each factor stands for. A function with `levels` may read any."""
+    """The settings that each level of each factor stands for. A function may read any factor."""
     effects = {
         factor: {
             level: {factor: level} if is_setting(at_the_top(factor)) else {} for level in levels

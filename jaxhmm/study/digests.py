@@ -14,7 +14,7 @@ import cloudpickle
 import jax
 import numpy as np
 
-_LIBRARIES = (
+_LIBRARIES: tuple[Any, ...] = (
     *site.getsitepackages(),
     site.getusersitepackages(),
     sysconfig.get_path("stdlib"),

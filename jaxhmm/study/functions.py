@@ -81,7 +81,7 @@ class UsersFunction:
         for place, own in enumerate(arguments):
             leaves, structure = jax.tree.flatten(own)
             places.setdefault((structure, *map(np.shape, leaves)), []).append(place)
-        found = {}
+        found: dict[int, Any] = {}
         for group in places.values():
             batch = stacked(arguments[i] for i in np.resize(group, size))
             results = jax.device_get(self._batched(*batch))

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.batching import as_batch, select
-from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.compiling import compiled, is_concrete
+from jaxhmm._jax.modules import changed
 from jaxhmm.errors import InputError
 from jaxhmm.inference.estimable import check_variation
 from jaxhmm.inference.exact import log_likelihood
@@ -43,7 +44,7 @@ def optimise(
 
     Args:
         model: The start. Its exact zeros stay zero. A given `initial` is estimated unless it is
-            fixed.
+            fixed. Outside `jit` and `vmap`, its stays get more ages if their estimates need them.
         y: [time, ...] observations, or `Sequences`.
         optimiser: Any Optax optimiser, and L-BFGS by default. It minimises the negative objective
             per step, over `Coordinates`.
@@ -61,14 +62,19 @@ def optimise(
 
     if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
         raise InputError("optimiser must be an Optax optimiser, such as optax.adam(0.05)")
-    model, y, held = check_problem(model, y, prior, fixed)
     run = functools.partial(
         _optimise,
         optimiser=Optimiser(optimiser or optax.lbfgs(memory_size=30)),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
     tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
-    return run_fit(run, model, y, prior, held, tolerance_array)
+    while True:
+        model, y, held = check_problem(model, y, prior, fixed)
+        fit = run_fit(run, model, y, prior, held, tolerance_array)
+        stays = fit.model.stay_distribution
+        if stays is None or not is_concrete(stays) or stays.ages_needed <= stays.longest:
+            return fit
+        model = changed(fit.model, stays=stays.with_longest(stays.ages_needed))
 
 
 def objective_of(model: HMM, problem: Problem, log_weights: Array | None = None) -> Array:

@@ -58,11 +58,16 @@ def _all_at_once(intensity: Array, intervals: Array) -> Array:
 
 def _of_two_states(rates: Array, intervals: Array) -> Array:
     up, down = rates[0, 1], rates[1, 0]
-    total = jnp.where(up + down > 0, up + down, 1)
+    moves = up + down > 0
+    total = jnp.where(moves, up + down, 1)
     remembered = jnp.exp(-total * intervals)
-    forgotten = -jnp.expm1(-total * intervals)
-    stays = [jnp.where(x > 0, (y + x * remembered) / total, 1) for x, y in ((up, down), (down, up))]
-    return jnp.array([[stays[0], up / total * forgotten], [down / total * forgotten, stays[1]]])
+    exposure = jnp.where(moves, -jnp.expm1(-total * intervals) / total, intervals)
+
+    def stay(out: Array, back: Array) -> Array:
+        """The first form keeps the digits of a small one, and the second is exactly 1."""
+        return jnp.where(out > 0, (back + out * remembered) / total, 1 - out * exposure)
+
+    return jnp.array([[stay(up, down), up * exposure], [down * exposure, stay(down, up)]])
 
 
 class _Jumps(NamedTuple):

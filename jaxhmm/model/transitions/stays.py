@@ -1,7 +1,6 @@
 """The distributions of a semi-Markov chain's stays. A stay is 1 + a count."""
 
 import abc
-import dataclasses
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -59,17 +58,24 @@ class Stays(Parameterised):
                 "are traced, as under jit, vmap or grad"
             )
 
-        def error_at(longest: int) -> float:
-            return float(np.max(error_of_one_stay(self.with_longest(longest))))
-
-        longest = shortest_that(lambda x: error_at(x) <= _AIM, self.most_ages)
-        if (error := error_at(longest)) > _TOLERABLE:
+        longest = shortest_that(lambda x: self._error_at(x) <= _AIM, self.most_ages)
+        if (error := self._error_at(longest)) > _TOLERABLE:
             raise InputError(
                 f"{name} mean is up to {np.max(np.asarray(self.mean)):g} steps, but "
                 f"{self.states} states can have only {longest} ages each, which leaves an error "
                 f"of {error:.2g} in a stay. Use longer steps, or accept that with longest={longest}"
             )
         return longest
+
+    def _error_at(self, longest: int) -> float:
+        return float(np.max(error_of_one_stay(self.with_longest(longest))))
+
+    @property
+    def ages_needed(self) -> int:
+        """Its own if they leave a tolerable error at its concrete parameters, and else more."""
+        if not self._error_at(self.longest) > _TOLERABLE:
+            return self.longest
+        return shortest_that(lambda x: self._error_at(x) <= _AIM, self.most_ages)
 
     @classmethod
     def blank(cls, states: int, longest: int) -> Self:
@@ -189,7 +195,3 @@ STAY_FAMILIES: dict[str, type[Stays]] = {x.family: x for x in (PoissonStays, Neg
 
 def stays_named(family: Any, option: str = "stays") -> type[Stays]:
     return STAY_FAMILIES[one_of(option, family, tuple(STAY_FAMILIES))]
-
-
-def parameter_names(kind: type[Stays]) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind) if "constraint" in field.metadata]

@@ -33,7 +33,8 @@ def transitions(fit: FitView) -> Figure:
     if fit.data.intervals is not None:
         usual = np.median(fit.data.intervals[fit.data.intervals > 0])
         matrix = expm(matrix * usual)
-        title = f"Over the median interval, {usual:.4g}"
+        unit = fit.data.columns.time_unit
+        title = f"Over the median interval, {usual:.4g}" + (f" {unit}s" if unit else "")
     edges = np.arange(fit.states + 1) + 0.5
     image = panel.pcolormesh(edges, edges, matrix, cmap="Blues", vmin=0, vmax=1)
     if fit.states <= _MOST_LABELLED:

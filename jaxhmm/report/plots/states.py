@@ -132,6 +132,9 @@ def stays(fit: FitView) -> Figure:
     path = fit.states_by_step[1]
     states, lengths = runs(path.astype(float), sequence)
     cut_short = np.isin(np.cumsum(lengths), np.cumsum(fit.data.lengths))
+    # After a stationary start, only the rest of a stay is seen. Only a geometric one is as long.
+    is_whole = ~np.isin(np.cumsum(lengths) - lengths, fit.data.starts)
+    is_whole |= fit.model.initial is not None or max(fit.model.chain.tied.counts) == 1
     figure, axes = panels(min(fit.states, 12), 3, (3.2, 2.2), sharey=True)
     with jax.enable_x64(True):
         steps = np.arange(1, lengths.max() + 2)
@@ -139,7 +142,7 @@ def stays(fit: FitView) -> Figure:
             np.asarray(jax.jit(lambda x: x.stay_probability(steps - 1))(fit.model.chain)), 0
         )
     for state, (panel, colour) in enumerate(zip(axes, colours(fit.states), strict=False)):
-        own = states == state
+        own = (states == state) & is_whole
         end = int(min(max(lengths[own].max(initial=1) + 1, 5), len(steps)))
         # Kaplan and Meier's estimate, since a sequence's last stay is cut short.
         reached = np.cumsum(np.bincount(lengths[own], minlength=end + 1)[::-1])[::-1][1:]

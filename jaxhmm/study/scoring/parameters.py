@@ -135,11 +135,14 @@ class Comparison:
         covariance = np.full((size, size), np.nan) if errors is None else errors.covariance
         nearby = self.quantities(reordered(nearby_models(model, covariance), self.order))
         moved = [x for x in nearby.arrays() if x.name in map(nearby.names.get, nearby.at_reference)]
-        has_blanks = np.isnan(covariance).any()
-        for x in [*moved, *nearby.effects(), *nearby.derived()]:
+        of_the_chain = [x for x in own if Name(x, 0, 0).block in ("transition", "stays")]
+        chain_has_blanks = any(np.isnan(found[x][3]).any() for x in of_the_chain)
+        is_blank = [np.isnan(found[x.name][3]) for x in moved]
+        effects, derived = nearby.effects(), nearby.derived()
+        is_blank += [np.isnan(covariance).any()] * len(effects) + [chain_has_blanks] * len(derived)
+        for x, may_be_blank in zip([*moved, *effects, *derived], is_blank, strict=True):
             sd = standard_error(x.values)
-            sd = np.where((sd == 0) & has_blanks, np.nan, sd)
-            sd = np.where(np.isnan(found[x.name][3]), np.nan, sd) if x.name in found else sd
+            sd = np.where(may_be_blank & ((sd == 0) | (x.name in own)), np.nan, sd)
             found[x.name] = _wald(x._replace(values=x.values[0]), sd, level)
         return found
 

@@ -6,17 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxhmm._jax.modules import changed
 from jaxhmm.analysis.model_file import outcomes_in
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.errors import InputError
 from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.description import model_from, outcome_tables, prior_from
 from jaxhmm.model.hmm import HMM, MOST_STATES
-from jaxhmm.model.parameters import exactly, parameters_of
+from jaxhmm.model.parameters import parameters_of
 from jaxhmm.model.prior import Prior, check_prior
 from jaxhmm.model.transforms import Constraint
-from jaxhmm.model.transforms.intensity import with_diagonal
 from jaxhmm.model.transitions.chain import reaches
 from jaxhmm.model.transitions.histories import MOST_JOINT_STATES
 from jaxhmm.model.transitions.stationary import check_unique
@@ -109,20 +107,7 @@ def _overlaid(keys: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, A
 
 def _model(keys: Mapping[str, Any], where: str) -> HMM:
     """In NumPy, and without effects."""
-    keys = dict(keys)
-    if (rates := keys.pop("intensity", None)) is None:
-        model: HMM = jax.device_get(model_from(keys, where))
-    else:
-        for key in ("transition", "copies", "stays"):
-            if keys.get(key) is not None:
-                raise InputError(f"{where} has an intensity, so {key} has no meaning there")
-        rates = exactly(f"{where}.intensity", rates, Constraint.REAL)
-        if rates.shape != (len(rates),) * 2:
-            raise InputError(f"{where}.intensity has shape {rates.shape}, but must be square")
-        rates = rates if np.diagonal(rates).any() else with_diagonal(rates)
-        exactly(f"{where}.intensity", rates, Constraint.INTENSITY)
-        in_steps = _model(keys | {"transition": np.full(rates.shape, 1 / len(rates))}, where)
-        model = changed(ContinuousHMM.like(in_steps, 0, 1), transition=with_diagonal(rates))
+    model: HMM = jax.device_get(model_from(keys, where))
     if model.initial is None:
         check_unique(model.transition, f". Give {where}.initial")
     return model
@@ -174,6 +159,7 @@ def _form(settings: Settings, model: HMM, columns: Columns) -> dict[str, Any]:
     form: dict[str, Any] = {"formula": [x.text for x in columns.designs]}
     form |= settings.truth.model_dump(include={"shared", "fix"}, exclude_none=True)
     needs_initial = bool(model.terms_on("initial"))
+    needs_initial |= model.stay_distribution is not None and model.initial is not None
     if columns.continuous:
         zeros = np.argwhere((model.transition == 0) & ~np.eye(model.states, dtype=bool)) + 1
         form.setdefault("fix", [f"intensity[{i},{j}]=0" for i, j in zeros])

@@ -84,6 +84,8 @@ def form_of(fit: Fit) -> dict[str, Any]:
         "multilevel": columns.by_subject or columns.is_multilevel,
         "formula": list(columns.formulas),
         "covariate": [":".join([x.name, *x.acts_on]) for x in columns.covariates if x.acts_on],
+        "continuous": columns.continuous,
+        "stays": fit.settings.stays,
         "shared": list(fit.settings.shared),
         "fix": list(dict.fromkeys([*fit.settings.fix, *zeros])),
     }
