@@ -49,7 +49,7 @@ def design_of(name: str) -> Any:
     }
     design["levels"]["analysis"] = analyses
     design["factors"] = {"analysis": list(analyses), "design": chosen, "length": [250, 1000, 4000]}
-    return design | {"name": name, "replicates": 128}
+    return design | {"name": name, "replicates": 64}
 
 
 def keep(name: str, summary: pd.DataFrame, factors: list[str]) -> None:
