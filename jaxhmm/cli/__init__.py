@@ -10,7 +10,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from jaxhmm.cli import fit_command, plan_command, saved_fit_commands
+from jaxhmm.cli import benchmark_command, fit_command, plan_command, saved_fit_commands
 from jaxhmm.cli.options import NoRepeats, SeveralValues
 from jaxhmm.cli.study_commands import study
 from jaxhmm.errors import InputError
@@ -30,6 +30,7 @@ for _command in (
     plan_command.plan,
 ):
     app.command(cls=NoRepeats, no_args_is_help=True)(_command)
+app.command()(benchmark_command.benchmark)
 app.add_typer(study, name="study")
 
 

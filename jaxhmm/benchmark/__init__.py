@@ -1,0 +1,1 @@
+"""Checking and timing jaxhmm on the device that JAX uses."""
