@@ -1,5 +1,6 @@
 """The commands for simulation studies."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -163,6 +164,7 @@ def submit(
     seed: Seed = None,
 ) -> None:
     """Run a study as a Slurm array. The same command resumes it."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # local jobs need that memory
     from jaxhmm.study.cluster import submit_study
 
     jobs = submit_study(

@@ -2,11 +2,17 @@
 
 import dataclasses
 import functools
+import itertools
+import math
+import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from jaxhmm._jax.compiling import on_cpu
 from jaxhmm.errors import InputError, one_of
 from jaxhmm.files.cache import remove_damaged_entries_when_met
 from jaxhmm.files.toml import Level
@@ -16,11 +22,37 @@ from jaxhmm.study.design import Source
 from jaxhmm.study.runner import run_study
 
 _USUAL_CPUS = 4
+_SHARE_OF_A_GPU = 0.75  # of its memory, which JAX would give to each process
 
 
-def _run_share(design: Source, out: Path, only: Any, threads: int | None, shard: str) -> None:
+def _run_share(
+    design: Source, out: Path, only: Any, threads: int | None, shard: str, variables: dict[str, str]
+) -> None:
+    os.environ.update(variables)  # before JAX looks for its devices
     remove_damaged_entries_when_met()  # a job inherits the command's cache
     run_study(design, out, only=only, threads=threads, shard=shard)
+
+
+def _local_gpus(shards: int, each: int, visible: Sequence[str]) -> list[dict[str, str]]:
+    """For each shard on this machine, the variables that give it its GPUs and its share of them."""
+    if each > len(visible):
+        raise InputError(f"--gpus is {each}, but JAX finds {len(visible)} on this machine")
+    sharing = math.ceil(shards * each / len(visible))
+    in_turn = itertools.cycle(visible)
+    return [
+        {
+            "CUDA_VISIBLE_DEVICES": ",".join(itertools.islice(in_turn, each)),
+            "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{_SHARE_OF_A_GPU / sharing:.3f}",
+        }
+        for _ in range(shards)
+    ]
+
+
+def _visible_gpus() -> list[str]:
+    """As CUDA names them."""
+    count = 0 if on_cpu() else jax.local_device_count()
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (chosen.split(",") if chosen else list(map(str, range(count))))[:count]
 
 
 def _cpus_apart(cpus: int | None, slurm: Mapping[str, str]) -> tuple[int, dict[str, str]]:
@@ -89,6 +121,9 @@ def submit_study(
         )
     if "%" in str(folder):
         raise InputError(f"Slurm reads % in a path as a pattern, so {folder} cannot be used")
+    variables: list[dict[str, str]] = [{}] * count
+    if gpus and cluster == "local":
+        variables = _local_gpus(count, gpus, _visible_gpus())
     executor = submitit.AutoExecutor(folder / "jobs", cluster=cluster)
     executor.update_parameters(
         name="jaxhmm",
@@ -106,6 +141,7 @@ def submit_study(
         _run_share, dataclasses.replace(loaded, scenarios=[]), folder, only, None if gpus else cpus
     )
     try:
-        return list(executor.map_array(task, [f"{i}/{count}" for i in range(1, count + 1)]))
+        shares = [f"{i}/{count}" for i in range(1, count + 1)]
+        return list(executor.map_array(task, shares, variables))
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"the jobs were refused: {str(error).strip()}") from None
