@@ -25,7 +25,7 @@ class Cell(NamedTuple):
     chains: int
     steps: int
     states: int = 3
-    symbols: int = 4  # 0 for Poisson counts
+    outcome: int | str = 4  # the number of symbols, "poisson" or "gaussian"
 
 
 class Prepared(NamedTuple):
@@ -52,17 +52,20 @@ def _our_likelihood(model: jh.HMM, ys: Any) -> Any:
 def _our_em_step(model: jh.HMM, ys: Any) -> jh.HMM:
     expected = jax.vmap(jh.e_step, (None, 0))(model, ys)
     total = jax.tree.map(lambda x: x.sum(0), expected)
-    if isinstance(model.emission, jh.Poisson):
+    if not isinstance(model.emission, jh.Categorical):
         total = total._replace(weights=expected.weights.reshape(ys.size, -1))
     return jh.m_step(model, ys.ravel(), total)
 
 
 def _hmmlearn(job: str, model: jh.HMM, ys: Any) -> Prepared:
-    transition, emission, initial = (np.asarray(x, float) for x in jax.tree.leaves(model))
+    transition, emission, *sd, initial = (np.asarray(x, float) for x in jax.tree.leaves(model))
     column, lengths = np.asarray(ys).reshape(-1, 1), [ys.shape[1]] * len(ys)
     options = {"n_iter": 1, "init_params": "", "implementation": "scaling"}
     if isinstance(model.emission, jh.Poisson):
         peer, values = hmm.PoissonHMM(model.states, **options), {"lambdas_": emission[:, None]}
+    elif isinstance(model.emission, jh.Gaussian):
+        peer = hmm.GaussianHMM(model.states, **options)
+        values = {"means_": emission[:, None], "_covars_": sd[0][:, None] ** 2}
     else:
         peer = hmm.CategoricalHMM(model.states, n_features=emission.shape[1], **options)
         values = {"emissionprob_": emission}
@@ -84,7 +87,7 @@ def _hmmlearn(job: str, model: jh.HMM, ys: Any) -> Prepared:
 
 def contenders(job: str, cell: Cell) -> dict[str, Callable[[], Prepared]]:
     """jaxhmm first. A library that cannot do the job is left out."""
-    model = model_of(cell.states, cell.symbols)
+    model = model_of(cell.states, cell.outcome)
     keys, ys = data_from(model, cell.chains, cell.steps)
     modules = {"dynamax": serial}
     compiles = job != "gibbs" or cell.steps <= _LONGEST_PARALLEL_SAMPLE
@@ -92,7 +95,8 @@ def contenders(job: str, cell: Cell) -> dict[str, Callable[[], Prepared]]:
         modules["dynamax parallel"] = parallel
 
     if job == "gibbs":
-        work = cell.states * cell.chains * (cell.steps + 20 * (cell.states + cell.symbols))
+        columns = cell.states + getattr(model.emission, "symbols", 0)
+        work = cell.states * cell.chains * (cell.steps + 20 * columns)
         sweeps = int(np.clip(6e6 / work, 1, 200))
 
         def sampler(run: Any, count: int) -> Callable[[], Prepared]:

@@ -16,16 +16,22 @@ TRANSITION = [[0.87, 0.06, 0.07], [0.03, 0.92, 0.05], [0.07, 0.01, 0.92]]
 EMISSION = [[0.68, 0.24, 0.06, 0.02], [0.02, 0.22, 0.75, 0.01], [0.03, 0.03, 0.01, 0.93]]
 
 
-def model_of(states: int = 3, symbols: int = 4) -> jh.HMM:
-    """The thesis' model with 4 symbols, or a random sticky one. No symbols means Poisson."""
-    if (states, symbols) == (3, 4):
+def model_of(states: int = 3, outcome: int | str = 4) -> jh.HMM:
+    """The thesis' model with 4 symbols, or a random sticky one.
+
+    `outcome` is a number of symbols, "poisson" or "gaussian".
+    """
+    if (states, outcome) == (3, 4):
         return jh.HMM(TRANSITION, jh.Categorical(EMISSION), [0.4, 0.3, 0.3])
     rng = np.random.default_rng(0)
     transition = 0.8 * np.eye(states) + 0.2 * rng.dirichlet(np.full(states, 5), states)
-    if symbols:
-        family: jh.Emission = jh.Categorical(rng.dirichlet(np.ones(symbols), states))
+    levels = 2 + 5.0 * np.arange(states)
+    if outcome == "poisson":
+        family: jh.Emission = jh.Poisson(levels)
+    elif outcome == "gaussian":
+        family = jh.Gaussian(levels, np.full(states, 2.0))
     else:
-        family = jh.Poisson(2 + 5.0 * np.arange(states))
+        family = jh.Categorical(rng.dirichlet(np.ones(outcome), states))
     return jh.HMM(transition, family, np.full(states, 1 / states))
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import jaxhmm as jh
+from jaxhmm._jax import indexing
 from jaxhmm._jax.batching import as_batch
 from jaxhmm.inference.estimators.estimator import Estimate
 from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
@@ -22,7 +23,7 @@ from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Orders
 from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
-from jaxhmm.study import batches
+from jaxhmm.study import batches, cluster
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
 from tests.calibration import dirichlet_rows
@@ -157,6 +158,38 @@ def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
 
     jaxpr = jax.make_jaxpr(run)(keys(7))
     assert list(control_flow(jaxpr, 0)) == [("while", 0), ("cond", 1)]  # over blocks of sweeps
+
+
+def test_derivatives_and_em_add_up_floats_in_a_fixed_order(monkeypatch):
+    model = jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Categorical(np.ones((2, 40)) / 40), copies=[2, 1])
+    y = np.arange(77) % 40
+
+    def program():
+        jax.clear_caches()
+        work = jax.jit(lambda x: (jax.hessian(jh.log_likelihood)(x, y), jh.e_step(x, y)))
+        return str(work.trace(model).jaxpr)
+
+    floats = re.compile(r"f32\[[\d,]*\] = scatter-add")
+    assert floats.search(program())
+    monkeypatch.setattr(indexing, "on_cpu", lambda: False)
+    assert not floats.search(program())
+    jax.clear_caches()
+
+    table, index = np.float32([[1, -np.inf], [3, 4], [5, 6]]), np.array([2, 0, 2])
+    np.testing.assert_array_equal(jax.jit(indexing.rows_by_index)(table, index), table[index])
+    np.testing.assert_array_equal(
+        jax.jit(indexing.columns_by_index)(table.T, index), table[index].T
+    )
+    np.testing.assert_array_equal(
+        indexing.sum_by_index(table, index, 3), [[3, 4], [0, 0], [6, -np.inf]]
+    )
+
+
+def test_local_shards_take_the_gpus_in_turn_and_share_their_memory():
+    found = [list(x.values()) for x in cluster._local_gpus(3, 1, ["4", "7"])]
+    assert found == [["4", "0.375"], ["7", "0.375"], ["4", "0.375"]]
+    with pytest.raises(jh.InputError, match="--gpus is 1, but JAX finds 0"):
+        cluster._local_gpus(3, 1, [])
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ from jaxhmm.model.observations import (
     observe,
     restarts,
     sequence_count,
-    trellis_of,
+    tuned_trellis_of,
     values_of,
 )
 from jaxhmm.model.precision import precisely
@@ -44,7 +44,7 @@ def prepared(model: HMM, y: Data) -> tuple[Trellis, Array]:
     """The trellis, and whether the input is valid."""
     model = in_one_precision(model)
     data, valid = observe(model, y)
-    return trellis_of(model, data), valid
+    return tuned_trellis_of(model, data), valid
 
 
 @compiled("recursion")

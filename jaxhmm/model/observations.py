@@ -1,5 +1,6 @@
 """Checking a user's data against a model, and turning the two into a trellis."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,17 +10,20 @@ from jax import Array
 
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.hoisting import Hoisted
 from jaxhmm._jax.numerics import sum_in_blocks
 from jaxhmm.data.sequences import Sequences, as_numbers, real_length
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.scoring import Weighted
+from jaxhmm.model.families.supplied import Supplied
 from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.own_columns import WithOwnColumns
 from jaxhmm.model.parameters import first_where
 from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import chain_by_step, for_each_step, moves_by_step
 from jaxhmm.model.transitions.chain import is_state
+from jaxhmm.recursions.stepwise import Stepwise
 from jaxhmm.recursions.trellis import Trellis
 
 Data = Any  # an array for one complete sequence, or Sequences
@@ -163,14 +167,24 @@ class Observations(NamedTuple):
 
     def statistics(self, emission: Emission, weights: Array) -> Any:
         """From [time, state] weights."""
+        return sum_in_blocks(functools.partial(_statistics, emission), self.by_step, weights)
 
-        def total(data: tuple[Array, Array | None], weights: Array) -> Any:
-            values, present = data
-            if present is None:
-                return emission.statistics(values, weights)
-            return emission.present_statistics(values, present, weights)
+    @property
+    def by_step(self) -> "Observations":
+        """All that a family's densities and statistics read."""
+        return Observations(self.values, self.present, self.known, None)
 
-        return sum_in_blocks(total, (self.values, self.present), weights)
+    def stepwise_densities(self, emission: Emission) -> Stepwise | None:
+        """`log_evidence`, if the kernels can work it out for themselves."""
+        function = Hoisted.of(lambda x, data: data.log_evidence(x), emission, self.by_step)
+        return None if function is None else Stepwise.of(function, emission, self.by_step)
+
+    def stepwise_statistics(self, emission: Emission) -> Stepwise | None:
+        """The same for `statistics`."""
+        dtype = jnp.result_type(*jax.tree.leaves(emission))
+        weights: Any = jax.ShapeDtypeStruct((1, emission.states), dtype)
+        function = Hoisted.of(_statistics, emission, self.by_step, weights)
+        return None if function is None else Stepwise.of(function, emission, self.by_step)
 
     def weighted(self, emission: Emission, weights: Array) -> list[Weighted]:
         """Each outcome's data with [time, state] weights, for an update that has no statistics."""
@@ -180,6 +194,12 @@ class Observations(NamedTuple):
     def table_statistics(self, emission: Emission, counts: Array) -> Any:
         """From [code, state] counts."""
         return emission.table_statistics(counts if self.present is None else counts[:-1])
+
+
+def _statistics(emission: Emission, data: Observations, weights: Array) -> Any:
+    if data.present is None:
+        return emission.statistics(data.values, weights)
+    return emission.present_statistics(data.values, data.present, weights)
 
 
 def observe(model: HMM, y: Data) -> tuple[Observations, Array]:
@@ -259,3 +279,13 @@ def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
         first, moves, restart = chain_by_step(model, data.covariates, data.restart)
     evidence = model.chain.tied.from_histories(evidence).astype(model.transition.dtype)
     return Trellis(first, moves, evidence, codes, restart, data.length)
+
+
+def tuned_trellis_of(model: HMM, data: Observations) -> Trellis:
+    """The same, with `Stepwise` densities in place of its log-likelihoods if that can be."""
+    trellis = trellis_of(model, data)
+    is_plain = model.chain.tied.trivial and not model.terms_on("emission") and not trellis.on_demand
+    if trellis.codes is not None or not is_plain or isinstance(model.emission, Supplied):
+        return trellis
+    densities: Any = data.stepwise_densities(model.emission)
+    return trellis if densities is None else trellis._replace(evidence=densities)

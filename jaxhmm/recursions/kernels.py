@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxhmm._jax.batching import broadcast
 from jaxhmm._jax.generators import threefry, to_uniform
+from jaxhmm._jax.indexing import sum_by_index
 from jaxhmm._jax.numerics import sum_in_blocks
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.chunks import Joints
@@ -14,6 +15,7 @@ from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
 from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.paths import trace_path
 from jaxhmm.recursions.smoothing import run_backward
+from jaxhmm.recursions.stepwise import InLanes
 from jaxhmm.recursions.trellis import Gradient
 from jaxhmm.recursions.underflow import Logs
 
@@ -67,17 +69,25 @@ def _pairs(lanes: Lanes, total: Array, filters: Array, smoothed: Array | None) -
     return jnp.where(total[:, None, None, None] > -jnp.inf, joint, jnp.nan)
 
 
-def gradient(lanes: Lanes) -> Gradient:
-    """If the matrix varies by step, `pairs` stand in the place of its derivative."""
+def gradient(lanes: Lanes, summed: InLanes | None) -> Gradient:
+    """If the matrix varies by step, `pairs` stand in the place of its derivative.
+
+    The sums of `summed` at the smoothed probabilities take the place of those probabilities.
+    """
     layout = lanes.layout
     codes = lanes.steps.codes
-    alphabet = len(lanes.evidence)
+    alphabet = 0 if codes is None else len(lanes.evidence)
     per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
     total, filters, future = _forward_and_future(lanes)
     sums, kept = run_backward(lanes, filters, future, per_step)
     if codes is None:
         assert kept is not None
-        evidence = layout.gather_steps(kept)
+        if summed is None:
+            evidence = layout.gather_steps(kept)
+        else:
+            evidence = jax.tree.map(
+                layout.sum_chunks, summed.summed(kept, layout, lanes.steps.length)
+            )
     else:
         assert lanes.log_scale is not None
         table = _sum_by_code(codes, kept, alphabet) if sums.table is None else sums.table
@@ -92,7 +102,7 @@ def gradient(lanes: Lanes) -> Gradient:
 def _sum_by_code(codes: Array, weights: Array | None, alphabet: int) -> Array:
     def one_lane(codes: Array, weights: Array) -> Array:
         total: Array = sum_in_blocks(
-            lambda codes, weights: jax.ops.segment_sum(weights, codes, alphabet), codes, weights
+            lambda codes, weights: sum_by_index(weights, codes, alphabet), codes, weights
         )
         return total
 

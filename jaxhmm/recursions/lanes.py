@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxhmm._jax.compiling import as_one_function
 from jaxhmm.recursions.arithmetic import Arithmetic, largest
 from jaxhmm.recursions.layout import Layout, Steps
+from jaxhmm.recursions.stepwise import InLanes
 
 Carry = TypeVar("Carry")
 
@@ -52,7 +53,8 @@ class Lanes(eqx.Module):
 
     initial: Array  # [state, lane]
     transition: Array  # [state, state, lane], or one such for each step
-    evidence: Array  # [step, state, lane] log-likelihoods, or a scaled [code, state, lane] table
+    # [step, state, lane] log-likelihoods, those `InLanes`, or a scaled [code, state, lane] table
+    evidence: Any
     log_scale: Array | None  # [code, lane]: what scaling each row to a maximum of 1 took away
     steps: Steps
     arithmetic: Arithmetic = eqx.field(static=True)
@@ -64,7 +66,7 @@ class Lanes(eqx.Module):
         arithmetic: Arithmetic,
         layout: Layout,
         steps: Steps,
-        parameters: tuple[Array, Array, Array],
+        parameters: tuple[Array, Array, Any],
     ) -> "Lanes":
         """From the initial distribution, transition matrix and evidence, already in lanes."""
         initial, transition, evidence = parameters
@@ -86,9 +88,15 @@ class Lanes(eqx.Module):
         codes, restart, opens, length, lane_lengths = self.steps
         lane_lengths = None if lane_lengths is None else lane_lengths - first
         steps = Steps(cut(codes), cut(restart), opens & (first == 0), length - first, lane_lengths)
-        evidence = cut(self.evidence) if codes is None else self.evidence
+        evidence = self._with_steps(cut) if codes is None else self.evidence
         transition = cut(self.transition) if self.varies else self.transition
         return dataclasses.replace(self, transition=transition, evidence=evidence, steps=steps)
+
+    def _with_steps(self, chosen: Callable[[Array], Array]) -> Any:
+        """Evidence without codes, for the steps that are `chosen` from each of its arrays."""
+        if isinstance(self.evidence, InLanes):
+            return self.evidence.with_features(chosen)
+        return chosen(self.evidence)
 
     @property
     def states(self) -> int:
@@ -130,7 +138,11 @@ class Lanes(eqx.Module):
         if self.steps.codes is not None and self.log_scale is not None:
             code = at(self.steps.codes, step)
             return look_up(self.evidence, code), look_up(self.log_scale, code)
-        row = at(self.evidence, step).astype(self.transition.dtype)
+        row = self._with_steps(lambda x: at(x, step))
+        if isinstance(row, InLanes):
+            # Without the barrier, XLA works out each density again for every state that reads it.
+            row = lax.optimization_barrier(row())
+        row = row.astype(self.transition.dtype)
         top = largest(list(row))
         return self.arithmetic.from_log(row - top), top
 

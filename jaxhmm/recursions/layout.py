@@ -6,10 +6,14 @@ A lane is one chunk of one member. A lane axis of size 1 means that all lanes sh
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.compiling import as_one_function
 from jaxhmm.recursions.strategy import WORD, Strategy
+
+_LINE = 16  # numbers in a cache line
 
 
 class Steps(NamedTuple):
@@ -59,7 +63,9 @@ class Layout:
             words = lax.optimization_barrier(words).T[:, None]
             x = lax.optimization_barrier(words) >> jnp.arange(0, 32, 8, dtype=jnp.uint32)[:, None]
             return lax.optimization_barrier(x.astype(jnp.uint8).reshape(self.chunk_steps, -1))
-        return jnp.moveaxis(x, 0, -1)
+        if len(x) == 1 or not self.strategy.for_cpu:
+            return jnp.moveaxis(x, 0, -1)
+        return _transposed(x.reshape(len(x), -1)).reshape(*x.shape[1:], len(x))
 
     def spread_moves(self, transition: Array) -> Array:
         return self.spread(transition) if transition.ndim == 3 else self.spread_steps(transition)
@@ -102,3 +108,16 @@ class Layout:
         first = jnp.arange(self.lanes, dtype=jnp.int32) % self.strategy.chunks * self.chunk_steps
         lane_lengths = jnp.clip(used - first, 0, self.chunk_steps)
         return Steps(codes, restart, first == 0, self.chunk_steps, lane_lengths)
+
+
+def _transposed(matrix: Array) -> Array:
+    """Whole cache lines are moved first, since the rows may be a power of two apart."""
+    rows, columns = matrix.shape
+    lines = _swapped(matrix.reshape(rows, -1, _LINE), 0, 1)
+    return _swapped(lines, 1, 2).reshape(columns, rows)
+
+
+def _swapped(x: Array, first: int, second: int) -> Array:
+    """In memory. XLA would otherwise swap the axes again for everything that reads the result."""
+    flat = lax.optimization_barrier(as_one_function(lambda: x.swapaxes(first, second).ravel()))
+    return flat.reshape(jax.eval_shape(lambda: x.swapaxes(first, second)).shape)

@@ -11,6 +11,7 @@ from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.counting import PathCounter
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import PackedPath
+from jaxhmm.recursions.stepwise import InLanes
 from jaxhmm.recursions.trellis import Counts
 from jaxhmm.recursions.underflow import Job
 
@@ -30,7 +31,7 @@ class PathSampler:
         keys: Array,
         initial: Array,
         transition: Array,
-        evidence: Array,
+        evidence: Array | InLanes,
         log_space: bool | None,
     ) -> tuple[Array, Counts, Array]:
         """The [step, lane] path, its counts, and which members' data are possible.

@@ -65,6 +65,8 @@ def bytes_for(steps: int, states: int) -> int:
 def _for_cpu(size: int, steps: int, states: int) -> Strategy:
     most_width = _power_of_two_below(max(_CPU_TILE_VALUES // (steps * states), 1))
     width = min(_power_of_two_below(2 * size - 1), most_width, _CPU_LANES)
+    if states > 8:  # or the lanes' transition matrices would not fit the first cache
+        width = min(width, _CPU_VECTOR)
     if states > 16:
         return Strategy(1)
     if width * (states + 2) <= 48 and steps >= 1024 and states <= 8:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxhmm._jax.indexing import rows_by_index
 from jaxhmm._jax.numerics import safe_log
 from jaxhmm.recursions.on_demand import MovesOnDemand
+from jaxhmm.recursions.stepwise import Stepwise
 
 
 class Trellis(NamedTuple):
@@ -16,6 +18,7 @@ class Trellis(NamedTuple):
     [code, state] table of likelihoods (not logs), and `codes` picks a row for each step.
     `transition` may be [time, state, state], with the matrix of the move into each step. For long
     data, `MovesOnDemand` may stand in for those, which `tuned` and `reference` take as they are.
+    They also take `Stepwise` densities in place of the log-likelihoods.
     """
 
     initial: Array
@@ -27,6 +30,8 @@ class Trellis(NamedTuple):
 
     @property
     def steps(self) -> int:
+        if (densities := self.densities) is not None:
+            return densities.steps
         return self.evidence.shape[-2] if self.codes is None else self.codes.shape[-1]
 
     @property
@@ -37,6 +42,18 @@ class Trellis(NamedTuple):
     def on_demand(self) -> MovesOnDemand | None:
         moves: object = self.transition
         return moves if isinstance(moves, MovesOnDemand) else None
+
+    @property
+    def densities(self) -> Stepwise | None:
+        evidence: object = self.evidence
+        return evidence if isinstance(evidence, Stepwise) else None
+
+    def with_dense_evidence(self) -> "Trellis":
+        """With an array as its `evidence`."""
+        if (densities := self.densities) is None:
+            return self
+        logs = jnp.broadcast_to(densities.by_step(), (self.steps, len(self.initial)))
+        return self._replace(evidence=logs.astype(self.initial.dtype))
 
     def whole(self) -> "Trellis":
         """With an array as its `transition`."""
@@ -55,9 +72,9 @@ class Trellis(NamedTuple):
 
     def log_evidence(self) -> Array:
         """[time, state], and 0 for padding."""
-        logs = self.evidence
+        logs = self.with_dense_evidence().evidence
         if self.codes is not None:
-            logs = safe_log(self.evidence)[self.codes.astype("int32")]
+            logs = rows_by_index(safe_log(self.evidence), self.codes.astype("int32"))
         return logs if self.is_real is None else jnp.where(self.is_real[:, None], logs, 0)
 
 

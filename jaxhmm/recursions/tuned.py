@@ -9,7 +9,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxhmm._jax.batching import batch_size, folding, in_tiles
 from jaxhmm._jax.numerics import accurate_sum
@@ -17,6 +19,7 @@ from jaxhmm.recursions import blockwise, kernels, reference
 from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.packing import Packing
+from jaxhmm.recursions.stepwise import Stepwise
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.recursions.trellis import Gradient, Trellis
 from jaxhmm.recursions.underflow import Job
@@ -28,20 +31,25 @@ def _on_batch(
     best_path: bool,
     strategy: Strategy | None,
     batch: Trellis,
-    *keys: Array,
+    *extra: Any,
 ) -> Any:
     states = batch.transition.shape[-1]
-    strategy = strategy or choose(batch_size(batch, keys), batch.steps, states)
+    strategy = strategy or choose(batch_size(batch, extra), batch.steps, states)
     layout = Layout(strategy, batch.steps)
 
-    def on_tile(tile: Trellis, *keys: Array) -> Any:
-        steps = layout.prepare(tile.codes, tile.evidence.shape[1], tile.restart, tile.length)
-        evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
+    def on_tile(tile: Trellis, *extra: Any) -> Any:
+        alphabet = 0 if tile.codes is None else tile.evidence.shape[1]
+        steps = layout.prepare(tile.codes, alphabet, tile.restart, tile.length)
+        if (densities := tile.densities) is not None:
+            evidence: Any = densities.in_lanes(layout)
+        else:
+            evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
         parameters = (layout.spread(tile.initial), layout.spread_moves(tile.transition), evidence)
-        job = Job(lambda lanes: kernel(lanes, *keys), layout, steps, parameters, best_path)
+        own = [x.in_lanes(layout) if isinstance(x, Stepwise) else x for x in extra]
+        job = Job(lambda lanes: kernel(lanes, *own), layout, steps, parameters, best_path)
         return job.run(can_scale(tile.initial, tile.transition))
 
-    return in_tiles(on_tile, strategy.width, batch, *keys)
+    return in_tiles(on_tile, strategy.width, batch, *extra)
 
 
 def _run(
@@ -53,30 +61,36 @@ def _run(
     return folding(functools.partial(_on_batch, kernel, best_path, strategy), *arguments)
 
 
-def _differentiated_as(fast: Callable[..., Any], plain: Callable[[Trellis], Any]) -> Any:
+def _differentiated_as(fast: Callable[..., Any], plain: Callable[..., Any]) -> Any:
     """The kernel's value, with the derivatives of the same function written as a plain scan."""
 
-    @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-    def function(trellis: Trellis, strategy: Strategy | None) -> Any:
-        return fast(strategy, trellis)
+    @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+    def function(strategy: Strategy | None, *arguments: Any) -> Any:
+        return fast(strategy, *arguments)
 
     @function.defjvp
     def derivative(strategy: Strategy | None, primals: Any, tangents: Any) -> tuple[Any, Any]:
-        return function(*primals, strategy), jax.jvp(plain, primals, tangents)[1]
+        return function(strategy, *primals), jax.jvp(plain, primals, tangents)[1]
 
     return function
 
 
-def _plain_gradient(trellis: Trellis) -> Gradient:
+def _plain_gradient(trellis: Trellis, summed: Stepwise | None) -> Gradient:
+    trellis = trellis.with_dense_evidence()
+
     def total(*arrays: Array) -> Array:
         return reference.log_likelihood(Trellis._make(arrays + trellis[3:]))
 
-    value, derivatives = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
-    return Gradient(value, *derivatives)
+    value, (initial, transition, evidence) = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
+    if summed is not None:
+        evidence = jax.tree.map(accurate_sum, summed.by_step(evidence))
+    return Gradient(value, initial, transition, evidence)
 
 
-def _fast_gradient(strategy: Strategy | None, trellis: Trellis) -> Gradient:
-    slope: Gradient = _run(kernels.gradient, strategy, trellis)
+def _fast_gradient(
+    strategy: Strategy | None, trellis: Trellis, summed: Stepwise | None
+) -> Gradient:
+    slope: Gradient = _run(kernels.gradient, strategy, trellis, summed)
     if trellis.varies:
         moves = slope.transition
         is_move = ~trellis.begins[:, None, None] & (trellis.transition > 0)
@@ -99,11 +113,32 @@ def _log_likelihood(trellis: Trellis, strategy: Strategy | None) -> Array:
     return value
 
 
-@_log_likelihood.defjvp
+@functools.partial(_log_likelihood.defjvp, symbolic_zeros=True)
 def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -> Any:
-    value, *derivatives = _gradient(*primals, strategy)
-    pairs = zip(derivatives, tangents[0][:3], strict=True)
-    return value, sum(accurate_sum(x * tangent).sum() for x, tangent in pairs)
+    (trellis,), (change,) = primals, tangents
+    changes = list(change[:3])
+    summed = None
+    if (densities := trellis.densities) is not None:
+        if all(isinstance(x, SymbolicZero) for x in change.evidence.data):
+            summed = densities.pullback()
+            changes[2] = change.evidence.constants
+        else:  # the derivative with respect to the data is no sum over the steps
+            dense = jax.jvp(Trellis.with_dense_evidence, primals, (_filled(change),))
+            trellis, changes[2] = dense[0], dense[1].evidence
+    value, *derivatives = _gradient(strategy, trellis, summed)
+
+    def along(derivative: Array | None, tangent: Any) -> Any:
+        is_constant = derivative is None or isinstance(tangent, SymbolicZero)
+        return 0 if is_constant else accurate_sum(derivative * tangent).sum()
+
+    terms = jax.tree.map(along, derivatives, changes, is_leaf=lambda x: x is None)
+    return value, sum(jax.tree.leaves(terms), jnp.zeros_like(value))
+
+
+def _filled(tangents: Any) -> Any:
+    return jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x, tangents
+    )
 
 
 @functools.cache
@@ -118,26 +153,29 @@ def log_likelihood(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     return _log_likelihood(trellis, strategy)
 
 
-def gradient(trellis: Trellis, strategy: Strategy | None = None) -> Gradient:
-    result: Gradient = _gradient(trellis.whole(), strategy)
+def gradient(
+    trellis: Trellis, strategy: Strategy | None = None, summed: Stepwise | None = None
+) -> Gradient:
+    """Without codes, its `evidence` is the smoothed probabilities, or `summed`'s sums at those."""
+    result: Gradient = _gradient(strategy, trellis.whole(), summed)
     return result
 
 
 def log_filtered(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     if trellis.on_demand:
         return blockwise.log_filtered(on_a_block(strategy), trellis)
-    return jnp.asarray(_log_filtered(trellis, strategy))
+    return jnp.asarray(_log_filtered(strategy, trellis))
 
 
 def smoothed(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     if trellis.on_demand:
         return blockwise.forward_backward(on_a_block(strategy), trellis)[2]
-    return jnp.asarray(_smoothed(trellis, strategy))
+    return jnp.asarray(_smoothed(strategy, trellis))
 
 
 def pairs(trellis: Trellis, strategy: Strategy | None = None) -> Array:
     """[step, state before, state]. A sequence's first step has no meaningful row."""
-    return jnp.asarray(_pairs(trellis.whole(), strategy))
+    return jnp.asarray(_pairs(strategy, trellis.whole()))
 
 
 def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:

@@ -35,7 +35,7 @@ class Job:
     kernel: Callable[[Lanes], Any]
     layout: Layout
     steps: Steps
-    parameters: tuple[Array, Array, Array]
+    parameters: tuple[Array, Array, Any]
     best_path: bool = False
 
     def fast(self) -> Any:
@@ -56,9 +56,10 @@ class Job:
             return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
         with jax.enable_x64(True):
-            wide = jax.tree.map(lambda x: x.astype(jnp.float64), self.parameters)
-            if self.steps.codes is None:  # to save memory, that is widened a step at a time
-                wide = (*wide[:2], self.parameters[2])
+            initial, transition, evidence = self.parameters
+            if self.steps.codes is not None:  # any other is widened a step at a time
+                evidence = evidence.astype(jnp.float64)
+            wide = (initial.astype(jnp.float64), transition.astype(jnp.float64), evidence)
             result = self.kernel(Lanes.build(arithmetic, self.layout, self.steps, wide))
             return jax.tree.map(narrowed, result)
 

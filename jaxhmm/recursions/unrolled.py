@@ -4,6 +4,7 @@ There each turn of a loop launches kernels and goes through memory. XLA fuses ma
 kernel only if every entry is an array of its own, so here matrices are lists of [lane] arrays.
 """
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -13,12 +14,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.batching import member
 from jaxhmm._jax.generators import Stream
 from jaxhmm._jax.numerics import compensated_add
 from jaxhmm.recursions.arithmetic import Logarithmic, largest
 from jaxhmm.recursions.choosing import choose, next_uniform
 from jaxhmm.recursions.lanes import Lanes, look_up
 from jaxhmm.recursions.packing import MOST_PACKED_STATES
+from jaxhmm.recursions.stepwise import InLanes
 
 Vector = list[Array]
 
@@ -32,7 +35,7 @@ def suits(lanes: Lanes) -> bool:
 class _Step:
     """One step's evidence and transition matrix, entry by entry."""
 
-    def __init__(self, lanes: Lanes, step: Array, data: Array, restart: Array | None) -> None:
+    def __init__(self, lanes: Lanes, step: Array, data: Any, restart: Array | None) -> None:
         self.arithmetic = lanes.arithmetic
         states = range(lanes.states)
         self.real = lanes.steps.is_real(step)
@@ -42,9 +45,11 @@ class _Step:
             for j in states
         ]
         if lanes.log_scale is None:
-            data = data.astype(lanes.transition.dtype)
-            self.log_scale = largest(list(data))
-            self.evidence = [self.arithmetic.from_log(x - self.log_scale) for x in data]
+            if isinstance(lanes.evidence, InLanes):
+                data = [lanes.evidence.of_one_state(j, data) for j in states]
+            logs = [x.astype(lanes.transition.dtype) for x in data]
+            self.log_scale = largest(logs)
+            self.evidence = [self.arithmetic.from_log(x - self.log_scale) for x in logs]
         else:
             self.log_scale = look_up(lanes.log_scale, data)
             self.evidence = [look_up(lanes.evidence[:, j], data) for j in states]
@@ -69,22 +74,23 @@ def _scan(lanes: Lanes, body: Callable[[Any, list[_Step]], Any], carry: Any, unr
     layout = lanes.layout
     steps = lanes.steps
     chunks = layout.strategy.chunks
-    shared = [lanes.initial, lanes.transition, lanes.log_scale]
-    shared.append(None if steps.codes is None else lanes.evidence)
+    shared: list[Any] = [lanes.initial, lanes.transition, lanes.log_scale]
+    if isinstance(lanes.evidence, InLanes):
+        data: Any = lanes.evidence.features
+        shared.append(dataclasses.replace(lanes.evidence, features=[]))
+    else:
+        data = lanes.evidence if steps.codes is None else steps.codes
+        shared.append(None if steps.codes is None else lanes.evidence)
     # Spread over the chunks inside the loop, so that no kernel reads them once for each lane.
     by_member = jax.tree.map(lambda x: jnp.moveaxis(x[..., ::chunks], -1, 0), shared)
 
-    def turn(carry: Any, inputs: tuple[Array, Array, Array | None]) -> Any:
+    def turn(carry: Any, inputs: tuple[Array, Any, Array | None]) -> Any:
         numbers, data, restart = inputs
         initial, transition, log_scale, table = jax.tree.map(layout.spread, by_member)
         local = Lanes(initial, transition, table, log_scale, steps, lanes.arithmetic, layout)
-        group = [
-            _Step(local, numbers[0] + i, data[i], None if restart is None else restart[i])
-            for i in range(unroll)
-        ]
+        group = [_Step(local, numbers[0] + i, *member((data, restart), i)) for i in range(unroll)]
         return body(carry, group)
 
-    data = lanes.evidence if steps.codes is None else steps.codes
     inputs = (jnp.arange(layout.chunk_steps, dtype=jnp.int32), data, steps.restart)
     return lax.scan(
         turn, carry, jax.tree.map(lambda x: x.reshape(-1, unroll, *x.shape[1:]), inputs)

@@ -1,6 +1,7 @@
 """Drawing every chain's path, when all its sequences share one model."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,6 +20,7 @@ from jaxhmm.model.observations import Data, Observations, chain_of, observe_like
 from jaxhmm.model.transitions.counts import ChainCounts
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.path_sampler import PathSampler
+from jaxhmm.recursions.stepwise import InLanes, Stepwise
 from jaxhmm.recursions.strategy import Strategy, choose
 
 _MOST_BY_STEP = 16  # statistics of a state; with more, most of a step's are zeros
@@ -71,18 +73,40 @@ class TilePaths:
         self.steps = layout.prepare(codes, alphabet, data.restart, data.length)
         self.sampler = PathSampler(layout, self.steps, self.copies.total, alphabet)
         self.dense = None
+        self.densities = self.statistics = None
         if codes is None:
-            self.dense = jax.tree.map(
-                layout.spread_steps, data._replace(covariates=None, length=None)
-            )
+            self.dense = jax.tree.map(layout.spread_steps, data.by_step)
+            self.statistics = self._in_lanes(self.form.stepwise_statistics(like.emission))
+        if codes is None and self.copies.trivial:
+            self.densities = self._in_lanes(self.form.stepwise_densities(like.emission))
+
+    def _in_lanes(self, example: Stepwise | None) -> Callable[[Emission], InLanes] | None:
+        """From each member's family to the example's function on the whole tile.
+
+        What depends on the data alone is worked out here, once for all the sweeps.
+        """
+        if example is None:
+            return None
+        function = example.function
+        data = [x.reshape(len(x), -1, x.shape[-1]) for x in jax.tree.leaves(self.dense)]
+        features = function.features(data)
+
+        def at(emissions: Emission) -> InLanes:
+            constants = jax.vmap(function.constants)(emissions)
+            return InLanes(function, list(map(self.layout.spread, constants)), features)
+
+        return at
 
     def draw(self, keys: Array, models: HMM, log_space: bool | None) -> tuple[Path, Array]:
         layout, copies, dtype = self.layout, self.copies, models.transition.dtype
         first, moves = each(chain_of, models, self.data.covariates)
+        emissions = _lanes_first(jax.tree.map(layout.spread, models.emission))
+        evidence: Any
         if self.dense is None:
             evidence = layout.spread(copies.repeat(jax.vmap(self.form.table)(models.emission)))
+        elif self.densities is not None:
+            evidence = self.densities(models.emission)
         else:
-            emissions = _lanes_first(jax.tree.map(layout.spread, models.emission))
             evidence = each(Observations.log_evidence, _lanes_first(self.dense), emissions)
             evidence = jnp.moveaxis(copies.repeat(evidence).astype(dtype), 0, -1)
 
@@ -93,6 +117,10 @@ class TilePaths:
         initial, transition, codes = jax.tree.map(lambda x: x.astype(dtype), counts)
         if self.dense is None:
             statistics = jax.vmap(self.form.table_statistics)(models.emission, copies.merge(codes))
+        elif self.statistics is not None:
+            weights = (states[:, None] == jnp.arange(copies.states)[:, None]).astype(dtype)
+            by_lane = self.statistics(models.emission).summed(weights, layout, self.steps.length)
+            statistics = jax.tree.map(layout.sum_chunks, by_lane)
         else:
             by_lane = self._dense_statistics(emissions, states, dtype)
             statistics = jax.tree.map(layout.sum_chunks, by_lane)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxhmm._jax.batching import in_tiles, member, select
 from jaxhmm._jax.compiling import compiled, is_outermost
 from jaxhmm._jax.generators import typed_key
-from jaxhmm.inference.point.em_steps import check_has_m_step, expect, maximise
+from jaxhmm.inference.point.em_steps import check_has_m_step, iterated
 from jaxhmm.inference.point.extrapolation import extrapolated
 from jaxhmm.inference.point.point_fit import SAME_OPTIMUM, PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
@@ -203,7 +203,7 @@ def _rounding(objective: Array) -> Array:
 
 def _iterate(climb: _Climb, problem: Problem, tolerance: Array) -> _Climb:
     model = climb.following
-    expected = expect(model, problem.data)
+    expected, following = iterated(model, problem)
     objective = expected.log_likelihood + problem.log_prior(model)
     gain = objective - climb.here.objective
     # Gains shrink geometrically near a maximum, so their sum can be foreseen (Aitken).
@@ -211,7 +211,7 @@ def _iterate(climb: _Climb, problem: Problem, tolerance: Array) -> _Climb:
     converged = (gain < climb.gain) & (climb.gain < jnp.inf) & (jnp.abs(to_come) < tolerance)
     converged |= jnp.abs(gain) <= _rounding(objective)
     here = Visit(model, objective, expected.occupancy, converged & jnp.isfinite(objective))
-    return _Climb(here, maximise(model, problem, expected), gain)
+    return _Climb(here, following, gain)
 
 
 class _Cycle(NamedTuple):

@@ -23,13 +23,14 @@ from jaxhmm.model.observations import (
     Observations,
     checked_data,
     observe,
-    trellis_of,
+    tuned_trellis_of,
 )
 from jaxhmm.model.precision import precisely
 from jaxhmm.model.prior import Prior
 from jaxhmm.model.transforms import SIMPLEX
 from jaxhmm.model.transitions.counts import ChainCounts, log_first_states, log_moves
 from jaxhmm.recursions import tuned
+from jaxhmm.recursions.stepwise import Stepwise
 
 
 class Expectations(NamedTuple):
@@ -71,11 +72,12 @@ def check_has_m_step(model: HMM) -> None:
         )
 
 
-def expect(model: HMM, data: Observations) -> Expectations:
+def expect(model: HMM, data: Observations, summed: Stepwise | None = None) -> Expectations:
+    """With `summed`, its sums at the smoothed probabilities take the place of the weights."""
     check_has_m_step(model)
-    trellis = trellis_of(model, data)
+    trellis = tuned_trellis_of(model, data)
     copies = model.chain.tied
-    slope = tuned.gradient(trellis)
+    slope = tuned.gradient(trellis, summed=summed)
     counts = ChainCounts.tied(
         copies, trellis.initial * slope.initial, trellis.transition * slope.transition
     )
@@ -103,8 +105,25 @@ def maximise_emission(model: HMM, problem: Problem, statistics: Any, weights: Ar
     return problem.floored(model.replace(emission=settled))
 
 
-def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
+def iterated(model: HMM, problem: Problem) -> tuple[Expectations, HMM]:
+    """Both steps. Where the statistics are all that is needed, no weights are kept."""
     data = problem.data
+    emission = model.emission
+    is_conjugate = all(family.is_conjugate for family in outcomes_of(emission))
+    summed = None
+    if is_conjugate and model.chain.tied.trivial and not data.is_coded(emission):
+        summed = data.stepwise_statistics(emission)
+    expected = expect(model, data, summed)
+    statistics = _statistics(model, data, expected) if summed is None else expected.weights
+    return expected, _maximised(model, problem, expected, statistics)
+
+
+def _statistics(model: HMM, data: Observations, expected: Expectations) -> Any:
+    summarise = data.table_statistics if data.is_coded(model.emission) else data.statistics
+    return summarise(model.emission, expected.weights)
+
+
+def _maximised(model: HMM, problem: Problem, expected: Expectations, statistics: Any) -> HMM:
     prior = problem.prior
     held = problem.held
     counts = ChainCounts(*expected[1:4])
@@ -118,8 +137,6 @@ def maximise(model: HMM, problem: Problem, expected: Expectations) -> HMM:
     transition = maximise_transition(
         model.transition, counts, model.chain.tied, initial is None, settled
     )
-    summarise = data.table_statistics if data.is_coded(model.emission) else data.statistics
-    statistics = summarise(model.emission, expected.weights)
     model = maximise_emission(model, problem, statistics, expected.weights)
     return model.replace(transition=transition, initial=initial)
 
@@ -180,7 +197,8 @@ def m_step(
 def _m_step(model: HMM, y: Data, expected: Expectations, prior: Prior | None, held: HMM) -> HMM:
     problem, model, _ = pose(model, y, prior, held)
     _check_fits(model, problem.data, expected)
-    return nan_unless(expected.log_likelihood > -jnp.inf, maximise(model, problem, expected))
+    best = _maximised(model, problem, expected, _statistics(model, problem.data, expected))
+    return nan_unless(expected.log_likelihood > -jnp.inf, best)
 
 
 def expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Array:

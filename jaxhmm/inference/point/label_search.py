@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.batching import member, select
-from jaxhmm.inference.point.em_steps import expect, maximise
+from jaxhmm.inference.point.em_steps import iterated
 from jaxhmm.inference.point.point_fit import SAME_OPTIMUM, PointFit
 from jaxhmm.inference.point.problem import Problem
 from jaxhmm.model.coordinates import settle
@@ -53,9 +53,9 @@ def in_best_order(mode: HMM, template: HMM, problem: Problem) -> HMM:
         return end, jnp.where(is_regular, objectives[-1], -jnp.inf)
 
     def iterate(model: HMM, _: None) -> tuple[HMM, Array]:
-        expected = expect(model, problem.data)
+        expected, following = iterated(model, problem)
         objective = expected.log_likelihood + problem.log_prior(model)
-        return maximise(model, problem, expected), objective
+        return following, objective
 
     def improve(carry: Any) -> Any:
         turn, model, _ = carry

@@ -2,12 +2,12 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxhmm._jax.generators import cumulative, pick, uniforms
+from jaxhmm._jax.indexing import rows_by_index, sum_by_index
 from jaxhmm._jax.numerics import safe_log
 from jaxhmm.model.families.family import Reads
 from jaxhmm.model.families.rough import in_every_state
@@ -20,7 +20,7 @@ _MOST_BY_PRODUCT = 32  # for few symbols, a matrix product is faster than a scat
 def rows_at(table: Array, y: Array) -> Array:
     """[time, state], from a [symbol, state] table and [time] symbols."""
     if len(table) > _MOST_BY_SELECTS:
-        return table[y.astype(jnp.int32)]
+        return jnp.asarray(rows_by_index(table, y.astype(jnp.int32)))
     rows = jnp.broadcast_to(table[0], (len(y), table.shape[1]))
     for symbol in range(1, len(table)):
         rows = jnp.where(y[:, None] == symbol, table[symbol], rows)
@@ -64,7 +64,7 @@ class Categorical(SimplexFamily):
         if self.symbols <= _MOST_BY_PRODUCT:
             indicators = (y[:, None] == jnp.arange(self.symbols)).astype(weights.dtype)
             return jnp.matmul(weights.T, indicators, precision="highest")
-        return jax.ops.segment_sum(weights, y.astype(jnp.int32), self.symbols).T
+        return sum_by_index(weights, y.astype(jnp.int32), self.symbols).T
 
     def present_statistics(self, y: Array, present: Array, weights: Array) -> Array:
         """Missing values become -1, which matches no symbol.

@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 from scipy.special import ndtr
 
+from jaxhmm._jax.generators import normals, subkeys
 from jaxhmm.model.conjugate import log_gamma
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
@@ -55,8 +56,9 @@ class Gaussian(Emission):
 
     def log_density(self, y: Array) -> Array:
         # Capped, so that a tiny sd makes an observation very unlikely, but never impossible.
-        z = jnp.clip((y[:, None] - self.mean) / self.sd, -1e14, 1e14)
-        return -z * z / 2 - jnp.log(self.sd) - math.log(2 * math.pi) / 2
+        z = (y[:, None] - self.mean) * (1 / self.sd)
+        z = jnp.where(abs(z) > 1e14, 1e14, z)
+        return -0.5 * z * z - (jnp.log(self.sd) + math.log(2 * math.pi) / 2)
 
     def sample(self, key: Array, states: Array) -> Array:
         noise = jax.random.normal(key, states.shape, self.mean.dtype)
@@ -133,14 +135,14 @@ class NormalInverseGamma(EmissionPrior):
         return weight + self.weight, first + pull, second + pull * (self.mean - emission.mean)
 
     def draw(self, key: Array, emission: Gaussian, statistics: Moments) -> Gaussian:
-        sd_key, mean_key = jax.random.split(key)
+        sd_key, mean_key = subkeys(key, 2)
         moments = self._with_prior_mean(emission, statistics)
         shift = moments[1] / moments[0]
         scale = self.scale + _squares_about(shift, moments) / 2
         log_sd = (jnp.log(scale) - log_gamma(sd_key, self.shape + statistics[0] / 2)) / 2
         # A vague prior on an empty state reaches sds whose squares no float can hold.
         sd = jnp.exp(jnp.minimum(log_sd, math.log(jnp.finfo(log_sd.dtype).max) / 3))
-        noise = jax.random.normal(mean_key, sd.shape, sd.dtype)
+        noise = normals(mean_key, sd.shape, sd.dtype)
         return Gaussian(emission.mean + shift + noise * sd / jnp.sqrt(moments[0]), sd)
 
     def mode(self, emission: Gaussian, statistics: Moments, held: Gaussian) -> Gaussian:

@@ -10,6 +10,7 @@ from typing import Any
 import equinox as eqx
 from jax import Array
 
+from jaxhmm._jax.indexing import rows_by_index
 from jaxhmm.model.parameters import Parameterised, parameter
 from jaxhmm.model.transforms import Constraint
 
@@ -110,4 +111,4 @@ class Offsets(LinkTerm):
         return 1
 
     def shift(self, covariates: Any) -> Any:
-        return self.values.transpose(2, 0, 1)[covariates[:, -1].astype("int32")]
+        return rows_by_index(self.values.transpose(2, 0, 1), covariates[:, -1].astype("int32"))

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.indexing import columns_by_index, rows_by_index, sum_by_index
+
 
 def leaving(transition: Array) -> Array:
     """1 - the diagonal, without the subtraction that loses a sticky state's digits."""
@@ -70,13 +72,13 @@ class Copies:
 
     def repeat(self, by_state: Array) -> Array:
         """[..., state] to [..., copy]."""
-        return by_state if self.trivial else by_state[..., self.owner]
+        return by_state if self.trivial else columns_by_index(by_state, self.owner)
 
     def merge(self, by_copy: Array, axis: int = -1) -> Array:
         """Sum over each state's copies."""
         if self.trivial:
             return by_copy
-        merged = jax.ops.segment_sum(jnp.moveaxis(by_copy, axis, 0), self.owner, self.states)
+        merged = sum_by_index(jnp.moveaxis(by_copy, axis, 0), self.owner, self.states)
         return jnp.moveaxis(merged, 0, axis)
 
     def states_of(self, path: Array) -> Array:
@@ -100,7 +102,7 @@ class Copies:
             return jax.vmap(self.expand)(transition)
         last = np.roll(self._first, -1)
         exits = last[:, None] & self._first & (self.owner[:, None] != self.owner)
-        tied = self.repeat(transition[self.owner])
+        tied = self.repeat(rows_by_index(transition, self.owner))
         onward = jnp.where(self._advances, self.repeat(leaving(transition))[:, None], 0)
         return jnp.where(exits | np.eye(self.total, dtype=bool), tied, onward)
 

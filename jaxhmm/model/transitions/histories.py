@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.indexing import columns_by_index, rows_by_index
 from jaxhmm.model.transitions.chain import MarkovChain
 from jaxhmm.model.transitions.durations import Copies
 
@@ -42,7 +43,8 @@ class CopiesWithHistories(Copies):
         return np.repeat(self.plain.owner, len(self.histories))
 
     def from_histories(self, by_history: Array) -> Array:
-        return by_history[..., self.plain.owner, :].reshape(*by_history.shape[:-2], self.total)
+        by_copy = self.plain.repeat(by_history.swapaxes(-1, -2)).swapaxes(-1, -2)
+        return by_copy.reshape(*by_history.shape[:-2], self.total)
 
     def by_history(self, by_copy: Array) -> Array:
         return self.plain.merge(by_copy.reshape(*by_copy.shape[:-1], self.plain.total, -1), -2)
@@ -66,7 +68,8 @@ class CopiesWithHistories(Copies):
         count = len(self.histories)
         copy, history = np.divmod(np.arange(self.total), count)
         following = (self.owner + self.states * history) % count
-        return jnp.where(following[:, None] == history, moves[copy][:, copy], 0)
+        between_copies = columns_by_index(rows_by_index(moves, copy), copy)
+        return jnp.where(following[:, None] == history, between_copies, 0)
 
 
 class ChainWithHistories(MarkovChain):

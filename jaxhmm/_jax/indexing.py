@@ -1,0 +1,39 @@
+"""Sums by an index, and look-ups whose derivatives are such sums, alike from run to run.
+
+A GPU's scatter adds floats in any order, and so rounds differently each time. A masked sum does
+more arithmetic, but in a fixed order, and XLA never stores its terms.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm._jax.compiling import on_cpu
+
+
+def _matches(index: Any, count: int, further_axes: int) -> Array:
+    """[entry, row, 1, ...]: whether the entry's index is that row."""
+    return jnp.expand_dims(index[:, None] == jnp.arange(count), range(2, 2 + further_axes))
+
+
+def sum_by_index(values: Array, index: Any, count: int) -> Array:
+    """[count, ...] sums of [entry, ...] values. An index outside the rows counts for none."""
+    if on_cpu():
+        return jax.ops.segment_sum(values, index, count)
+    return jnp.where(_matches(index, count, values.ndim - 1), values[:, None], 0).sum(0)
+
+
+def rows_by_index(table: Any, index: Any) -> Any:
+    """`table[index]`, for [entry] indices."""
+    if on_cpu() or not isinstance(table, jax.core.Tracer):
+        return table[index]
+    return jnp.where(_matches(index, len(table), table.ndim - 1), table, 0).sum(1, table.dtype)
+
+
+def columns_by_index(table: Any, index: Any) -> Any:
+    """`table[..., index]`."""
+    if on_cpu() or not isinstance(table, jax.core.Tracer):
+        return table[..., index]
+    return jnp.moveaxis(rows_by_index(jnp.moveaxis(table, -1, 0), index), 0, -1)
