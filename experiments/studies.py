@@ -1,4 +1,4 @@
-"""Runs the study designs, and keeps a small table and a figure of each in `results/`."""
+"""Runs the study designs, and keeps a small table of each in `results/`, most with a figure."""
 
 import argparse
 import tomllib
@@ -33,6 +33,11 @@ FIGURES = {
     "subjects": (Roles("length", ["sequences"], []), [*RMSE, COVERAGE[0]]),
 }
 
+# The built-in designs whose answers are in other tables than the summary.
+AFTER_OTHERS = ("pohle", "mcclintock", "mildiner", "ryden", "power")
+OF_A_PARAMETER = ["parameter", "replicates", "truth", "bias", "bias_mcse", "rmse", "rmse_mcse"]
+OF_A_PARAMETER += ["coverage", "coverage_mcse", "interval_width", "rejected", "rejected_mcse"]
+
 
 def design_of(name: str) -> Any:
     if name != "relabelling":
@@ -58,16 +63,27 @@ def keep(name: str, summary: pd.DataFrame, factors: list[str]) -> None:
     figure.savefig(HERE / "results" / f"{name}.png", dpi=80)
 
 
+def keep_tables(name: str, result: jh.StudyResult) -> None:
+    factors = list(result.design.factors)
+    write_csv(HERE / "results" / f"{name}.csv", result.summary[factors + KEPT], 4)
+    write_csv(HERE / "results" / f"{name}-measures.csv", result.measures, 4)
+    parameters = result.parameters[factors + OF_A_PARAMETER]
+    write_csv(HERE / "results" / f"{name}-parameters.csv", parameters, 4)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=FIGURES)
+    parser.add_argument("names", nargs="+", choices=[*FIGURES, *AFTER_OTHERS])
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the study folders")
     parser.add_argument("--replicates", type=int, help="default: each design's own")
     options = parser.parse_args()
     (HERE / "results").mkdir(exist_ok=True)
     for name in options.names:
         result = jh.run_study(design_of(name), options.out / name, replicates=options.replicates)
-        keep(name, result.summary, list(result.design.factors))
+        if name in FIGURES:
+            keep(name, result.summary, list(result.design.factors))
+        else:
+            keep_tables(name, result)
 
 
 if __name__ == "__main__":

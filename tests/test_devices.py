@@ -14,21 +14,23 @@ import jaxhmm as jh
 from jaxhmm._jax import indexing
 from jaxhmm._jax.batching import as_batch
 from jaxhmm.inference.estimators.estimator import Estimate
+from jaxhmm.inference.mcmc import laplace
 from jaxhmm.inference.mcmc.gibbs import Schedule, run_chains
 from jaxhmm.inference.mcmc.pooled_paths import Pooled
-from jaxhmm.model import conjugate
+from jaxhmm.model import conjugate, simulation
 from jaxhmm.model.specification import Specification
 from jaxhmm.posterior import aligned_summaries
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.symmetry import Orders
+from jaxhmm.recursions import strategy
 from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
 from jaxhmm.study import batches, cluster
 from jaxhmm.study import page as report
 from jaxhmm.study.design import load_design
 from tests.calibration import dirichlet_rows
 from tests.studied import compared_with_truth
-from tests.support import keys, thesis_model
+from tests.support import TRANSITION, keys, thesis_model
 
 DESIGN = """
 replicates = 12
@@ -124,10 +126,10 @@ def test_scores_on_the_device_are_those_on_the_host(monkeypatch):
     assert np.abs(found - found[0]).max() < 0.015
 
 
-def chains_as_on_a_gpu(model, y, prior, schedule, strategy):
+def chains_as_on_a_gpu(model, y, prior, schedule, lanes):
     """A function of the chains' keys."""
     batch = as_batch((Specification.of(model, prior), y))
-    options = {"schedule": schedule, "arrangement": Pooled(strategy)}
+    options = {"schedule": schedule, "arrangement": Pooled(lanes)}
     return lambda key: run_chains(jax.random.key_data(key), *batch, **options)[0]
 
 
@@ -140,24 +142,48 @@ def test_a_block_that_needs_log_space_is_run_again():
     assert posterior.draws.initial[..., 1].mean() == pytest.approx(2 / 3, abs=0.04)
 
 
-def test_the_usual_sweep_has_no_branch_and_no_open_loop(monkeypatch):
-    monkeypatch.setattr(conjugate, "on_cpu", lambda: False)
+def control_flow(jaxpr, depth=0):
+    """Each branch and each loop of an open length, with the number of loops around it."""
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in ("cond", "while"):
+            yield name, depth
+        if name == "cond":
+            continue
+        for inner in equation.params.values():
+            if hasattr(inner, "eqns"):
+                yield from control_flow(inner, depth + (name in ("scan", "while")))
+
+
+@pytest.fixture
+def with_a_gpus_loops(monkeypatch):
+    for module in (conjugate, laplace, simulation, strategy):
+        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.mark.usefixtures("with_a_gpus_loops")
+def test_the_usual_sweep_has_no_branch_and_no_open_loop_also_with_subjects():
     problem = (thesis_model(), np.zeros(500, int), jh.Prior())
-    run = chains_as_on_a_gpu(*problem, Schedule(120, 30, 1), Strategy(7, 4, 8))
+    pooled = chains_as_on_a_gpu(*problem, Schedule(120, 30, 1), Strategy(7, 4, 8))
+    subjects = jh.Sequences([np.arange(40) % 4] * 3)
+    for jaxpr in (
+        jax.make_jaxpr(pooled)(keys(7)),
+        jax.make_jaxpr(lambda x: jh.multilevel_gibbs(x, thesis_model(), subjects))(keys(1)[0]),
+    ):
+        assert list(control_flow(jaxpr)) == [("while", 0), ("cond", 1)]  # over blocks of sweeps
 
-    def control_flow(jaxpr, depth):
-        for equation in jaxpr.eqns:
-            name = equation.primitive.name
-            if name in ("cond", "while"):
-                yield name, depth
-            if name == "cond":
-                continue
-            for inner in equation.params.values():
-                if hasattr(inner, "eqns"):
-                    yield from control_flow(inner, depth + (name in ("scan", "while")))
 
-    jaxpr = jax.make_jaxpr(run)(keys(7))
-    assert list(control_flow(jaxpr, 0)) == [("while", 0), ("cond", 1)]  # over blocks of sweeps
+@pytest.mark.parametrize("moves", [TRANSITION, np.stack([TRANSITION, TRANSITION[::-1]] * 50)])
+def test_a_path_that_is_drawn_all_at_once_is_the_same(moves, monkeypatch):
+    arguments = (keys(1)[0], np.array([0.2, 0.3, 0.5]), moves, np.arange(100) % 30 == 0)
+    by_step = jax.jit(simulation.walk)(*arguments)
+    monkeypatch.setattr(simulation, "on_cpu", lambda: False)
+    at_once = jax.jit(lambda *x: simulation.walk(*x))
+    assert "length=100" not in str(at_once.trace(*arguments).jaxpr)
+    np.testing.assert_array_equal(at_once(*arguments), by_step)
 
 
 def test_derivatives_and_em_add_up_floats_in_a_fixed_order(monkeypatch):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import compiled
+from jaxhmm._jax.compiling import compiled, on_cpu
 from jaxhmm._jax.generators import cumulative, pick, subkeys, typed_key, uniforms
 from jaxhmm.data.sequences import Sequences, as_numbers, as_times
 from jaxhmm.errors import InputError
@@ -20,6 +20,8 @@ from jaxhmm.model.parameters import whole_number
 from jaxhmm.model.precision import precisely
 from jaxhmm.model.predictors.by_step import chain_by_step, draw_by_step
 from jaxhmm.recursions.on_demand import MovesOnDemand, scan_with_moves
+
+_MOST_ALL_AT_ONCE = 16  # states, for a GPU
 
 
 @overload
@@ -112,6 +114,9 @@ def walk(key: Array, first: Array, moves: Any, restart: Array) -> Array:
     ends: Any = moves.then(ends_of) if isinstance(moves, MovesOnDemand) else ends_of(moves)
     varies = isinstance(moves, MovesOnDemand) or moves.ndim == 3
 
+    if not (on_cpu() or isinstance(moves, MovesOnDemand)) and len(first) <= _MOST_ALL_AT_ONCE:
+        return _walk_all_at_once(ends, uniforms(key, len(restart)), restart)
+
     def step(state: Array, inputs: Any) -> tuple[Array, Array]:
         (uniform, restart), own_ends = inputs
         rows = own_ends if varies else ends
@@ -120,6 +125,14 @@ def walk(key: Array, first: Array, moves: Any, restart: Array) -> Array:
 
     inputs = (uniforms(key, len(restart)), restart)
     return jnp.asarray(scan_with_moves(step, jnp.int32(0), inputs, ends if varies else None)[1])
+
+
+def _walk_all_at_once(ends: Array, uniform: Array, restart: Array) -> Array:
+    """The same path in log(time) passes. A step maps each state to the one that would follow."""
+    drawn = pick(ends, uniform[:, None])  # [time, from]. Its last column begins a sequence
+    maps = jnp.where(restart[:, None], drawn[:, -1:], drawn[:, :-1])
+    composed = lax.associative_scan(lambda x, later: jnp.take_along_axis(later, x, 1), maps)
+    return jnp.asarray(composed[:, 0])
 
 
 @compiled("steps")

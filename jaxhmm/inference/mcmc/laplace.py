@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.batching import select
+from jaxhmm._jax.compiling import on_cpu
 from jaxhmm._jax.matrices import cholesky, inverse, times_matrix
 
 # Of [..., size] points: the log density's gradient, and its negative Hessian.
@@ -19,6 +20,7 @@ Derivatives = Callable[[Array], tuple[Array, Array]]
 
 _DEGREES = 10
 _MOST_NEWTON_STEPS = 30
+_NEWTON_STEPS_ON_A_GPU = 10
 
 
 def derivatives_by_row(log_density: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
@@ -53,6 +55,8 @@ class Proposal(NamedTuple):
         zeros = jnp.zeros((*start.shape, start.shape[-1]), start.dtype)
         blank = cls(start, zeros, zeros)
         first = (jnp.int32(0), blank, jnp.ones(start.shape[:-1], bool))
+        if not on_cpu():  # where the host would wait for the test after each step
+            return lax.fori_loop(0, _NEWTON_STEPS_ON_A_GPU, lambda _, x: newton(x), first)[1]
         return lax.while_loop(lambda x: x[2].any() & (x[0] < _MOST_NEWTON_STEPS), newton, first)[1]
 
     def draw(self, key: Array) -> tuple[Array, Array]:
