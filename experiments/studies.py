@@ -11,6 +11,7 @@ import jaxhmm as jh
 from jaxhmm.files.writing import write_csv
 from jaxhmm.report.study_plots import Roles, by_scenario
 from jaxhmm.study.builtin import builtin_text
+from jaxhmm.study.results import StudyResult
 
 HERE = Path(__file__).parent
 KEPT = ["block", "replicates", "bias", "rmse", "rmse_mcse", "relative_rmse", "coverage"]
@@ -63,7 +64,7 @@ def keep(name: str, summary: pd.DataFrame, factors: list[str]) -> None:
     figure.savefig(HERE / "results" / f"{name}.png", dpi=80)
 
 
-def keep_tables(name: str, result: jh.StudyResult) -> None:
+def keep_tables(name: str, result: StudyResult) -> None:
     factors = list(result.design.factors)
     write_csv(HERE / "results" / f"{name}.csv", result.summary[factors + KEPT], 4)
     write_csv(HERE / "results" / f"{name}-measures.csv", result.measures, 4)
