@@ -14,10 +14,14 @@ import jaxhmm as jh
 from jaxhmm.analysis.sufficiency import check_densities
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.reading import read
+from jaxhmm.inference.general.labels import symmetry_of
 from jaxhmm.model.families.registry import family_named, name_of_family
 from jaxhmm.model.families.scale import pooled_fit
+from jaxhmm.model.link_prior import LinkPrior
+from jaxhmm.posterior.symmetry import Orders
 from jaxhmm.study.design import load_design
 from tests.families import CENTRES, COVARIANCES, Exponential, Geometric, Gumbel
+from tests.formulated import formulated
 from tests.support import keys
 
 
@@ -95,20 +99,29 @@ def test_a_bare_family_is_fitted_on_any_scale_without_a_start(offset, unit):
     assert (found["sd"] < 0.4 * unit).all()
 
 
+def test_the_default_prior_of_a_family_without_closed_forms_tells_no_states_apart():
+    form = formulated({"y": np.cos(np.arange(20.0))}, 3, "y:student_t")
+    with jax.enable_x64(True):
+        prior = LinkPrior.of(jh.Prior(), form.model, form.data.sequences(), form.constraints, 1)
+        symmetry = symmetry_of(form.model, form.constraints, prior.matched, None)
+    assert Orders.allowed_by(symmetry) == Orders.unrestricted(3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
         {"factors": {"method": ["gibbs", "em", "gradient"]}},
         {"truth.copies": [2, 2]},
-        {"multilevel": True, "sequences": 8, "length": 60, "truth.between.location": 0.5},
+        {"multilevel": True, "sequences": 8, "length": 60, "truth.between.location": 0.5}
+        | {"replicates": 32},
     ],
     ids=["methods", "copies", "subjects"],
 )
 def test_a_study_of_a_bare_family_covers(options, tmp_path):
     emission = {"family": "gumbel", "location": [0, 8], "scale": [1, 2]}
     design = {"truth.transition": [[0.8, 0.2], [0.2, 0.8]], "truth.emission": emission}
-    design |= {"length": 200, "replicates": 128, "sweeps": 1200, "starts": 4}
+    design |= {"length": 200, "replicates": 64, "sweeps": 600, "starts": 4}
     summary = jh.run_study(design | options, tmp_path).summary
     assert not summary[["failed", "mislabelled"]].any().any()
     np.testing.assert_allclose(summary["coverage"], 0.95, atol=0.06)

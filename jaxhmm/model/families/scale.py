@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm._jax.batching import member
+from jaxhmm._jax.batching import as_batch, member
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.model.families.scoring import Local, StateCoordinates, Weighted, climb
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
@@ -96,11 +96,18 @@ def _guesses(y: Array) -> Array:
 
 @compiled()
 def link_sds(family: Any) -> Array:
-    """[state, entry]: how precisely one observation measures each link (Fisher information)."""
-    coordinates = StateCoordinates(family)
-    states = jnp.repeat(jnp.arange(family.states), _SIMULATED)
-    y = family.sample(jax.random.key(0, impl="threefry2x32"), states)
-    weights = jax.nn.one_hot(states, family.states, dtype=coordinates.current.dtype) / _SIMULATED
-    local = Local.at(coordinates.current, coordinates, Weighted(y, weights))
-    information = jnp.diagonal(local.information, 0, 1, 2)
-    return jnp.where(information > 0, information**-0.5, 1)
+    """[state, entry]: how precisely one observation measures each link (Fisher information).
+
+    Equal states get exactly equal values, or a prior that is built on these would tell them apart.
+    """
+
+    def of_one(state: Any) -> Array:
+        alone = as_batch(state)
+        coordinates = StateCoordinates(alone)
+        y = alone.sample(jax.random.key(0, impl="threefry2x32"), jnp.zeros(_SIMULATED, int))
+        weights = jnp.full((_SIMULATED, 1), 1 / _SIMULATED, coordinates.current.dtype)
+        local = Local.at(coordinates.current, coordinates, Weighted(y, weights))
+        information = jnp.diagonal(local.information[0])
+        return jnp.where(information > 0, information**-0.5, 1)
+
+    return jnp.asarray(jax.lax.map(of_one, family))
