@@ -172,7 +172,8 @@ TIMES = {
             "transition": MOVES,
             "emission": NUMBERS,
             "effects": {"mean": {"ar(1)": [0.6, 0.2]}},
-        }
+        },
+        "length": 2000,  # at 400 steps, Wald intervals are still too narrow
     },
     "stays": {"truth": {"stays": {"family": "poisson", "mean": [3, 5]}, "emission": NUMBERS}},
 }
@@ -181,7 +182,7 @@ TIMES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TIMES)
 def test_intervals_cover_in_continuous_time_with_autoregression_and_with_stays(name, tmp_path):
-    design = TIMES[name] | {"length": 400, "method": "gradient", "starts": 4, "replicates": 160}
+    design = {"length": 400, "method": "gradient", "starts": 4, "replicates": 160} | TIMES[name]
     result = jh.run_study(design, tmp_path)
     assert not result.summary["failed"].any()
     assert result.unscored == {0: ([], [])}

@@ -42,8 +42,9 @@ def seconds_rows(scores: Scores) -> list[Row]:
     if (seconds := scores.measures.get(SECONDS)) is None:
         return []
     # A batch's replicates have equal shares of its time, so only batches are independent.
-    of_batches = np.unique(seconds[~np.isnan(seconds)])
-    error = float(mean_of(of_batches)[1])
+    shares, counts = np.unique(seconds[~np.isnan(seconds)], return_counts=True)
+    deviations = counts * (shares - np.nanmean(seconds)) / counts.mean()
+    error = float(mean_of(deviations)[1])
     return [mean_row(seconds) | {"mcse": error, "median": median_of(seconds)[0]}]
 
 
