@@ -133,6 +133,7 @@ def chains_as_on_a_gpu(model, y, prior, schedule, lanes):
     return lambda key: run_chains(jax.random.key_data(key), *batch, **options)[0]
 
 
+@pytest.mark.slow
 def test_a_block_that_needs_log_space_is_run_again():
     model = jh.HMM(np.eye(2), jh.Categorical([[0.9, 0.1], [0.1, 0.9]]), [0.5, 0.5])
     y, prior = np.repeat([0, 1], [200, 400]), jh.Prior(emission=1e6 * model.emission.probs)

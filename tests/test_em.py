@@ -28,6 +28,7 @@ def test_expected_log_likelihood_matches_enumeration():
     assert found == pytest.approx(np.average(np.log(joint), weights=weights), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_em_is_monotone_under_vmap_and_keeps_zeros_and_a_stationary_start():
     """Many short sequences, where ignoring the first states would lower the likelihood."""
     rng, count = np.random.default_rng(1), 32

@@ -18,6 +18,7 @@ def data(count, length):
     return jax.vmap(lambda key: jh.simulate(key, MODEL, length)[1])(keys(count, 1))
 
 
+@pytest.mark.slow
 def test_nested_vmaps_give_each_chain_what_it_gets_in_a_flat_batch():
     ys, chain_keys = data(4, 60), keys(12).reshape(4, 3)
 

@@ -37,6 +37,7 @@ def test_gradients_and_hessians_match_finite_differences(kind):
         )
 
 
+@pytest.mark.slow
 def test_the_smoother_has_a_gradient_and_vmap_commutes_with_grad():
     with jax.enable_x64(True):
         x, rebuild = ravel_pytree(thesis_model([0.4, 0.3, 0.3]))
@@ -94,6 +95,7 @@ def test_adam_under_vmap_gets_close_to_the_maximum():
         np.testing.assert_allclose(found, counts / counts.sum(1, keepdims=True), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_standard_errors_match_the_textbook_when_the_states_are_known():
     truth = jh.HMM([[0.9, 0.1], [0.2, 0.8]], jh.Gaussian([0, 1], [1, 2]), [0.5, 0.5])
     states, values = jax.device_get(jh.simulate(KEY, truth, 500))

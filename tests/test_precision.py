@@ -42,6 +42,7 @@ def test_exact_inference_is_the_same_in_any_units(offset, scale):
 
 
 @pytest.mark.parametrize(("offset", "scale"), UNITS)
+@pytest.mark.slow
 def test_fits_are_the_same_in_any_units(offset, scale):
     with jax.enable_x64(True):
         wanted = jax.device_get(jh.gibbs(KEY, gaussian(0, 1), STANDARD).draws.emission)
@@ -138,6 +139,7 @@ def test_any_type_of_number_is_taken(dtype):
     )
 
 
+@pytest.mark.slow
 def test_states_that_fall_far_behind_keep_their_odds():
     """The data visit an absorbing state and come back, so they never were in it."""
     moves = np.array([[0.85, 0.1, 0.05], [0.2, 0.75, 0.05], [0, 0, 1]])

@@ -110,6 +110,7 @@ def test_the_recursion_by_age_agrees_with_enumeration_under_formulas():
         assert ((offsets.values != 0).any(-1) == (offsets.sd > 0)).all()
 
 
+@pytest.mark.slow
 def test_subjects_with_a_stationary_start_have_the_likelihood_of_their_own_hazards():
     form = formulated(noise(), 2, longest=3, sequence="id", multilevel=True)
     model = at_random(form)

@@ -62,6 +62,7 @@ def test_only_replicates_that_fall_short_go_on_and_they_fill_their_batches(whole
     assert falls_short.sum() < by_stage.sum()[3]
 
 
+@pytest.mark.slow
 def test_the_results_do_not_depend_on_neighbours_shards_or_resuming(whole, tmp_path, monkeypatch):
     monkeypatch.setattr(backlog, "_MOST_UNSAVED", 1)  # so no chains wait for company
     jh.run_study(DESIGN, tmp_path, replicates=5, threads=1)

@@ -55,6 +55,7 @@ def test_a_multilevel_study_covers_the_groups_parameters(tmp_path):
     assert (summary["rmse"] < 0.04).all()
 
 
+@pytest.mark.slow
 def test_the_planner_finds_the_length_that_the_textbook_gives_for_a_visible_chain():
     model = jh.HMM(TRANSITION, jh.Categorical(np.eye(2)))
     found = jh.plan(model, width=0.1)

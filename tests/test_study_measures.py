@@ -67,6 +67,7 @@ def test_a_paired_difference_has_the_error_of_the_pairs():
     np.testing.assert_allclose(found["mcse"][:2], np.std(resampled, 0), rtol=0.25)
 
 
+@pytest.mark.slow
 def test_two_fits_are_scored_on_what_they_share_with_the_truth_at_any_level(tmp_path):
     truth = {"transition": MOVES, "emission": {"family": "poisson", "rate": [20, 50]}}
     design = {"truth": truth, "length": 300, "sweeps": 400, "replicates": 64, "starts": 2}

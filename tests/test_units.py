@@ -21,10 +21,10 @@ def scenario_of(emission, between=None):
 @pytest.mark.parametrize(
     ("emission", "between", "sds"),
     [
-        (TIMES, {"emission": 5}, [0, 0, 5, 5, 0, 0]),
+        (TIMES, {"emission": 5}, [0, 0, 5, 5, 0]),
         (TIMES, {"transition": [0, 1], "mean": [30, 60], "sd": 0.1}, [0, 1, 30, 60, 0.1, 0.1]),
         ([CHOICES, {"family": "poisson", "rate": [1, 5]}], {"emission": 2}, [0, 0, 2, 2, 2, 2]),
-        ([TIMES, CHOICES], {"emission": [{"mean": 5}, {"probs": 1}]}, [0, 0, 5, 5, 0, 0, 1, 1]),
+        ([TIMES, CHOICES], {"emission": [{"mean": 5}, {"probs": 1}]}, [0, 0, 5, 5, 0, 1, 1]),
     ],
 )
 def test_each_parameter_has_its_own_sd_between_subjects(emission, between, sds):
