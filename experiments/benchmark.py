@@ -22,8 +22,12 @@ AXES = {
     "steps": [Cell(1, steps) for steps in (250, 1000, 10**6, 10**7)],
     "states": [Cell(64, 1000, states) for states in (2, 8, 16, 64)],
 }
-OTHERS = [Cell(512, 8000), Cell(4, 8000), Cell(64, 1000, 3, 0), Cell(64, 1000, 8, 1000)]
+OTHERS = [Cell(512, 8000), Cell(4, 8000), Cell(64, 1000, 8, 1000)]
 CELLS = list(dict.fromkeys([*OTHERS, *(cell for cells in AXES.values() for cell in cells)]))
+NUMBERS = [Cell(64, 1000, 3, "gaussian"), Cell(64, 1000, 3, "poisson")]
+FAMILIES = [(job, cell) for cell in NUMBERS for job in JOBS if job != "gibbs"]
+FAMILIES += [("gibbs", cell._replace(chains=512)) for cell in NUMBERS]
+FAMILIES += [("gibbs", Cell(64, 1000, states)) for states in (8, 16)]
 
 _ROUNDS, _SECONDS_A_ROUND = 5, 0.1
 _PAUSE = 0.2  # XLA frees a call's memory after it returns, which would be billed to the next
@@ -82,22 +86,34 @@ def ratios(rows: pd.DataFrame) -> pd.DataFrame:
     return (rates.pop("jaxhmm") / rates.max(axis=1)).unstack("job")
 
 
+def _shown(job: str, cell: Cell) -> list[dict[str, Any]]:
+    rows = list(measure(job, cell))
+    rates = ", ".join(f"{row['library']} {row['steps_per_second']:.1e}" for row in rows)
+    print(f"{tuple(cell)} {job}: {rates}", flush=True)
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"))
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
+    parser.add_argument("--families", action="store_true", help="in place of the grid")
     options = parser.parse_args()
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     options.out.mkdir(parents=True, exist_ok=True)
     stem = options.out / f"{jax.default_backend()}-jax-{jax.__version__}"
     print(hardware())
 
+    if options.families:
+        table = pd.DataFrame([row for job, cell in FAMILIES for row in _shown(job, cell)])
+        table.to_csv(f"{stem}-families.csv", index=False, float_format="%.3g")
+        print(ratios(table.astype({"outcome": str})).round(1).to_string())
+        return
+
     found = []
     for cell in CELLS:
         for job in options.jobs:
-            found += (rows := list(measure(job, cell)))
-            rates = ", ".join(f"{row['library']} {row['steps_per_second']:.1e}" for row in rows)
-            print(f"{tuple(cell)} {job}: {rates}", flush=True)
+            found += _shown(job, cell)
         jax.clear_caches()
         table = pd.DataFrame(found)
         table.to_csv(f"{stem}.csv", index=False, float_format="%.3g")

@@ -23,7 +23,7 @@ def test_a_family_that_can_be_split_keeps_its_densities(name):
     family = FAMILIES[name]
     y = np.resize(np.float32([1, 0, 1, 1, 0]), (5, *family.event_shape))
     y = np.where(family.supports(y), y, np.float32(0.5))
-    data = Observations(y, None, np.array([-1, 0, 1, -1, -1]), None)
+    data = Observations(y, None, np.int32([-1, 0, 1, -1, -1]), None)
 
     @jax.jit
     def both(family):
