@@ -9,7 +9,7 @@ _LINE = "| {:26} | {:>14} | {:>10} | {:>7} | {:>7} | {:6} |"
 
 
 def benchmark() -> None:
-    """Check and time the main jobs on this machine's device. It takes a few minutes."""
+    """Check and time the main jobs on this machine's device. It takes a minute or a few."""
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that every run times the compiling
     import jax
 
