@@ -181,7 +181,9 @@ def _ranks(visits: Visit, problem: Problem) -> Array:
     objectives, regular = _finite(visits.objective), _regular(visits, problem)
     if not problem.can_collapse:
         return objectives
-    is_saddle = emit_alike(member(visits.model, regular.argmax()), problem.data).any()
+    # An unvisited state ties with a saddle point, and among equals the first is reported.
+    best = jnp.stack([regular.argmax(), jnp.argmax(regular >= regular.max() - SAME_OPTIMUM)])
+    is_saddle = jax.vmap(emit_alike, (0, None))(member(visits.model, best), problem.data).any()
     return jnp.where((regular.max() > -jnp.inf) & ~is_saddle, regular, objectives)
 
 
