@@ -69,8 +69,8 @@ class Hoisted:
         data_variables = jaxpr.invars[first_of_data:first_weight]
 
         needed = _needed(jaxpr.eqns, jaxpr.outvars)
-        timed = [x for x in needed if any(map(_has_time, [*x.invars, *x.outvars]))]
-        early = [x for x in needed if not any(map(_has_time, [*x.invars, *x.outvars]))]
+        timed = [x for x in needed if _touches_time(x)]
+        early = [x for x in needed if not _touches_time(x)]
         sums = {x.outvars[0] for x in timed if not _has_time(x.outvars[0])}
         if not all(map(_is_stepwise, timed)) or sums & set(_inputs(needed)):
             return None
@@ -135,6 +135,10 @@ class Hoisted:
 
 def _has_time(variable: Any) -> bool:
     return _TIME in variable.aval.shape
+
+
+def _touches_time(equation: JaxprEqn) -> bool:
+    return any(map(_has_time, [*equation.invars, *equation.outvars]))
 
 
 def _inputs(equations: Iterable[JaxprEqn]) -> list[Any]:

@@ -78,11 +78,10 @@ def _study() -> Row:
     """The thesis study, or a part of it on a CPU. Its error is its coverage's distance from 95%."""
     part: dict[str, Any] = {"only": {"symbols": 4, "length": 2000}, "replicates": 128}
     with tempfile.TemporaryDirectory() as folder:
-        result, seconds = _timed(lambda: [run_study("thesis", folder, **part if on_cpu() else {})])
-    rows = result[0].summary.query("block == 'transition'")
-    steps = (rows["replicates"] * rows["length"]).sum() * result[0].design.scenarios[
-        0
-    ].schedule.sweeps
+        result, seconds = _timed(lambda: run_study("thesis", folder, **part if on_cpu() else {}))
+    rows = result.summary.query("block == 'transition'")
+    sweeps = result.design.scenarios[0].schedule.sweeps
+    steps = (rows["replicates"] * rows["length"]).sum() * sweeps
     name = "thesis study, one scenario" if on_cpu() else "thesis study"
     return Row(name, steps / seconds, seconds, abs(rows["coverage"].mean() - 0.95), 0.03)
 

@@ -261,8 +261,7 @@ def evidence_of(model: HMM, data: Observations) -> Array:
     def at_one_step(emission: Emission, step: Observations) -> Array:
         return as_batch(step).log_evidence(emission)[0]
 
-    steps = Observations(data.values, data.present, data.known, None)
-    return jnp.asarray(for_each_step(at_one_step, model, data.covariates, steps))
+    return jnp.asarray(for_each_step(at_one_step, model, data.covariates, data.by_step))
 
 
 def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
