@@ -9,7 +9,7 @@ import pytest
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.counting import PathCounter
 from jaxhmm.recursions.layout import Layout
-from jaxhmm.recursions.packing import Packing
+from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
 from tests.support import enumerate_paths, keys, marginals, path_p_value, random_rows
@@ -152,13 +152,17 @@ def test_counts_are_those_of_the_path(strategy, states, alphabet):
     restart[:, 0] = True
     layout, packing = Layout(strategy, capacity), Packing(states)
 
+    def packed(states):
+        fields = states.reshape(-1, packing.fields, layout.lanes).astype(np.uint32)
+        return sum(fields[:, i] << packing.bits * i for i in range(packing.fields))
+
     @jax.jit
     def count(length):
         before, here = (layout.spread_steps(x[:, :capacity]) for x in (np.roll(path, 1, 1), path))
         counter = PathCounter(
             layout, layout.prepare(codes, alphabet, restart, length), states, alphabet
         )
-        return counter((packing.pack(before), packing.pack(here)))
+        return counter(PackedPath(packed(before), packed(here)))
 
     wanted = [np.zeros((2, *shape), int) for shape in ([states], [states] * 2, [alphabet, states])]
     for lane, t in np.ndindex(2, length):

@@ -121,6 +121,24 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def once(x: Tree) -> Tree:
+    """Have arrays worked out once. XLA's CPU code would repeat them in everything that reads them.
+
+    JAX 0.10 drops a barrier too early for that, but does not look into a call.
+    """
+    if not on_cpu():
+        return x
+    if jax.__version_info__ < (0, 11):
+        x = set_xla_metadata(_unchanged(x), inlineable="false")
+    kept: Tree = lax.optimization_barrier(x)
+    return kept
+
+
+@jax.jit
+def _unchanged(x: Any) -> Any:
+    return x
+
+
 def as_one_function(loop: Callable[[], Tree]) -> Tree:
     """Have a whole loop compiled as one CPU function, which halves the time of a sweep.
 

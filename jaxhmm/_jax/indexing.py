@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm._jax.compiling import on_cpu
 
@@ -37,3 +37,18 @@ def columns_by_index(table: Any, index: Any) -> Any:
     if on_cpu() or not isinstance(table, jax.core.Tracer):
         return table[..., index]
     return jnp.moveaxis(rows_by_index(jnp.moveaxis(table, -1, 0), index), 0, -1)
+
+
+def at(x: Array, index: Array) -> Array:
+    """x[index], without the work that a negative index would need."""
+    return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+
+
+def rows_from(x: Array, first: Array, count: int) -> Array:
+    """The same for x[first : first + count]."""
+    return lax.dynamic_slice_in_dim(x, first, count, allow_negative_indices=False)
+
+
+def put(x: Array, index: Array, value: Array) -> Array:
+    value = value.astype(x.dtype)
+    return lax.dynamic_update_index_in_dim(x, value, index, 0, allow_negative_indices=False)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.exponential import exp_of_negative
 from jaxhmm._jax.numerics import finite_or_zero
 
 
@@ -19,7 +20,8 @@ class Scaled:
         return x
 
     def from_log(self, x: Array) -> Array:
-        return jnp.exp(x)
+        """Of logs that are at most 0."""
+        return exp_of_negative(x)
 
     def to_probability(self, x: Array) -> Array:
         return x
@@ -98,14 +100,18 @@ class BestPath(Logarithmic):
     """Log probabilities with the maximum in place of the sum, for Viterbi."""
 
     def total(self, terms: Sequence[Array]) -> Array:
-        """Up to twice as fast as `jnp.maximum`, but it can lose a NaN."""
-        return functools.reduce(lambda x, y: jnp.where(x > y, x, y), terms)
+        return plain_maximum(terms)
 
     def rescaling(self, terms: Sequence[Array]) -> tuple[Array, Array]:
         """A NaN in one state spreads to them all here, so that `total` cannot lose it."""
         top = functools.reduce(jnp.maximum, terms)
         top = jnp.where(top == -jnp.inf, 0, top)
         return -top, top
+
+
+def plain_maximum(terms: Sequence[Array]) -> Array:
+    """Up to twice as fast as `jnp.maximum`, but it can lose a NaN."""
+    return functools.reduce(lambda x, y: jnp.where(x > y, x, y), terms)
 
 
 def largest(terms: Sequence[Array]) -> Array:

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function
-from jaxhmm.recursions.lanes import at
+from jaxhmm._jax.compiling import as_one_function, once
+from jaxhmm._jax.indexing import at
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import PackedPath, Packing
+from jaxhmm.recursions.strategy import WORD
 from jaxhmm.recursions.trellis import Counts
 
 _MOST_CODES_BY_POPCOUNT = 32
@@ -36,7 +37,7 @@ class PathCounter:
             meets = None
             if steps.codes is not None:
                 meets = self.real[:, None] & (steps.codes[:, None] == jnp.arange(alphabet)[:, None])
-            self.masks = jax.tree.map(self.packing.pack, (self.begins, self.continues, meets))
+            self.masks = jax.tree.map(self.packing.as_bits, (self.begins, self.continues, meets))
 
     def __call__(self, words: PackedPath) -> Counts:
         """The counts, with the members first."""
@@ -53,13 +54,15 @@ class PathCounter:
 
     def _popcount(self, words: PackedPath) -> Counts:
         packing = self.packing
+        words = jax.tree.map(lambda x: x.reshape(-1, packing.bits, x.shape[-1]), words)
 
         def in_word(words: PackedPath, masks: Any) -> Counts:
-            left, here = (packing.marks(word, packing.states) for word in words)
             begins, continues, meets = masks
+            left = once(packing.marks(words.before) & continues)
+            here = once(packing.marks(words.at))
             found = Counts(
                 here & begins,
-                (left & continues)[:, None] & here,
+                left[:, None] & here,
                 None if meets is None else meets[:, None] & here,
             )
             return jax.tree.map(lambda x: lax.population_count(x).astype(jnp.int32), found)
@@ -72,7 +75,7 @@ class PathCounter:
             found = in_word(*jax.tree.map(lambda x: at(x, index), (words, self.masks)))
             return jax.tree.map(jnp.add, counts, found)
 
-        used = (self.steps.length + packing.fields - 1) // packing.fields
+        used = (self.steps.length + WORD - 1) // WORD
         return as_one_function(lambda: lax.fori_loop(0, used, add_word, self._zeros()))
 
     def _scatter(self, words: PackedPath) -> Counts:

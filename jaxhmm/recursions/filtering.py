@@ -1,10 +1,14 @@
 """The forward recursion in lanes. `entry` is the filter before a lane's first step."""
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
+from jaxhmm._jax.compiling import once
+from jaxhmm._jax.indexing import put
 from jaxhmm._jax.numerics import compensated_add
-from jaxhmm.recursions.lanes import Lanes, put
+from jaxhmm.recursions.lanes import Lanes
 
 _Sum = tuple[Array, Array]
 
@@ -25,23 +29,43 @@ def run_forward(lanes: Lanes, entry: Array) -> tuple[Array, Array]:
     return last, log_scale
 
 
-def store_forward(lanes: Lanes, entry: Array, with_scale: bool) -> tuple[Array, Array, Array]:
-    """The filter before each step, [step, state, lane], and then what `run_forward` gives.
+class Stored(NamedTuple):
+    """What the way back needs of the way forward.
 
-    The log scale is 0 unless it is asked for, since XLA would not drop an unused sum from the loop.
+    Attributes:
+        filters: [step, state, lane], before each step.
+        gains: [step, state, lane] from `Lanes.gain`, or None if they are not kept.
+        last: [state, lane]: the last filter.
+        log_scale: [lane], as from `run_forward`.
     """
 
-    def body(step: Array, carry: tuple[Array, Array, _Sum]) -> tuple[Array, Array, _Sum]:
-        stored, before, running = carry
-        after, log_scale = lanes.advance(before, step)
+    filters: Array
+    gains: Array | None
+    last: Array
+    log_scale: Array
+
+
+def store_forward(
+    lanes: Lanes, entry: Array, with_scale: bool = False, with_gains: bool = False
+) -> Stored:
+    """The log scale is 0 unless it is asked for, since XLA would not drop an unused sum."""
+
+    def body(step: Array, carry: Any) -> Any:
+        filters, gains, before, running = carry
+        gain, log_scale = lanes.gain(before, step)
+        if with_gains:
+            gain = once(gain)
+            gains = put(gains, step, gain)
         if with_scale:
             running = compensated_add(running, log_scale)
-        return put(stored, step, before), after, running
+        return put(filters, step, before), gains, lanes.filter_after(before, gain, step), running
 
-    stored, last, (log_scale, _) = lanes.loop(
-        body, lambda: (lanes.buffer(lanes.states), entry, _zero_sum(entry))
-    )
-    return stored, last, log_scale
+    def start() -> Any:
+        gains = lanes.buffer(lanes.states) if with_gains else None
+        return lanes.buffer(lanes.states), gains, entry, _zero_sum(entry)
+
+    filters, gains, last, (log_scale, _) = lanes.loop(body, start)
+    return Stored(filters, gains, last, log_scale)
 
 
 def log_total(lanes: Lanes, last: Array, log_scale: Array) -> Array:

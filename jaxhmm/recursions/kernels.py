@@ -10,7 +10,7 @@ from jaxhmm._jax.indexing import sum_by_index
 from jaxhmm._jax.numerics import sum_in_blocks
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.chunks import Joints
-from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward
+from jaxhmm.recursions.filtering import Stored, log_filters, log_total, run_forward, store_forward
 from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
 from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.paths import trace_path
@@ -36,26 +36,27 @@ def log_filtered(lanes: Lanes) -> Logs:
     return Logs(lanes.layout.gather_steps(log_filters(lanes, entry)))
 
 
-def _forward_and_future(lanes: Lanes) -> tuple[Array, Array, Array]:
+def _forward_and_future(lanes: Lanes) -> tuple[Array, Stored, Array]:
+    with_gains = lanes.steps.codes is None  # a table is cheaper to read again
     if joints := _joints(lanes):
-        filters, _, _ = store_forward(lanes, joints.entries(), with_scale=False)
-        return joints.log_likelihood(), filters, joints.futures()
-    filters, last, log_scale = store_forward(lanes, lanes.certain(0), with_scale=True)
-    return log_total(lanes, last, log_scale), filters, lanes.flat()
+        stored = store_forward(lanes, joints.entries(), with_gains=with_gains)
+        return joints.log_likelihood(), stored, joints.futures()
+    stored = store_forward(lanes, lanes.certain(0), with_scale=True, with_gains=with_gains)
+    return log_total(lanes, stored.last, stored.log_scale), stored, lanes.flat()
 
 
 def smoothed(lanes: Lanes) -> Array:
-    total, filters, future = _forward_and_future(lanes)
-    _, kept = run_backward(lanes, filters, future, "smoothed")
+    total, stored, future = _forward_and_future(lanes)
+    _, kept = run_backward(lanes, stored, future, "smoothed")
     assert kept is not None
     return jnp.where(total[:, None, None] > -jnp.inf, lanes.layout.gather_steps(kept), jnp.nan)
 
 
 def pairs(lanes: Lanes) -> Array:
     """[member, step, state before, state]. A sequence's first step has no meaningful row."""
-    total, filters, future = _forward_and_future(lanes)
-    _, smoothed = run_backward(lanes, filters, future, "smoothed")
-    return _pairs(lanes, total, filters, smoothed)
+    total, stored, future = _forward_and_future(lanes)
+    _, smoothed = run_backward(lanes, stored, future, "smoothed")
+    return _pairs(lanes, total, stored.filters, smoothed)
 
 
 def _pairs(lanes: Lanes, total: Array, filters: Array, smoothed: Array | None) -> Array:
@@ -78,24 +79,22 @@ def gradient(lanes: Lanes, summed: InLanes | None) -> Gradient:
     codes = lanes.steps.codes
     alphabet = 0 if codes is None else len(lanes.evidence)
     per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
-    total, filters, future = _forward_and_future(lanes)
-    sums, kept = run_backward(lanes, filters, future, per_step)
-    if codes is None:
+    total, stored, future = _forward_and_future(lanes)
+    sums, kept = run_backward(lanes, stored, future, per_step, summed)
+    if summed is not None:
+        evidence = jax.tree.map(layout.sum_chunks, sums.evidence)
+    elif codes is None:
         assert kept is not None
-        if summed is None:
-            evidence = layout.gather_steps(kept)
-        else:
-            evidence = jax.tree.map(
-                layout.sum_chunks, summed.summed(kept, layout, lanes.steps.length)
-            )
+        evidence = layout.gather_steps(kept)
     else:
         assert lanes.log_scale is not None
-        table = _sum_by_code(codes, kept, alphabet) if sums.table is None else sums.table
+        table = _sum_by_code(codes, kept, alphabet) if sums.evidence is None else sums.evidence
         evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
     moves = layout.sum_chunks(sums.transition)
     if lanes.varies:
-        smoothed = kept if codes is None else run_backward(lanes, filters, future, "smoothed")[1]
-        moves = _pairs(lanes, total, filters, smoothed)
+        is_kept = codes is None and summed is None
+        smoothed = kept if is_kept else run_backward(lanes, stored, future, "smoothed")[1]
+        moves = _pairs(lanes, total, stored.filters, smoothed)
     return Gradient(total, layout.sum_chunks(sums.initial), moves, evidence)
 
 

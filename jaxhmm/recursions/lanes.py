@@ -3,7 +3,6 @@
 The lane axis is last and the states are written out, so every operation is on whole vectors.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,23 +10,17 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function
-from jaxhmm.recursions.arithmetic import Arithmetic, largest
+from jaxhmm._jax.compiling import as_one_function, once
+from jaxhmm._jax.indexing import at, rows_from
+from jaxhmm._jax.numerics import finite_or_zero
+from jaxhmm.recursions.arithmetic import Arithmetic, plain_maximum
 from jaxhmm.recursions.layout import Layout, Steps
+from jaxhmm.recursions.packing import MOST_PACKED_STATES
 from jaxhmm.recursions.stepwise import InLanes
 
 Carry = TypeVar("Carry")
 
 MOST_SELECTS = 16  # up to this many rows, a tree of selects beats a gather
-
-
-def at(x: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
-
-
-def put(x: Array, index: Array, value: Array) -> Array:
-    value = value.astype(x.dtype)
-    return lax.dynamic_update_index_in_dim(x, value, index, 0, allow_negative_indices=False)
 
 
 def look_up(table: Array, index: Array) -> Array:
@@ -79,25 +72,6 @@ class Lanes(eqx.Module):
         initial, transition = map(arithmetic.from_probability, (initial, transition))
         return cls(initial, transition, evidence, log_scale, steps, arithmetic, layout)
 
-    def window(self, first: Array, count: int) -> "Lanes":
-        """The `count` steps from `first` on, in small arrays, and numbered from 0."""
-
-        def cut(x: Array | None) -> Any:
-            return None if x is None else lax.dynamic_slice_in_dim(x, first, count)
-
-        codes, restart, opens, length, lane_lengths = self.steps
-        lane_lengths = None if lane_lengths is None else lane_lengths - first
-        steps = Steps(cut(codes), cut(restart), opens & (first == 0), length - first, lane_lengths)
-        evidence = self._with_steps(cut) if codes is None else self.evidence
-        transition = cut(self.transition) if self.varies else self.transition
-        return dataclasses.replace(self, transition=transition, evidence=evidence, steps=steps)
-
-    def _with_steps(self, chosen: Callable[[Array], Array]) -> Any:
-        """Evidence without codes, for the steps that are `chosen` from each of its arrays."""
-        if isinstance(self.evidence, InLanes):
-            return self.evidence.with_features(chosen)
-        return chosen(self.evidence)
-
     @property
     def states(self) -> int:
         return len(self.initial)
@@ -133,22 +107,33 @@ class Lanes(eqx.Module):
         full_shape = (self.layout.chunk_steps, *shape, self.layout.lanes)
         return jnp.zeros(full_shape, dtype or self.transition.dtype)
 
+    def code_at(self, step: Array) -> Array:
+        """[lane]. Beside floats, bytes would need vectors four times as long."""
+        assert self.steps.codes is not None
+        return once(at(self.steps.codes, step).astype(jnp.int32))
+
     def evidence_at(self, step: Array) -> tuple[Array, Array]:
         """A step's evidence, scaled to a maximum of 1, and the log of what that took away."""
         if self.steps.codes is not None and self.log_scale is not None:
-            code = at(self.steps.codes, step)
+            code = self.code_at(step)
             return look_up(self.evidence, code), look_up(self.log_scale, code)
-        row = self._with_steps(lambda x: at(x, step))
-        if isinstance(row, InLanes):
-            # Without the barrier, XLA works out each density again for every state that reads it.
-            row = lax.optimization_barrier(row())
+        if isinstance(self.evidence, InLanes):
+            row = once(self.evidence.with_features(lambda x: at(x, step))())
+        else:
+            row = at(self.evidence, step)
         row = row.astype(self.transition.dtype)
-        top = largest(list(row))
+        top = once(finite_or_zero(plain_maximum(list(row))))
         return self.arithmetic.from_log(row - top), top
 
     def restart_at(self, step: Array) -> Array:
         restart = self.steps.restart
         return self.steps.opens & (step == 0) if restart is None else at(restart, step)
+
+    def restarts_from(self, first: Array, count: int) -> Array:
+        """[step, lane]."""
+        if self.steps.restart is None:
+            return self.steps.opens & (first + jnp.arange(count) == 0)[:, None]
+        return rows_from(self.steps.restart, first, count)
 
     def unless_padding(self, step: Array, value: Array, otherwise: Array | int) -> Array:
         if self.steps.lane_lengths is None:
@@ -162,23 +147,39 @@ class Lanes(eqx.Module):
         extra = range(1, before.ndim - 1)
         rows = zip(before, self.transition_at(step), strict=True)
         moved = total([times(weight, jnp.expand_dims(row, extra)) for weight, row in rows])
-        begun = times(total(list(before)), jnp.expand_dims(self.initial, extra))
+        begun = times(
+            self._for_all_states(total(list(before))), jnp.expand_dims(self.initial, extra)
+        )
         return jnp.where(self.restart_at(step), begun, moved)
 
     def rescaling(self, before: Array) -> tuple[Array, Array]:
         """The factor that brings a filter near 1, and the log of what it takes away."""
         terms = list(before) if before.ndim == 2 else list(self.arithmetic.total(list(before)))
-        return self.arithmetic.rescaling(terms)
+        factor, log_factor = self.arithmetic.rescaling(terms)
+        return self._for_all_states(factor), log_factor
 
-    def advance(self, before: Array, step: Array) -> tuple[Array, Array]:
-        """The unnormalised filter after a step, and the log of the scale taken out of it."""
-        times = self.arithmetic.times
+    def _for_all_states(self, x: Array) -> Array:
+        """With few states, it costs less to work it out again for each of them."""
+        return once(x) if self.states > MOST_PACKED_STATES else x
+
+    def gain(self, before: Array, step: Array) -> tuple[Array, Array]:
+        """The evidence, rescaled as the filter before it needs, and the log of all the scale."""
         factor, log_factor = self.rescaling(before)
         evidence, log_scale = self.evidence_at(step)
-        evidence = jnp.expand_dims(times(evidence, factor), range(1, before.ndim - 1))
-        after = times(self.predict(before, step), evidence)
-        log_scale += log_factor
-        return self.unless_padding(step, after, before), self.unless_padding(step, log_scale, 0)
+        log_scale = self.unless_padding(step, log_scale + log_factor, 0)
+        return self.arithmetic.times(evidence, factor), log_scale
+
+    def filter_after(self, before: Array, gain: Array, step: Array) -> Array:
+        """Not normalised."""
+        if before.ndim > 2:  # several filters read it
+            gain = jnp.expand_dims(once(gain), range(1, before.ndim - 1))
+        after = self.arithmetic.times(self.predict(before, step), gain)
+        return self.unless_padding(step, after, before)
+
+    def advance(self, before: Array, step: Array) -> tuple[Array, Array]:
+        """The filter after a step, and the log of the scale taken out of it."""
+        gain, log_scale = self.gain(before, step)
+        return self.filter_after(before, gain, step), log_scale
 
     def loop(self, body: Callable[[Array, Carry], Carry], start: Callable[[], Carry]) -> Carry:
         """Run `body(step, carry)` over the steps, from the carry that `start` makes."""

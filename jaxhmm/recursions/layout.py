@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function
+from jaxhmm._jax.compiling import once
 from jaxhmm.recursions.strategy import WORD, Strategy
 
 _LINE = 16  # numbers in a cache line
@@ -52,8 +52,7 @@ class Layout:
         """[member, step, ...] to [step, ..., lane], padded with copies of the last step."""
         chunks = self.strategy.chunks
         rest = x.shape[2:]
-        padding = [(0, 0), (0, chunks * self.chunk_steps - self.steps)] + [(0, 0)] * len(rest)
-        x = jnp.pad(x, padding, "edge")
+        x = _padded(x, chunks * self.chunk_steps)
         if chunks > 1:
             x = jnp.broadcast_to(x, (self.strategy.width, *x.shape[1:]))
         x = x.reshape(-1, self.chunk_steps, *rest)
@@ -72,7 +71,10 @@ class Layout:
 
     def gather_steps(self, x: Array) -> Array:
         """[step, ..., lane] to [member, step, ...]."""
-        x = jnp.moveaxis(x, -1, 0)
+        if x.shape[-1] == 1 or not self.strategy.for_cpu:
+            x = jnp.moveaxis(x, -1, 0)
+        else:
+            x = _transposed_back(x.reshape(-1, x.shape[-1])).reshape(-1, *x.shape[:-1])
         return x.reshape(self.strategy.width, -1, *x.shape[2:])[:, : self.steps]
 
     def by_chunk(self, x: Array) -> Array:
@@ -110,6 +112,15 @@ class Layout:
         return Steps(codes, restart, first == 0, self.chunk_steps, lane_lengths)
 
 
+def _padded(x: Array, steps: int) -> Array:
+    """[member, step, ...]. Joining whole rows is a plain copy, which `jnp.pad` is not."""
+    if x.shape[1] == steps:
+        return x
+    extra = jnp.broadcast_to(x[:, -1:], (len(x), steps - x.shape[1], *x.shape[2:]))
+    rows = [once(part.reshape(len(x), -1)) for part in (x, extra)]
+    return once(jnp.concatenate(rows, 1)).reshape(len(x), steps, *x.shape[2:])
+
+
 def _transposed(matrix: Array) -> Array:
     """Whole cache lines are moved first, since the rows may be a power of two apart."""
     rows, columns = matrix.shape
@@ -117,7 +128,13 @@ def _transposed(matrix: Array) -> Array:
     return _swapped(lines, 1, 2).reshape(columns, rows)
 
 
+def _transposed_back(matrix: Array) -> Array:
+    rows, columns = matrix.shape
+    lines = _swapped(matrix.reshape(-1, _LINE, columns), 1, 2)
+    return _swapped(lines, 0, 1).reshape(columns, rows)
+
+
 def _swapped(x: Array, first: int, second: int) -> Array:
     """In memory. XLA would otherwise swap the axes again for everything that reads the result."""
-    flat = lax.optimization_barrier(as_one_function(lambda: x.swapaxes(first, second).ravel()))
+    flat = once(once(x).swapaxes(first, second).ravel())
     return flat.reshape(jax.eval_shape(lambda: x.swapaxes(first, second)).shape)

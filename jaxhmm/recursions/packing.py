@@ -42,18 +42,25 @@ class Packing:
             following |= words[:-1] >> self.bits
         return PackedPath(words[:-1], following)
 
-    def marks(self, word: Array, values: int) -> Array:
-        """[value, lane]: the lowest bit of each field, set where the field holds that value."""
-        lowest = jnp.uint32(sum(1 << self.bits * i for i in range(self.fields)))
-        same = ~(word ^ (jnp.arange(values, dtype=jnp.uint32) * lowest)[:, None])
-        for shift in (1, 2)[: self.bits // 2]:
-            same &= same >> shift
-        return same & lowest
+    def marks(self, words: Array) -> Array:
+        """[state, lane]: a bit for each step, set where it has that state.
 
-    def pack(self, values: Array) -> Array:
-        """[step, ...] to [word, ...]."""
-        fields = values.reshape(-1, self.fields, *values.shape[1:]).astype(jnp.uint32)
-        return jnp.asarray(sum(fields[:, i] << self.bits * i for i in range(self.fields)))
+        The [bits, lane] words hold 32 steps, whose bits come out in the order of `as_bits`.
+        """
+        lowest = jnp.uint32(sum(1 << self.bits * i for i in range(self.fields)))
+        states = jnp.arange(self.states, dtype=jnp.uint32)[:, None]
+        marks = ~jnp.uint32(0)
+        for bit in range((self.states - 1).bit_length() or 1):
+            plane = sum(((word >> bit) & lowest) << i for i, word in enumerate(words))
+            marks &= jnp.where((states >> bit) & 1 == 1, plane, ~plane)
+        return marks
+
+    def as_bits(self, flags: Array) -> Array:
+        """[step, ...] to [step / 32, ...]."""
+        flags = flags.reshape(-1, 32, *flags.shape[1:]).astype(jnp.uint32)
+        steps = jnp.arange(32, dtype=jnp.uint32)
+        places = steps % self.fields * self.bits + steps // self.fields
+        return (flags << jnp.expand_dims(places, range(1, flags.ndim - 1))).sum(1, jnp.uint32)
 
     def unpack(self, words: Array) -> Array:
         """[word, ...] to [step, ...]."""

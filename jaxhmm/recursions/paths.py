@@ -10,11 +10,12 @@ from jax import Array, lax
 
 from jaxhmm._jax.compiling import as_one_function
 from jaxhmm._jax.generators import Stream
+from jaxhmm._jax.indexing import at, put
 from jaxhmm.recursions import unrolled
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.choosing import choose, next_uniform
 from jaxhmm.recursions.filtering import store_forward
-from jaxhmm.recursions.lanes import Lanes, at, look_up, put
+from jaxhmm.recursions.lanes import Lanes, look_up
 from jaxhmm.recursions.packing import MOST_PACKED_STATES, PackedPath, Packing
 
 _OriginOf = Callable[[Array, Array, Array | None], Array]
@@ -112,7 +113,7 @@ def _by_packed_origins(
 def _by_stored_filters(
     lanes: Lanes, entry: Array, end: Array | None, stream: Stream | None
 ) -> tuple[PackedPath, Array]:
-    filters, last, _ = store_forward(lanes, entry, with_scale=False)
+    filters, _, last, _ = store_forward(lanes, entry)
     columns = lanes.columns()
 
     def origin_of(step: Array, state: Array, uniform: Array | None) -> Array:

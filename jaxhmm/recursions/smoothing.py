@@ -1,41 +1,59 @@
 """The backward recursion in lanes, which gives the smoother and the likelihood's gradient."""
 
+import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function
-from jaxhmm._jax.numerics import compensated_add
-from jaxhmm.recursions.lanes import Lanes, at, put
+from jaxhmm._jax.compiling import as_one_function, once
+from jaxhmm._jax.indexing import at, put, rows_from
+from jaxhmm.recursions.filtering import Stored
+from jaxhmm.recursions.lanes import Lanes
+from jaxhmm.recursions.step_sums import added, empty_sums, sum_of_word, totals, with_errors
+from jaxhmm.recursions.stepwise import InLanes
 from jaxhmm.recursions.strategy import WORD
 
 
 class Derivatives(NamedTuple):
-    """Of the log-likelihood, in lanes. `table` is for the scaled table, and only on request."""
+    """Of the log-likelihood, in lanes. `evidence` is summed over the steps, and only on request."""
 
     initial: Array
     transition: Array
-    table: Array | None
+    evidence: Any
 
 
-def _add_by_code(table: Array, code: Array, values: Array) -> Array:
-    if len(code) == 1:
-        row = code[0].astype(jnp.int32)
-        return put(table, row, at(table, row) + values)
-    return table + jnp.where(jnp.arange(len(table))[:, None, None] == code, values, 0)
+class _Word(NamedTuple):
+    """[step, state, lane] results for one word of steps.
+
+    Attributes:
+        ahead: The likelihood of the data from that step on, given its state.
+        wanted: The smoothed probabilities, or the derivatives with respect to the evidence.
+    """
+
+    ahead: Array
+    wanted: Array
 
 
 def run_backward(
-    lanes: Lanes, filters: Array, future: Array, per_step: str | None
+    lanes: Lanes,
+    stored: Stored,
+    future: Array,
+    per_step: str | None,
+    summed: InLanes | None = None,
 ) -> tuple[Derivatives, Array | None]:
-    """Walk back over the `filters` from before each step, from the message `future`.
+    """Walk back over what the forward pass has stored, from the message `future`.
 
-    `per_step` names what to keep for each step: the "smoothed" probabilities, or the
-    "derivative" with respect to that step's scaled evidence. With None, those derivatives are
-    summed by code instead. No derivative is a count divided by a probability, so all of them
-    hold at exact zeros too.
+    No derivative is a count divided by a probability, so all of them hold at exact zeros too.
+
+    Args:
+        lanes: As in the forward pass.
+        stored: From it.
+        future: [state, lane]: the likelihood of the data after each lane's last step.
+        per_step: What to keep for each step: the "smoothed" probabilities, or the "derivative"
+            with respect to that step's scaled evidence. With None, those derivatives are summed
+            by code instead.
+        summed: Its sums at the "smoothed" probabilities are kept in place of those.
     """
     arithmetic = lanes.arithmetic
     states = lanes.states
@@ -45,68 +63,76 @@ def run_backward(
 
     columns = lanes.columns()
     never = arithmetic.from_probability(jnp.zeros((), future.dtype))
+    keeps_steps = per_step is not None and summed is None
+
+    def gain_at(step: Array, before: Array) -> Array:
+        """The forward pass's own factor keeps filter x future at 1, with no division."""
+        return lanes.gain(before, step)[0] if stored.gains is None else at(stored.gains, step)
 
     def normalised(future: Array, step: Array) -> Array:
         """Scaled so that its product with the filter after `step` sums to 1."""
-        after, _ = lanes.advance(at(filters, step), step)
+        before = at(stored.filters, step)
+        after = lanes.filter_after(before, gain_at(step, before), step)
         return times(future, arithmetic.inverse(total(list(times(after, future)))))
 
-    def one_step(lanes: Lanes, filters: Array, first: Array, step: Array, carry: Any) -> Any:
-        future, sums, kept = carry
-        before = at(filters, step)
-        evidence, _ = lanes.evidence_at(step)
-        real = lanes.steps.is_real(step)
-        restart = lanes.restart_at(step)
-        # The forward pass's own factor keeps that product at 1, with no division.
-        share = jnp.where(real, times(future, arithmetic.rescaling(list(before))[0]), never)
-        derivative = times(lanes.predict(before, step), share)
-        # The barrier keeps XLA from working these out again for every entry that reads them.
-        ahead, derivative = lax.optimization_barrier((times(evidence, share), derivative))
+    def one_step(step: Array, future: Array, word: _Word) -> tuple[Array, _Word]:
+        before = at(stored.filters, step)
+        ahead = once(lanes.unless_padding(step, times(gain_at(step, before), future), never))
+        weight = ahead
+        if per_step != "smoothed":
+            weight = lanes.unless_padding(step, times(future, lanes.rescaling(before)[0]), never)
+        wanted = plain(times(lanes.predict(before, step), weight))
+        word = _Word(put(word.ahead, step % WORD, ahead), put(word.wanted, step % WORD, wanted))
 
-        table = sums.table
+        onward = total([times(*pair) for pair in zip(columns(step), ahead, strict=True)])
+        if lanes.steps.restart is not None:
+            begun = total(list(times(lanes.initial, ahead)))
+            onward = jnp.where(lanes.restart_at(step), begun, onward)
+        return lanes.unless_padding(step, onward, future), word
+
+    def terms(word: _Word, first: Array, count: int) -> Derivatives:
+        ahead, wanted = (rows_from(x, first % WORD, count) for x in word)
+        before = rows_from(stored.filters, first, count)
+        restart = lanes.restarts_from(first, count)[:, None]
+        begun = jnp.where(restart, total(list(before.swapaxes(0, 1)))[:, None], never)
+        moved = times(jnp.where(restart, never, before)[:, :, None], ahead[:, None])
+        evidence = None if summed is None else summed.from_step(first, wanted)
         if per_step is None:
             assert lanes.steps.codes is not None
-            table = _add_by_code(table, at(lanes.steps.codes, step), plain(derivative))
-        else:
-            wanted = times(derivative, evidence) if per_step == "smoothed" else derivative
-            kept = put(kept, step, plain(wanted))
-        begun = times(jnp.where(restart, total(list(before)), never), ahead)
-        moved = times(jnp.where(restart, never, before)[:, None], ahead)
-        sums = Derivatives(sums.initial + plain(begun), sums.transition + plain(moved), table)
+            codes = once(rows_from(lanes.steps.codes, first, count).astype(jnp.int32))
+            is_met = codes[:, None] == jnp.arange(len(lanes.evidence), dtype=jnp.int32)[:, None]
+            evidence = jnp.where(is_met[:, :, None], wanted[:, None], 0)
+        initial, transition = (plain(x).astype(future.dtype) for x in (times(begun, ahead), moved))
+        return Derivatives(initial, transition, evidence)
 
-        onward = total([times(*pair) for pair in zip(columns(first + step), ahead, strict=True)])
-        if lanes.steps.restart is not None:
-            onward = jnp.where(restart, total(list(times(lanes.initial, ahead))), onward)
-        return jnp.where(real, onward, future), sums, kept
+    def empty_word() -> _Word:
+        ahead = jnp.full((WORD, states, lanes.layout.lanes), never)
+        return _Word(ahead, plain(ahead))
 
-    def zeros(*shape: int) -> Array:
-        return jnp.zeros((*shape, states, lanes.layout.lanes), future.dtype)
+    zeros = empty_sums(lambda *x: terms(empty_word(), *x), lanes.layout)
+    length = lanes.steps.length
+    # Always so on a GPU, which would wait for the host at each turn of a loop of unknown length.
+    has_whole_words = isinstance(length, int) and length % WORD == 0
+    words = (length + WORD - 1) // WORD
 
-    table = zeros(len(lanes.evidence)) if per_step is None else None
-    nothing = Derivatives(zeros(), zeros(states), table)
-    words = (lanes.steps.length + WORD - 1) // WORD
-
-    # Within a word of steps, sums are plain and rounding may drift. Each word corrects both.
     def one_word(index: Array, carry: Any) -> Any:
         future, running, kept = carry
         first = jnp.int32((words - 1 - index) * WORD)
-        future = normalised(future, jnp.minimum(first + WORD, lanes.steps.length) - 1)
-        # Small arrays only, or JAX 0.12 spreads each step over threads, at three times the cost.
-        window = lanes.window(first, WORD), lax.dynamic_slice_in_dim(filters, first, WORD)
-        future, sums, word = lax.fori_loop(
+        last = jnp.minimum(first + WORD, length) - 1
+        future, word = lax.fori_loop(
             0,
-            WORD,
-            lambda turn, carry: one_step(*window, first, jnp.int32(WORD - 1 - turn), carry),
-            (future, nothing, zeros(WORD).astype(kept.dtype) if per_step else None),
+            WORD if has_whole_words else last + 1 - first,
+            lambda turn, carry: one_step(jnp.int32(last - turn), *carry),
+            (normalised(future, last), empty_word()),  # or rounding would make it drift
         )
-        if per_step:
-            kept = lax.dynamic_update_slice_in_dim(kept, word, first, 0)
-        return future, jax.tree.map(lambda x, sum_: compensated_add(sum_, x), sums, running), kept
+        if keeps_steps:
+            kept = lax.dynamic_update_slice_in_dim(kept, word.wanted, first, 0)
+        sums = sum_of_word(functools.partial(terms, word), first, zeros, lanes.layout)
+        return future, added(running, sums), kept
 
     def all_words() -> Any:
-        running = jax.tree.map(lambda zero: (zero, zero), nothing)
-        kept = lanes.buffer(states, dtype=plain(future).dtype) if per_step else None
-        return lax.fori_loop(0, words, one_word, (future, running, kept))
+        kept = lanes.buffer(states, dtype=plain(future).dtype) if keeps_steps else None
+        return lax.fori_loop(0, words, one_word, (future, with_errors(zeros), kept))
 
     _, running, kept = as_one_function(all_words)
-    return jax.tree.map(lambda _, sum_: sum_[0], nothing, running), kept
+    return totals(running, zeros), kept

@@ -8,20 +8,19 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxhmm._jax.compiling import as_one_function
 from jaxhmm._jax.hoisting import Hoisted
-from jaxhmm._jax.numerics import compensated_add
+from jaxhmm._jax.indexing import rows_from
 from jaxhmm.recursions.layout import Layout
-from jaxhmm.recursions.strategy import WORD
 
 
 @dataclass(frozen=True)
 class _Pullback:
-    """The derivatives of weighted log-densities, with respect to each of their constants."""
+    """The derivatives of weighted log-densities, with respect to the `wanted` constants."""
 
     densities: Hoisted
+    wanted: tuple[bool, ...]
 
     def features(self, data: Sequence[Array]) -> list[Array]:
         return self.densities.features(data)
@@ -30,7 +29,7 @@ class _Pullback:
         self, constants: Sequence[Array], features: Sequence[Array], weights: Array
     ) -> Any:
         # With a copy for each step and state, nothing is summed on the way back.
-        floats, others = eqx.partition(list(constants), eqx.is_inexact_array)
+        floats, others = eqx.partition(list(constants), list(self.wanted))
         floats = jax.tree.map(lambda x: jnp.broadcast_to(x, weights.shape), floats)
 
         def densities(floats: Any) -> Array:
@@ -64,9 +63,9 @@ class Stepwise(eqx.Module):
     def steps(self) -> int:
         return self.data[0].shape[-2]
 
-    def pullback(self) -> "Stepwise":
+    def pullback(self, wanted: Sequence[bool]) -> "Stepwise":
         """Its sums at the smoothed probabilities are the log-likelihood's derivatives."""
-        return dataclasses.replace(self, function=_Pullback(self.function))
+        return dataclasses.replace(self, function=_Pullback(self.function, tuple(wanted)))
 
     def in_lanes(self, layout: Layout) -> "InLanes":
         """Of a tile, which has its members first."""
@@ -100,36 +99,6 @@ class InLanes(eqx.Module):
         own = jax.tree.map(lambda x: x[state % len(x)][None], (self.constants, features))
         return jnp.asarray(self.function(*own)[0])
 
-    def summed(self, weights: Array, layout: Layout, length: Array | int) -> Any:
-        """[column, lane] sums over the steps, at [step, state, lane] weights.
-
-        From `length` steps on, the weights must be 0.
-        """
-        if not layout.strategy.for_cpu:
-            return jax.tree.map(lambda x: x.sum(0), self(weights))
-        zeros = jax.tree.map(
-            lambda x: jnp.zeros((x.shape[1], layout.lanes), x.dtype), jax.eval_shape(self, weights)
-        )
-
-        # XLA's own sum over the first axis is ten times slower than this loop.
-        def add_word(index: Array, running: Any) -> Any:
-            word = jax.tree.map(
-                lambda x: lax.dynamic_slice_in_dim(x, index * WORD, WORD), (self.features, weights)
-            )
-
-            def add_step(step: Array, sums: Any) -> Any:
-                features, weights = jax.tree.map(
-                    lambda x: lax.dynamic_index_in_dim(
-                        x, step, 0, False, allow_negative_indices=False
-                    ),
-                    word,
-                )
-                return jax.tree.map(jnp.add, sums, self.function(self.constants, features, weights))
-
-            sums = lax.fori_loop(0, WORD, add_step, zeros)
-            return jax.tree.map(lambda x, total: compensated_add(total, x), sums, running)
-
-        words = (length + WORD - 1) // WORD
-        start = jax.tree.map(lambda zero: (zero, zero), zeros)
-        running = as_one_function(lambda: lax.fori_loop(0, words, add_word, start))
-        return jax.tree.map(lambda _, total: total[0], zeros, running)
+    def from_step(self, first: Array, weights: Array) -> Any:
+        """The [step, column, lane] terms of its sums, at the weights of the steps from `first`."""
+        return self.with_features(lambda x: rows_from(x, first, len(weights)))(weights)

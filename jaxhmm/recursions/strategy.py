@@ -40,6 +40,15 @@ def choose(size: int, steps: int, states: int) -> Strategy:
     return for_gpu(size, steps, states, device_bytes())
 
 
+def for_sums(size: int, steps: int, states: int) -> Strategy:
+    """For work that carries nothing from step to step, and so loses nothing by chunks."""
+    strategy = choose(size, steps, states)
+    if not strategy.for_cpu:
+        return strategy
+    most = _power_of_two_below(max(steps // WORD, 1))
+    return Strategy(strategy.width, min(_CPU_LANES // strategy.width, most))
+
+
 def device_bytes() -> int:
     """The memory that one batch may use on an accelerator. Two may be in flight."""
     limits = [

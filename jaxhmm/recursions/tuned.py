@@ -13,14 +13,16 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxhmm._jax.batching import batch_size, folding, in_tiles
+from jaxhmm._jax.batching import batch_size, broadcast, folding, in_tiles
+from jaxhmm._jax.indexing import rows_from
 from jaxhmm._jax.numerics import accurate_sum
 from jaxhmm.recursions import blockwise, kernels, reference
 from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.packing import Packing
+from jaxhmm.recursions.step_sums import sum_of_steps
 from jaxhmm.recursions.stepwise import Stepwise
-from jaxhmm.recursions.strategy import Strategy, choose
+from jaxhmm.recursions.strategy import Strategy, choose, for_sums
 from jaxhmm.recursions.trellis import Gradient, Trellis
 from jaxhmm.recursions.underflow import Job
 
@@ -83,7 +85,7 @@ def _plain_gradient(trellis: Trellis, summed: Stepwise | None) -> Gradient:
 
     value, (initial, transition, evidence) = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
     if summed is not None:
-        evidence = jax.tree.map(accurate_sum, summed.by_step(evidence))
+        evidence = _plain_sums(summed, evidence)
     return Gradient(value, initial, transition, evidence)
 
 
@@ -120,8 +122,8 @@ def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -
     summed = None
     if (densities := trellis.densities) is not None:
         if all(isinstance(x, SymbolicZero) for x in change.evidence.data):
-            summed = densities.pullback()
             changes[2] = change.evidence.constants
+            summed = densities.pullback([_can_change(x) for x in changes[2]])
         else:  # the derivative with respect to the data is no sum over the steps
             dense = jax.jvp(Trellis.with_dense_evidence, primals, (_filled(change),))
             trellis, changes[2] = dense[0], dense[1].evidence
@@ -133,6 +135,10 @@ def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -
 
     terms = jax.tree.map(along, derivatives, changes, is_leaf=lambda x: x is None)
     return value, sum(jax.tree.leaves(terms), jnp.zeros_like(value))
+
+
+def _can_change(tangent: Any) -> bool:
+    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
 
 
 def _filled(tangents: Any) -> Any:
@@ -159,6 +165,38 @@ def gradient(
     """Without codes, its `evidence` is the smoothed probabilities, or `summed`'s sums at those."""
     result: Gradient = _gradient(strategy, trellis.whole(), summed)
     return result
+
+
+@jax.jit
+def _sums_on_batch(summed: Stepwise, weights: Array) -> Any:
+    _, steps, states = weights.shape
+    layout = Layout(for_sums(batch_size(summed, weights), steps, states), steps)
+    padding = layout.prepare(None, 0, None)
+
+    def on_tile(summed: Stepwise, weights: Array) -> Any:
+        in_lanes = layout.spread_steps(broadcast(weights, layout.strategy.width))
+        function = summed.in_lanes(layout)
+
+        def terms(first: Array, count: int) -> Any:
+            is_real = padding.is_real(first + jnp.arange(count)[:, None, None])
+            own = jnp.where(is_real, rows_from(in_lanes, first, count), 0)
+            return function.from_step(first, own)
+
+        return jax.tree.map(layout.sum_chunks, sum_of_steps(terms, layout, padding.length))
+
+    return in_tiles(on_tile, layout.strategy.width, summed, weights)
+
+
+def _plain_sums(summed: Stepwise, weights: Array) -> Any:
+    return jax.tree.map(accurate_sum, summed.by_step(weights))
+
+
+_sums = _differentiated_as(lambda _, *x: folding(_sums_on_batch, *x), _plain_sums)
+
+
+def sums(summed: Stepwise, weights: Array) -> Any:
+    """Its sums over the steps, at [time, state] weights."""
+    return _sums(None, summed, weights)
 
 
 def log_filtered(trellis: Trellis, strategy: Strategy | None = None) -> Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm._jax.batching import each, member
+from jaxhmm._jax.indexing import rows_from
 from jaxhmm._jax.numerics import sum_by_step
 from jaxhmm.data.sequences import real_length
 from jaxhmm.inference.mcmc.update import Path
@@ -20,6 +21,7 @@ from jaxhmm.model.observations import Data, Observations, chain_of, observe_like
 from jaxhmm.model.transitions.counts import ChainCounts
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.path_sampler import PathSampler
+from jaxhmm.recursions.step_sums import sum_of_steps
 from jaxhmm.recursions.stepwise import InLanes, Stepwise
 from jaxhmm.recursions.strategy import Strategy, choose
 
@@ -117,25 +119,34 @@ class TilePaths:
         initial, transition, codes = jax.tree.map(lambda x: x.astype(dtype), counts)
         if self.dense is None:
             statistics = jax.vmap(self.form.table_statistics)(models.emission, copies.merge(codes))
-        elif self.statistics is not None:
-            weights = (states[:, None] == jnp.arange(copies.states)[:, None]).astype(dtype)
-            by_lane = self.statistics(models.emission).summed(weights, layout, self.steps.length)
-            statistics = jax.tree.map(layout.sum_chunks, by_lane)
         else:
-            by_lane = self._dense_statistics(emissions, states, dtype)
+            by_lane = self._dense_statistics(models.emission, emissions, states, dtype)
             statistics = jax.tree.map(layout.sum_chunks, by_lane)
         tied = jax.vmap(functools.partial(ChainCounts.tied, copies))(initial, transition)
         statistics = by_outcome(models.emission, statistics)
         return Path(tied, statistics, layout.gather_steps(states), self.data), possible
 
-    def _dense_statistics(self, emissions: Emission, path: Array, dtype: Any) -> Any:
-        """[..., lane], from each lane's family and the [step, lane] path."""
+    def _dense_statistics(
+        self, by_member: Emission, by_lane: Emission, path: Array, dtype: Any
+    ) -> Any:
+        """[..., lane], from each member's family, the same for each lane, and the path."""
         states = self.copies.states
 
+        def weights_of(path: Array) -> Array:
+            return (path[:, None] == jnp.arange(states)[:, None]).astype(dtype)
+
+        if self.statistics is not None:
+            function = self.statistics(by_member)
+
+            def terms(first: Array, count: int) -> Any:
+                return function.from_step(first, weights_of(rows_from(path, first, count)))
+
+            return sum_of_steps(terms, self.layout, self.steps.length)
+
         def total(data: Any, path: Array) -> Any:
-            weights = _lanes_first((path[:, None] == jnp.arange(states)[:, None]).astype(dtype))
-            by_lane = each(Observations.statistics, _lanes_first(data), emissions, weights)
-            return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), by_lane)
+            weights = _lanes_first(weights_of(path))
+            sums = each(Observations.statistics, _lanes_first(data), by_lane, weights)
+            return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), sums)
 
         entries = sum(x.size for x in jax.tree.leaves(jax.eval_shape(total, self.dense, path)))
         is_small = 0 < entries <= _MOST_BY_STEP * states * self.layout.lanes

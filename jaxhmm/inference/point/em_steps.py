@@ -119,8 +119,12 @@ def iterated(model: HMM, problem: Problem) -> tuple[Expectations, HMM]:
 
 
 def _statistics(model: HMM, data: Observations, expected: Expectations) -> Any:
-    summarise = data.table_statistics if data.is_coded(model.emission) else data.statistics
-    return summarise(model.emission, expected.weights)
+    emission = model.emission
+    if data.is_coded(emission):
+        return data.table_statistics(emission, expected.weights)
+    if (summed := data.stepwise_statistics(emission)) is not None:
+        return tuned.sums(summed, expected.weights)
+    return data.statistics(emission, expected.weights)
 
 
 def _maximised(model: HMM, problem: Problem, expected: Expectations, statistics: Any) -> HMM:

@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln
 from scipy.special import ndtr
 
 from jaxhmm._jax.generators import normals, subkeys
+from jaxhmm._jax.numerics import ascending
 from jaxhmm.model.conjugate import log_gamma
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
@@ -89,7 +90,7 @@ class Gaussian(Emission):
         """
         y = y.astype(self.mean.dtype)
         centre, spread = _centre_and_spread(y)
-        ordered = jnp.sort(y)
+        ordered = ascending(y)
         span = jnp.maximum(jnp.isfinite(y).sum() // (2 * self.states), 5)
         widths = ordered.at[jnp.arange(len(y)) + span].get(mode="fill") - ordered
         narrowest = jnp.where(widths > 0, widths, jnp.inf).min()

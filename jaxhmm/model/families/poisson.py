@@ -20,18 +20,20 @@ from jaxhmm.model.parameters import parameter, with_values
 from jaxhmm.model.transforms import Constraint
 
 _NORMAL_FROM = 10_000
-_STIRLING_FROM = 16
-_SMALL_PEAKS = [n * math.log(n or 1) - n - math.lgamma(n + 1) for n in range(_STIRLING_FROM)]
+_STIRLING_FROM = {32: 3, 64: 16}  # by the bits of a float: where its error is lost in rounding
 
 
 @jax.jit
 def log_peak(count: Array) -> Array:
     """log Poisson(count; rate=count)."""
-    n = jnp.maximum(count, _STIRLING_FROM)
-    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * n**2)) / n**2) / n**2) / n
-    peak = -jnp.log(2 * math.pi * n) / 2 - series
-    for small, value in enumerate(_SMALL_PEAKS):  # unlike a gather, selects vectorise
-        peak = jnp.where(count == small, value, peak)
+    n = jnp.maximum(count, 1)
+    inverse = 1 / n
+    square = inverse * inverse
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - square / 1680) * square) * square) * inverse
+    peak = -(jnp.log(n) + math.log(2 * math.pi)) / 2 - series
+    for small in range(_STIRLING_FROM[jnp.finfo(peak.dtype).bits]):  # a gather would not vectorise
+        exact = small * math.log(small or 1) - small - math.lgamma(small + 1)
+        peak = jnp.where(count == small, exact, peak)
     return peak
 
 
@@ -88,7 +90,13 @@ class Poisson(Emission):
 
     def log_density(self, y: Array) -> Array:
         count = y.astype(self.rate.dtype)[:, None]
-        return log_peak(count) + log_below_peak(count, self.rate)
+        # The density is taken at a held rate. The exact change from there is 0, but it carries the
+        # derivatives, which cost far less than those of the series.
+        held = jax.lax.stop_gradient(self.rate)
+        change = self.rate - held
+        log_ratio = jnp.log1p(jnp.where(held > 0, change, 0) / jnp.where(held > 0, held, 1))
+        from_there = (count - held) * log_ratio + (held * log_ratio - change)
+        return log_peak(count) + log_below_peak(count, held) + from_there
 
     def sample(self, key: Array, states: Array) -> Array:
         return poisson_counts(key, self.rate[states])

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.batching import batch_size, folding
-from jaxhmm.recursions.lanes import at
+from jaxhmm._jax.indexing import at
 from jaxhmm.recursions.state_paths import candidates, unbranched
 from jaxhmm.recursions.state_paths.grouped import Best, Grouped
 from jaxhmm.recursions.state_paths.outlook import log_advantages

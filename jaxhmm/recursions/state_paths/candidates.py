@@ -17,8 +17,8 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.indexing import at, put
 from jaxhmm._jax.numerics import log_sum_exp
-from jaxhmm.recursions.lanes import at, put
 from jaxhmm.recursions.state_paths.grouped import Best, Grouped
 from jaxhmm.recursions.state_paths.outlook import log_product
 

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxhmm._jax.indexing import at
 from jaxhmm._jax.numerics import finite_or_zero
-from jaxhmm.recursions.lanes import at
 from jaxhmm.recursions.trellis import Trellis
 
 

@@ -7,7 +7,7 @@ recursion. The exception is a sequence's first stay, which may begin at several 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.recursions.lanes import at
+from jaxhmm._jax.indexing import at
 from jaxhmm.recursions.state_paths.grouped import Best, Grouped, Moves
 
 _Search = tuple[Array, Best, Array]
