@@ -14,15 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 
-_TIME = 7919  # steps in the trace. No other axis has this size, so it marks that of time.
-
-_ELEMENTWISE = frozenset(
-    """abs add and atan2 clamp convert_element_type cos div eq erf erfc exp expm1 floor ge gt
-    integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow rem rsqrt
-    select_n sign sin sqrt square stop_gradient sub tanh""".split()  # noqa: SIM905
-)
-_REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "copy"})
-_REDUCING = frozenset({"reduce_and", "reduce_or", "reduce_sum"})
+from jaxhmm._jax.step_operations import TIME, evaluated, is_stepwise, keeps_columns_apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +48,7 @@ class Hoisted:
             *weights: [time, column] arrays, which are not known before the loop.
         """
         by_step = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((_TIME, *x.shape[1:]), x.dtype), (data, *weights)
+            lambda x: jax.ShapeDtypeStruct((TIME, *x.shape[1:]), x.dtype), (data, *weights)
         )
         try:
             with jax.disable_jit():  # so that no operation is hidden in a call
@@ -72,11 +64,11 @@ class Hoisted:
         timed = [x for x in needed if _touches_time(x)]
         early = [x for x in needed if not _touches_time(x)]
         sums = {x.outvars[0] for x in timed if not _has_time(x.outvars[0])}
-        if not all(map(_is_stepwise, timed)) or sums & set(_inputs(needed)):
+        if not all(map(is_stepwise, timed)) or sums & set(_inputs(needed)):
             return None
 
         # Plain numbers, and the copies of them for every step, cost nothing where they are used.
-        numbers = _computable([x for x in needed if _is_stepwise(x)], [])
+        numbers = _computable([x for x in needed if is_stepwise(x)], [])
         known = _outputs(numbers)
         of_data = _computable(
             [x for x in timed if x.outvars[0] not in known], data_variables, known
@@ -108,6 +100,11 @@ class Hoisted:
             _needed(numbers + of_both, jaxpr.outvars),
         )
 
+    @property
+    def keeps_columns_apart(self) -> bool:
+        """Whether each column of its results can be worked out alone."""
+        return all(map(keeps_columns_apart, self._of_data + self._of_both))
+
     def constants(self, parameters: Any) -> list[Array]:
         """[column] arrays: all that the rest needs of the parameters."""
         leaves = jax.tree.leaves(parameters)
@@ -116,7 +113,7 @@ class Hoisted:
 
     def features(self, data: Sequence[Array]) -> list[Array]:
         """All that the rest needs of the data, from their [..., column, lane] arrays."""
-        return _evaluate(self._of_data, zip(self._data, data, strict=True), self._features)
+        return evaluated(self._of_data, zip(self._data, data, strict=True), self._features)
 
     def __call__(
         self, constants: Sequence[Array], features: Sequence[Array], *weights: Array
@@ -124,7 +121,7 @@ class Hoisted:
         """The results, as [..., column, lane] arrays. A sum over time is left as its terms."""
         variables = [*self._constants, *self._features, *self._weights]
         given = zip(variables, [*constants, *features, *weights], strict=True)
-        results = _evaluate(self._of_both, given, self._traced.jaxpr.outvars)
+        results = evaluated(self._of_both, given, self._traced.jaxpr.outvars)
 
         def with_all_columns(x: Array, result: Any) -> Array:
             return jnp.broadcast_to(x, (*x.shape[:-2], result.shape[-1], x.shape[-1]))
@@ -134,7 +131,7 @@ class Hoisted:
 
 
 def _has_time(variable: Any) -> bool:
-    return _TIME in variable.aval.shape
+    return TIME in variable.aval.shape
 
 
 def _touches_time(equation: JaxprEqn) -> bool:
@@ -168,48 +165,3 @@ def _computable(equations: Iterable[JaxprEqn], *given: Iterable[Any]) -> list[Ja
             known.update(equation.outvars)
             found.append(equation)
     return found
-
-
-def _is_stepwise(equation: JaxprEqn) -> bool:
-    """Whether it keeps the steps apart, or only adds them up, on arrays of [time, column]."""
-    variables: list[Any] = [*equation.invars, *equation.outvars]
-    shapes = [x.aval.shape for x in variables]
-    axes = [[size for size in shape if size != 1] for shape in shapes]
-    columns = [own[1:] if own[:1] == [_TIME] else own for own in axes]
-    if any(len(own) > 1 or _TIME in own for own in columns):
-        return False
-    name = equation.primitive.name
-    if name in _REDUCING:
-        is_sum_over_time = name == "reduce_sum" and axes[0] == [_TIME, *axes[1]]
-        return axes[0] == axes[1] or is_sum_over_time
-    if name == "slice":  # of an observation's columns
-        is_whole = all(shape[:1] == (_TIME,) and len(shape) == 2 for shape in shapes)
-        return is_whole and set(equation.params["strides"] or [1]) == {1}
-    if name == "reshape":
-        return axes[0] == axes[1]
-    return name in _ELEMENTWISE or name in _REARRANGING
-
-
-def _evaluate(
-    equations: Iterable[JaxprEqn], given: Iterable[tuple[Any, Array]], results: Iterable[Any]
-) -> list[Array]:
-    values = dict(given)
-
-    def read(x: Any) -> Array:
-        dtype = x.aval.dtype
-        return jnp.asarray(x.val, dtype) if isinstance(x, Literal) else values[x]
-
-    for equation in equations:
-        inputs = list(map(read, equation.invars))
-        value = inputs[0]
-        if equation.primitive.name in _ELEMENTWISE:
-            shape = jnp.broadcast_shapes(*(x.shape for x in inputs))
-            inputs = [x if x.ndim == 0 else jnp.broadcast_to(x, shape) for x in inputs]
-            if equation.primitive.name in ("select_n", "clamp"):  # the others take scalars
-                inputs = [jnp.broadcast_to(x, shape) for x in inputs]
-            value = equation.primitive.bind(*inputs, **equation.params)
-        elif equation.primitive.name == "slice" and value.ndim and value.shape[-2] > 1:
-            first, limit = equation.params["start_indices"], equation.params["limit_indices"]
-            value = value[..., first[1] : limit[1], :]
-        values[equation.outvars[0]] = value
-    return list(map(read, results))

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _LOG = logging.getLogger("jaxhmm")
 
+_MOST_VALUES_SIDE_BY_SIDE = 2**18  # with more, memory counts for more than compiling
 _USUAL_BLOCKS = ("emission", "initial", "stationary", "stay")
 _BLOCKS = (*_USUAL_BLOCKS, "stay_parameters", "effects", "intercepts", "between", "subjects")
 _FURTHER_PLOTS = (
@@ -154,12 +155,14 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
     ready = [kind for kind in fit_summary.results(fit) if kind != "stays"]
     if fit.is_bayesian and fit.estimates["rhat"].notna().any():
         ready += ["traces", "posteriors"]
-    images, _, checks, residuals = side_by_side(
+    jobs: list[Callable[[], Any]] = [
         lambda: images_of(*ready),
         lambda: fit.states_by_step,
         fit.check,
         lambda: fit.residuals_by_step,
-    )
+    ]
+    is_long = fit.data.values.size > _MOST_VALUES_SIDE_BY_SIDE
+    images, _, checks, residuals = [job() for job in jobs] if is_long else side_by_side(*jobs)
     images |= images_of(
         *["stays"] * (not fit.data.columns.continuous),
         "states",

@@ -35,7 +35,9 @@ class OneStepAhead(NamedTuple):
 
 def trellis_for(model: HMM, y: Sequences) -> Trellis:
     """The model may have an axis of subjects."""
-    return trellis_by_subject(model, y) if model.transition.ndim == 3 else prepared(model, y)[0]
+    if model.transition.ndim == 3:
+        return trellis_by_subject(model, y)
+    return prepared(model, y)[0].with_dense_moves()
 
 
 def _moved_on(log_filters: Array, moves: Array) -> Array:

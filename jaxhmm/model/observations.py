@@ -21,8 +21,14 @@ from jaxhmm.model.hmm import HMM, check_model
 from jaxhmm.model.own_columns import WithOwnColumns
 from jaxhmm.model.parameters import first_where
 from jaxhmm.model.predictors.autoregression import for_each_history
-from jaxhmm.model.predictors.by_step import chain_by_step, for_each_step, moves_by_step
+from jaxhmm.model.predictors.by_step import (
+    chain_by_step,
+    for_each_step,
+    moves_by_step,
+    stepwise_moves,
+)
 from jaxhmm.model.transitions.chain import is_state
+from jaxhmm.recursions.on_demand import MovesOnDemand
 from jaxhmm.recursions.stepwise import Stepwise
 from jaxhmm.recursions.trellis import Trellis
 
@@ -176,15 +182,19 @@ class Observations(NamedTuple):
 
     def stepwise_densities(self, emission: Emission) -> Stepwise | None:
         """`log_evidence`, if the kernels can work it out for themselves."""
-        function = Hoisted.of(lambda x, data: data.log_evidence(x), emission, self.by_step)
-        return None if function is None else Stepwise.of(function, emission, self.by_step)
+        return self._stepwise(lambda x, data: data.log_evidence(x), emission)
 
     def stepwise_statistics(self, emission: Emission) -> Stepwise | None:
         """The same for `statistics`."""
         dtype = jnp.result_type(*jax.tree.leaves(emission))
         weights: Any = jax.ShapeDtypeStruct((1, emission.states), dtype)
-        function = Hoisted.of(_statistics, emission, self.by_step, weights)
-        return None if function is None else Stepwise.of(function, emission, self.by_step)
+        return self._stepwise(_statistics, emission, weights)
+
+    def _stepwise(self, function: Any, emission: Emission, *weights: Any) -> Stepwise | None:
+        hoisted = Hoisted.of(function, emission, self.by_step, *weights)
+        if hoisted is None or not hoisted.keeps_columns_apart:
+            return None
+        return Stepwise.of(hoisted, emission, self.by_step)
 
     def weighted(self, emission: Emission, weights: Array) -> list[Weighted]:
         """Each outcome's data with [time, state] weights, for an update that has no statistics."""
@@ -264,27 +274,40 @@ def evidence_of(model: HMM, data: Observations) -> Array:
     return jnp.asarray(for_each_step(at_one_step, model, data.covariates, data.by_step))
 
 
-def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
-    """Over the copies of the states, if the model has any. `dense` evidence has no codes."""
+def _evidence_and_codes(model: HMM, data: Observations, dense: bool) -> tuple[Array, Array | None]:
     codes = None if dense or model.terms_on("emission") else data.codes(model.emission)
     if codes is None:
         evidence = for_each_history(lambda x: evidence_of(x, data), model, data.covariates)
     else:
         evidence = data.table(model.emission)[..., None]
+    return model.chain.tied.from_histories(evidence).astype(model.transition.dtype), codes
+
+
+def _chain(model: HMM, data: Observations) -> tuple[Array, Array, Array | None]:
     if data.covariates is None:
-        first, moves = model.chain.over_copies()
-        restart = data.restart
+        return *model.chain.over_copies(), data.restart
+    return chain_by_step(model, data.covariates, data.restart)
+
+
+def trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
+    """Over the copies of the states, if the model has any. `dense` evidence has no codes."""
+    first, moves, restart = _chain(model, data)
+    return Trellis(first, moves, *_evidence_and_codes(model, data, dense), restart, data.length)
+
+
+def tuned_trellis_of(model: HMM, data: Observations, dense: bool = False) -> Trellis:
+    """The same, with `Stepwise` functions in place of its arrays by step where that can be."""
+    moves: Any = None if data.covariates is None else stepwise_moves(model, data.covariates)
+    if moves is None:
+        first, moves, restart = _chain(model, data)
     else:
-        first, moves, restart = chain_by_step(model, data.covariates, data.restart)
-    evidence = model.chain.tied.from_histories(evidence).astype(model.transition.dtype)
-    return Trellis(first, moves, evidence, codes, restart, data.length)
-
-
-def tuned_trellis_of(model: HMM, data: Observations) -> Trellis:
-    """The same, with `Stepwise` densities in place of its log-likelihoods if that can be."""
-    trellis = trellis_of(model, data)
-    is_plain = model.chain.tied.trivial and not model.terms_on("emission") and not trellis.on_demand
-    if trellis.codes is not None or not is_plain or isinstance(model.emission, Supplied):
-        return trellis
-    densities: Any = data.stepwise_densities(model.emission)
-    return trellis if densities is None else trellis._replace(evidence=densities)
+        first, restart = model.chain.over_copies()[0], data.restart
+    is_plain = model.chain.tied.trivial and not model.terms_on("emission")
+    is_coded = not dense and data.is_coded(model.emission)
+    is_whole = isinstance(moves, MovesOnDemand) or isinstance(model.emission, Supplied)
+    densities: Any = None
+    if is_plain and not is_coded and not is_whole:
+        densities = data.stepwise_densities(model.emission)
+    if densities is None:
+        return Trellis(first, moves, *_evidence_and_codes(model, data, dense), restart, data.length)
+    return Trellis(first, moves, densities, None, restart, data.length)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -132,4 +133,8 @@ def can_scale(initial: Array, transition: Array) -> Array:
     holds products of up to three such numbers, so m**4 must still be a normal float.
     """
     smallest = jnp.minimum(initial.min(-1), transition.reshape(len(transition), -1).min(1))
-    return ~(smallest < float(jnp.finfo(smallest.dtype).tiny) ** 0.25)
+    return ~(smallest < least_scalable(smallest.dtype))
+
+
+def least_scalable(dtype: Any) -> float:
+    return math.pow(jnp.finfo(dtype).tiny, 0.25)

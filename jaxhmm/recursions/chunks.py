@@ -15,10 +15,10 @@ from jax import Array, lax
 from jaxhmm._jax.batching import member, select
 from jaxhmm._jax.compiling import as_one_function
 from jaxhmm._jax.numerics import accurate_sum
-from jaxhmm.recursions import unrolled
+from jaxhmm.recursions import forgetting, unrolled
 from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.choosing import choose
-from jaxhmm.recursions.filtering import run_forward
+from jaxhmm.recursions.filtering import log_total, run_forward, transfer
 from jaxhmm.recursions.lanes import Lanes, look_up
 
 
@@ -37,9 +37,11 @@ def _multiply(arithmetic: Arithmetic, left: Any, right: Any) -> tuple[Array, Arr
     return product, log_a + log_b + log_scale
 
 
-def _transfer(lanes: Lanes) -> tuple[Array, Array]:
-    last, log_scale = run_forward(lanes, lanes.basis())
-    return last.swapaxes(0, 1), log_scale
+def _transfer(lanes: Lanes) -> tuple[Array, Array | None]:
+    """The matrices, and the log of the scale taken out of them if that is known."""
+    if forgetting.suits(lanes):
+        return forgetting.transfer_up_to_scale(lanes), None
+    return unrolled.transfer(lanes) if unrolled.suits(lanes) else transfer(lanes)
 
 
 class Joints:
@@ -49,9 +51,11 @@ class Joints:
         self.lanes = lanes
         self.layout = lanes.layout
         self.arithmetic = lanes.arithmetic
-        matrices, log_scale = (unrolled.transfer if unrolled.suits(lanes) else _transfer)(lanes)
+        matrices, log_scale = _transfer(lanes)
         self.matrices, extra = _rescaled(self.arithmetic, self.layout.by_chunk(matrices))
-        self.log_scale = accurate_sum(self.layout.by_chunk(log_scale) + extra)
+        self.log_scale = None
+        if log_scale is not None:
+            self.log_scale = accurate_sum(self.layout.by_chunk(log_scale) + extra)
         # The first chunk forgets the state before it, so any start will do.
         self.start = self.layout.by_chunk(lanes.certain(0))[:1]
         self.filters, self.log_filter_scale = self._messages(self.start, self.matrices)
@@ -88,9 +92,18 @@ class Joints:
         )
         return rows[:, 0], log_scale[-1]
 
+    def _log_of_last(self) -> Array:
+        return self.arithmetic.to_log(self.arithmetic.total(list(self.filters[-1])))
+
+    def is_possible(self) -> Array:
+        """[member]. It may be true though the middle of a chunk is impossible."""
+        return self._log_of_last() > -jnp.inf
+
     def log_likelihood(self) -> Array:
-        last = self.arithmetic.to_log(self.arithmetic.total(list(self.filters[-1])))
-        return last + self.log_filter_scale + self.log_scale
+        if self.log_scale is None:
+            entries = self.entries()
+            return log_total(self.lanes, entries, *run_forward(self.lanes, entries))
+        return self._log_of_last() + self.log_filter_scale + self.log_scale
 
     def _filters_before(self) -> Array:
         return jnp.concatenate([self.start, self.filters[:-1]])

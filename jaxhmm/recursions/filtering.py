@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxhmm._jax.compiling import once
 from jaxhmm._jax.indexing import put
-from jaxhmm._jax.numerics import compensated_add
+from jaxhmm._jax.numerics import accurate_sum, compensated_add, finite_or_zero
 from jaxhmm.recursions.lanes import Lanes
 
 _Sum = tuple[Array, Array]
@@ -27,6 +27,12 @@ def run_forward(lanes: Lanes, entry: Array) -> tuple[Array, Array]:
 
     last, (log_scale, _) = lanes.loop(body, lambda: (entry, _zero_sum(entry)))
     return last, log_scale
+
+
+def transfer(lanes: Lanes) -> tuple[Array, Array]:
+    """Each lane's [state before, last state] matrix, and the log of the scale taken out of it."""
+    last, log_scale = run_forward(lanes, lanes.basis())
+    return last.swapaxes(0, 1), log_scale
 
 
 class Stored(NamedTuple):
@@ -68,8 +74,11 @@ def store_forward(
     return Stored(filters, gains, last, log_scale)
 
 
-def log_total(lanes: Lanes, last: Array, log_scale: Array) -> Array:
-    return lanes.arithmetic.to_log(lanes.arithmetic.total(list(last))) + log_scale
+def log_total(lanes: Lanes, entry: Array, last: Array, log_scale: Array) -> Array:
+    """[member] log-likelihoods, from each lane's forward pass."""
+    arithmetic = lanes.arithmetic
+    before, after = (arithmetic.to_log(arithmetic.total(list(x))) for x in (entry, last))
+    return accurate_sum(lanes.layout.by_chunk(after - finite_or_zero(before) + log_scale))
 
 
 def log_filters(lanes: Lanes, entry: Array) -> Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm._jax.batching import broadcast
+from jaxhmm._jax.compiling import once
 from jaxhmm._jax.generators import threefry, to_uniform
 from jaxhmm._jax.indexing import sum_by_index
 from jaxhmm._jax.numerics import sum_in_blocks
@@ -27,7 +28,8 @@ def _joints(lanes: Lanes) -> Joints | None:
 def log_likelihood(lanes: Lanes) -> Array:
     if joints := _joints(lanes):
         return joints.log_likelihood()
-    return log_total(lanes, *run_forward(lanes, lanes.certain(0)))
+    entry = lanes.certain(0)
+    return log_total(lanes, entry, *run_forward(lanes, entry))
 
 
 def log_filtered(lanes: Lanes) -> Logs:
@@ -37,12 +39,12 @@ def log_filtered(lanes: Lanes) -> Logs:
 
 
 def _forward_and_future(lanes: Lanes) -> tuple[Array, Stored, Array]:
+    joints = _joints(lanes)
+    entry = joints.entries() if joints else lanes.certain(0)
     with_gains = lanes.steps.codes is None  # a table is cheaper to read again
-    if joints := _joints(lanes):
-        stored = store_forward(lanes, joints.entries(), with_gains=with_gains)
-        return joints.log_likelihood(), stored, joints.futures()
-    stored = store_forward(lanes, lanes.certain(0), with_scale=True, with_gains=with_gains)
-    return log_total(lanes, stored.last, stored.log_scale), stored, lanes.flat()
+    stored = store_forward(lanes, entry, with_scale=True, with_gains=with_gains)
+    total = log_total(lanes, entry, stored.last, stored.log_scale)
+    return total, stored, joints.futures() if joints else lanes.flat()
 
 
 def smoothed(lanes: Lanes) -> Array:
@@ -66,22 +68,23 @@ def _pairs(lanes: Lanes, total: Array, filters: Array, smoothed: Array | None) -
     weights = arithmetic.weights(list(moves.swapaxes(0, 1)))
     arriving = SCALED.total(weights)
     share = smoothed / jnp.where(arriving > 0, arriving, 1)
-    joint = lanes.layout.gather_steps(jnp.stack(list(weights), 1) * share[:, None])
+    joint = lanes.layout.gather_steps(jnp.stack(list(weights), 1) * once(share)[:, None])
     return jnp.where(total[:, None, None, None] > -jnp.inf, joint, jnp.nan)
 
 
-def gradient(lanes: Lanes, summed: InLanes | None) -> Gradient:
+def gradient(lanes: Lanes, of_moves: InLanes | None, of_evidence: InLanes | None) -> Gradient:
     """If the matrix varies by step, `pairs` stand in the place of its derivative.
 
-    The sums of `summed` at the smoothed probabilities take the place of those probabilities.
+    The sums of `of_moves` at each step's derivatives take the place of those pairs, and the sums
+    of `of_evidence` at the smoothed probabilities take the place of those probabilities.
     """
     layout = lanes.layout
     codes = lanes.steps.codes
     alphabet = 0 if codes is None else len(lanes.evidence)
     per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
     total, stored, future = _forward_and_future(lanes)
-    sums, kept = run_backward(lanes, stored, future, per_step, summed)
-    if summed is not None:
+    sums, kept = run_backward(lanes, stored, future, per_step, of_moves, of_evidence)
+    if of_evidence is not None:
         evidence = jax.tree.map(layout.sum_chunks, sums.evidence)
     elif codes is None:
         assert kept is not None
@@ -90,9 +93,9 @@ def gradient(lanes: Lanes, summed: InLanes | None) -> Gradient:
         assert lanes.log_scale is not None
         table = _sum_by_code(codes, kept, alphabet) if sums.evidence is None else sums.evidence
         evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
-    moves = layout.sum_chunks(sums.transition)
-    if lanes.varies:
-        is_kept = codes is None and summed is None
+    moves = jax.tree.map(layout.sum_chunks, sums.transition)
+    if moves is None:
+        is_kept = codes is None and of_evidence is None
         smoothed = kept if is_kept else run_backward(lanes, stored, future, "smoothed")[1]
         moves = _pairs(lanes, total, stored.filters, smoothed)
     return Gradient(total, layout.sum_chunks(sums.initial), moves, evidence)
@@ -124,10 +127,8 @@ def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
     if joints := _joints(lanes):
         before, end = joints.states(uniforms)
         path, by_lane = trace_path(lanes, lanes.certain(before), end, stream)
-        possible = joints.log_likelihood() > -jnp.inf
-        if keys is None:  # the maximum over the joints can lose a chunk's NaN
-            possible &= by_lane.reshape(len(possible), -1).all(1)
-        return path, possible
+        possible = joints.is_possible()
+        return path, possible & by_lane.reshape(len(possible), -1).all(1)
     return trace_path(lanes, lanes.certain(0), None, stream)
 
 

@@ -32,7 +32,7 @@ def _scan(
         return step(carry, inputs, (begins, own, is_real))
 
     by_step = (inputs, trellis.begins, trellis.is_real)
-    moves = trellis.transition if trellis.varies else None
+    moves = trellis.with_dense_moves().transition if trellis.varies else None
     return scan_with_moves(with_move, start, by_step, moves, reverse)
 
 

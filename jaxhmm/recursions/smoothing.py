@@ -16,10 +16,10 @@ from jaxhmm.recursions.strategy import WORD
 
 
 class Derivatives(NamedTuple):
-    """Of the log-likelihood, in lanes. `evidence` is summed over the steps, and only on request."""
+    """Of the log-likelihood, in lanes and summed over the steps. None where no sum is wanted."""
 
     initial: Array
-    transition: Array
+    transition: Any
     evidence: Any
 
 
@@ -40,7 +40,8 @@ def run_backward(
     stored: Stored,
     future: Array,
     per_step: str | None,
-    summed: InLanes | None = None,
+    of_moves: InLanes | None = None,
+    of_evidence: InLanes | None = None,
 ) -> tuple[Derivatives, Array | None]:
     """Walk back over what the forward pass has stored, from the message `future`.
 
@@ -53,7 +54,8 @@ def run_backward(
         per_step: What to keep for each step: the "smoothed" probabilities, or the "derivative"
             with respect to that step's scaled evidence. With None, those derivatives are summed
             by code instead.
-        summed: Its sums at the "smoothed" probabilities are kept in place of those.
+        of_moves: For matrices that vary by step: its sums at their derivatives are kept.
+        of_evidence: Its sums at the "smoothed" probabilities are kept in place of those.
     """
     arithmetic = lanes.arithmetic
     states = lanes.states
@@ -63,7 +65,7 @@ def run_backward(
 
     columns = lanes.columns()
     never = arithmetic.from_probability(jnp.zeros((), future.dtype))
-    keeps_steps = per_step is not None and summed is None
+    keeps_steps = per_step is not None and of_evidence is None
 
     def gain_at(step: Array, before: Array) -> Array:
         """The forward pass's own factor keeps filter x future at 1, with no division."""
@@ -96,14 +98,17 @@ def run_backward(
         restart = lanes.restarts_from(first, count)[:, None]
         begun = jnp.where(restart, total(list(before.swapaxes(0, 1)))[:, None], never)
         moved = times(jnp.where(restart, never, before)[:, :, None], ahead[:, None])
-        evidence = None if summed is None else summed.from_step(first, wanted)
+        evidence = None if of_evidence is None else of_evidence.from_step(first, wanted)
         if per_step is None:
             assert lanes.steps.codes is not None
             codes = once(rows_from(lanes.steps.codes, first, count).astype(jnp.int32))
             is_met = codes[:, None] == jnp.arange(len(lanes.evidence), dtype=jnp.int32)[:, None]
             evidence = jnp.where(is_met[:, :, None], wanted[:, None], 0)
         initial, transition = (plain(x).astype(future.dtype) for x in (times(begun, ahead), moved))
-        return Derivatives(initial, transition, evidence)
+        if of_moves is not None:
+            by_entry = once(transition.reshape(count, states**2, -1))
+            return Derivatives(initial, of_moves.from_step(first, by_entry), evidence)
+        return Derivatives(initial, None if lanes.varies else transition, evidence)
 
     def empty_word() -> _Word:
         ahead = jnp.full((WORD, states, lanes.layout.lanes), never)

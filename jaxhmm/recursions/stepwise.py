@@ -1,7 +1,7 @@
 """Densities and statistics that are worked out in lanes, with no [time, state] array."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,32 +17,68 @@ from jaxhmm.recursions.layout import Layout
 
 @dataclass(frozen=True)
 class _Pullback:
-    """The derivatives of weighted log-densities, with respect to the `wanted` constants."""
+    """The derivatives of a function's weighted results, with respect to the `wanted` constants."""
 
-    densities: Hoisted
+    function: Any
     wanted: tuple[bool, ...]
 
-    def features(self, data: Sequence[Array]) -> list[Array]:
-        return self.densities.features(data)
+    def features(self, data: Sequence[Array]) -> Any:
+        return self.function.features(data)
 
     def __call__(
         self, constants: Sequence[Array], features: Sequence[Array], weights: Array
     ) -> Any:
-        # With a copy for each step and state, nothing is summed on the way back.
+        # With a copy for each step, nothing is summed on the way back.
         floats, others = eqx.partition(list(constants), list(self.wanted))
-        floats = jax.tree.map(lambda x: jnp.broadcast_to(x, weights.shape), floats)
 
-        def densities(floats: Any) -> Array:
-            logs = self.densities(eqx.combine(floats, others), features)
-            return jnp.broadcast_to(logs, weights.shape).astype(weights.dtype)
+        def for_each_step(x: Array) -> Array:
+            columns = weights.shape[-2] if len(x) == 1 else len(x)
+            return jnp.broadcast_to(x, (len(weights), columns, weights.shape[-1]))
 
-        return jax.vjp(densities, floats)[1](weights)[0]
+        def results(floats: Any) -> Array:
+            found = self.function(eqx.combine(floats, others), features)
+            return jnp.broadcast_to(found, weights.shape).astype(weights.dtype)
+
+        return jax.vjp(results, jax.tree.map(for_each_step, floats))[1](weights)[0]
+
+
+@dataclass(frozen=True)
+class _Weighted:
+    """A function's weighted results, which are 0 at a weight of 0, and their `_Pullback`."""
+
+    pullback: _Pullback
+
+    def features(self, data: Sequence[Array]) -> Any:
+        return self.pullback.features(data)
+
+    def __call__(
+        self, constants: Sequence[Array], features: Sequence[Array], weights: Array
+    ) -> Any:
+        found = self.pullback.function(constants, features)
+        weighted = weights * jnp.where(weights > 0, found, 0)
+        return weighted, self.pullback(constants, features, weights)
+
+
+@dataclass(frozen=True)
+class _Then:
+    """An elementwise `change` of a function's results. It takes the constants after the `own`."""
+
+    function: Any
+    change: Callable[..., Array]
+    own: int
+
+    def features(self, data: Sequence[Array]) -> Any:
+        return self.function.features(data)
+
+    def __call__(self, constants: Sequence[Array], features: Sequence[Array]) -> Array:
+        return self.change(self.function(constants[: self.own], features), *constants[self.own :])
 
 
 class Stepwise(eqx.Module):
     """A function of each step's data, at given parameters.
 
-    As the `evidence` of a trellis, it stands in for the [time, state] log-likelihoods.
+    As the `evidence` of a trellis, it stands in for the [time, state] log-likelihoods. As its
+    `transition`, it stands in for the matrices, whose entries are then its columns.
 
     Attributes:
         function: It may also take [time, state] weights, and then gives sums over time.
@@ -66,6 +102,15 @@ class Stepwise(eqx.Module):
     def pullback(self, wanted: Sequence[bool]) -> "Stepwise":
         """Its sums at the smoothed probabilities are the log-likelihood's derivatives."""
         return dataclasses.replace(self, function=_Pullback(self.function, tuple(wanted)))
+
+    def weighted(self, wanted: Sequence[bool]) -> "Stepwise":
+        """Its sums are those of the weighted results, and then those of the `pullback`."""
+        return dataclasses.replace(self, function=_Weighted(self.pullback(wanted).function))
+
+    def then(self, change: Callable[..., Array], *constants: Array) -> "Stepwise":
+        """With `change(results, *constants)` as its results. That must be elementwise."""
+        function = _Then(self.function, change, len(self.constants))
+        return Stepwise(function, [*self.constants, *constants], self.data)
 
     def in_lanes(self, layout: Layout) -> "InLanes":
         """Of a tile, which has its members first."""

@@ -11,6 +11,7 @@ WORD = 32  # steps that fit one word of a bit plane; a chunk is a whole number o
 _CPU_LANES = 64
 _CPU_VECTOR = 16
 _CPU_TILE_VALUES = 2**26
+_CPU_CHUNKED_VALUES = 2**21
 _GPU_LANES = 2**18
 _GPU_UNROLL = 8
 
@@ -40,13 +41,12 @@ def choose(size: int, steps: int, states: int) -> Strategy:
     return for_gpu(size, steps, states, device_bytes())
 
 
-def for_sums(size: int, steps: int, states: int) -> Strategy:
+def for_sums(size: int, steps: int, columns: int) -> Strategy:
     """For work that carries nothing from step to step, and so loses nothing by chunks."""
-    strategy = choose(size, steps, states)
-    if not strategy.for_cpu:
-        return strategy
-    most = _power_of_two_below(max(steps // WORD, 1))
-    return Strategy(strategy.width, min(_CPU_LANES // strategy.width, most))
+    if not on_cpu():
+        return choose(size, steps, columns)
+    width = _widest(size, steps, columns)
+    return Strategy(width, min(_CPU_LANES // width, _power_of_two_below(max(steps // WORD, 1))))
 
 
 def device_bytes() -> int:
@@ -71,16 +71,23 @@ def bytes_for(steps: int, states: int) -> int:
     return steps * (states + 1) * 32
 
 
+def _widest(size: int, steps: int, states: int) -> int:
+    """A power of two that holds the batch, unless memory or the cache is too small for that."""
+    fitting = _power_of_two_below(max(_CPU_TILE_VALUES // (steps * states), 1))
+    return min(_power_of_two_below(2 * size - 1), fitting, _CPU_LANES)
+
+
 def _for_cpu(size: int, steps: int, states: int) -> Strategy:
-    most_width = _power_of_two_below(max(_CPU_TILE_VALUES // (steps * states), 1))
-    width = min(_power_of_two_below(2 * size - 1), most_width, _CPU_LANES)
+    width = _widest(size, steps, states)
     if states > 8:  # or the lanes' transition matrices would not fit the first cache
         width = min(width, _CPU_VECTOR)
     if states > 16:
         return Strategy(1)
     if width * (states + 2) <= 48 and steps >= 1024 and states <= 8:
+        # Long sequences fill the lanes with fewer members, and so with less memory.
+        width = min(width, _power_of_two_below(max(_CPU_CHUNKED_VALUES // (steps * states), 1)))
         return Strategy(width, min(_CPU_LANES // width, _power_of_two_below(steps // WORD)))
-    return Strategy(1 if width == 1 else max(width, min(_CPU_VECTOR, most_width)))
+    return Strategy(1 if width == 1 else max(width, _widest(_CPU_VECTOR, steps, states)))
 
 
 def _power_of_two_below(n: int) -> int:

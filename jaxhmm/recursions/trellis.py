@@ -18,7 +18,7 @@ class Trellis(NamedTuple):
     [code, state] table of likelihoods (not logs), and `codes` picks a row for each step.
     `transition` may be [time, state, state], with the matrix of the move into each step. For long
     data, `MovesOnDemand` may stand in for those, which `tuned` and `reference` take as they are.
-    They also take `Stepwise` densities in place of the log-likelihoods.
+    They also take `Stepwise` functions in place of the log-likelihoods, and of the matrices.
     """
 
     initial: Array
@@ -36,7 +36,9 @@ class Trellis(NamedTuple):
 
     @property
     def varies(self) -> bool:
-        return self.on_demand is not None or self.transition.ndim > self.initial.ndim + 1
+        if self.on_demand is not None or self.stepwise_moves is not None:
+            return True
+        return self.transition.ndim > self.initial.ndim + 1
 
     @property
     def on_demand(self) -> MovesOnDemand | None:
@@ -48,6 +50,17 @@ class Trellis(NamedTuple):
         evidence: object = self.evidence
         return evidence if isinstance(evidence, Stepwise) else None
 
+    @property
+    def stepwise_moves(self) -> Stepwise | None:
+        moves: object = self.transition
+        return moves if isinstance(moves, Stepwise) else None
+
+    def with_dense_moves(self) -> "Trellis":
+        """With an array in place of `Stepwise` matrices."""
+        if (moves := self.stepwise_moves) is None:
+            return self
+        return self._replace(transition=moves.by_step().reshape(-1, *self.initial.shape * 2))
+
     def with_dense_evidence(self) -> "Trellis":
         """With an array as its `evidence`."""
         if (densities := self.densities) is None:
@@ -58,7 +71,9 @@ class Trellis(NamedTuple):
     def whole(self) -> "Trellis":
         """With an array as its `transition`."""
         moves = self.on_demand
-        return self if moves is None else self._replace(transition=moves.make(moves.rows))
+        if moves is None:
+            return self.with_dense_moves()
+        return self._replace(transition=moves.make(moves.rows))
 
     @property
     def begins(self) -> Array:

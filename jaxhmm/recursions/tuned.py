@@ -13,18 +13,21 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxhmm._jax.batching import batch_size, broadcast, folding, in_tiles
+from jaxhmm._jax.batching import batch_size, folding, in_tiles
+from jaxhmm._jax.compiling import once
+from jaxhmm._jax.derivatives import can_change, differentiated_as
 from jaxhmm._jax.indexing import rows_from
 from jaxhmm._jax.numerics import accurate_sum
 from jaxhmm.recursions import blockwise, kernels, reference
-from jaxhmm.recursions.arithmetic import can_scale
+from jaxhmm.recursions.arithmetic import can_scale, least_scalable
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.packing import Packing
 from jaxhmm.recursions.step_sums import sum_of_steps
 from jaxhmm.recursions.stepwise import Stepwise
-from jaxhmm.recursions.strategy import Strategy, choose, for_sums
+from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.recursions.trellis import Gradient, Trellis
 from jaxhmm.recursions.underflow import Job
+from jaxhmm.recursions.weighted_sums import plain_sums
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -35,7 +38,7 @@ def _on_batch(
     batch: Trellis,
     *extra: Any,
 ) -> Any:
-    states = batch.transition.shape[-1]
+    states = batch.initial.shape[-1]
     strategy = strategy or choose(batch_size(batch, extra), batch.steps, states)
     layout = Layout(strategy, batch.steps)
 
@@ -46,12 +49,29 @@ def _on_batch(
             evidence: Any = densities.in_lanes(layout)
         else:
             evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
-        parameters = (layout.spread(tile.initial), layout.spread_moves(tile.transition), evidence)
+        if (moves := tile.stepwise_moves) is not None:
+            transition = once(moves.in_lanes(layout)())
+            scalable = _can_scale_in_lanes(layout, tile.initial, transition)
+            transition = transition.reshape(len(transition), states, states, -1)
+        else:
+            transition = layout.spread_moves(tile.transition)
+            scalable = can_scale(tile.initial, tile.transition)
+        parameters = (layout.spread(tile.initial), transition, evidence)
         own = [x.in_lanes(layout) if isinstance(x, Stepwise) else x for x in extra]
         job = Job(lambda lanes: kernel(lanes, *own), layout, steps, parameters, best_path)
-        return job.run(can_scale(tile.initial, tile.transition))
+        return job.run(scalable)
 
     return in_tiles(on_tile, strategy.width, batch, *extra)
+
+
+def _can_scale_in_lanes(layout: Layout, initial: Array, moves: Array) -> Array:
+    """`can_scale`, for [step, entry, lane] moves."""
+
+    def too_small(first: Array, count: int) -> Array:
+        return (rows_from(moves, first, count) < least_scalable(moves.dtype)).astype(moves.dtype)
+
+    found = layout.sum_chunks(sum_of_steps(too_small, layout, layout.chunk_steps))
+    return can_scale(initial, initial) & (found == 0).all(1)
 
 
 def _run(
@@ -63,50 +83,51 @@ def _run(
     return folding(functools.partial(_on_batch, kernel, best_path, strategy), *arguments)
 
 
-def _differentiated_as(fast: Callable[..., Any], plain: Callable[..., Any]) -> Any:
-    """The kernel's value, with the derivatives of the same function written as a plain scan."""
-
-    @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-    def function(strategy: Strategy | None, *arguments: Any) -> Any:
-        return fast(strategy, *arguments)
-
-    @function.defjvp
-    def derivative(strategy: Strategy | None, primals: Any, tangents: Any) -> tuple[Any, Any]:
-        return function(strategy, *primals), jax.jvp(plain, primals, tangents)[1]
-
-    return function
+def _dense(trellis: Trellis) -> Trellis:
+    return trellis.with_dense_evidence().with_dense_moves()
 
 
-def _plain_gradient(trellis: Trellis, summed: Stepwise | None) -> Gradient:
-    trellis = trellis.with_dense_evidence()
+def _plain_gradient(
+    trellis: Trellis, of_moves: Stepwise | None, of_evidence: Stepwise | None
+) -> Gradient:
+    trellis = _dense(trellis)
 
     def total(*arrays: Array) -> Array:
         return reference.log_likelihood(Trellis._make(arrays + trellis[3:]))
 
     value, (initial, transition, evidence) = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
-    if summed is not None:
-        evidence = _plain_sums(summed, evidence)
+    if of_moves is not None:
+        transition = plain_sums(of_moves, transition.reshape(len(transition), -1))
+    if of_evidence is not None:
+        evidence = plain_sums(of_evidence, evidence)
     return Gradient(value, initial, transition, evidence)
 
 
 def _fast_gradient(
-    strategy: Strategy | None, trellis: Trellis, summed: Stepwise | None
+    strategy: Strategy | None,
+    trellis: Trellis,
+    of_moves: Stepwise | None,
+    of_evidence: Stepwise | None,
 ) -> Gradient:
-    slope: Gradient = _run(kernels.gradient, strategy, trellis, summed)
-    if trellis.varies:
+    slope: Gradient = _run(kernels.gradient, strategy, trellis, of_moves, of_evidence)
+    if trellis.varies and of_moves is None:
         moves = slope.transition
         is_move = ~trellis.begins[:, None, None] & (trellis.transition > 0)
         slope = slope._replace(transition=jnp.where(is_move, moves / trellis.transition, 0))
-    # The derivative at an exact zero can overflow, and inf times a zero tangent would be NaN.
+    return _finite(slope)
+
+
+def _finite(slope: Gradient) -> Gradient:
+    """The derivative at an exact zero can overflow, and inf times a zero tangent would be NaN."""
     return jax.tree.map(lambda x: jnp.minimum(x, jnp.finfo(x.dtype).max), slope)
 
 
-_gradient = _differentiated_as(_fast_gradient, _plain_gradient)
-_log_filtered = _differentiated_as(
+_gradient = differentiated_as(_fast_gradient, _plain_gradient)
+_log_filtered = differentiated_as(
     functools.partial(_run, kernels.log_filtered), reference.log_filtered
 )
-_smoothed = _differentiated_as(functools.partial(_run, kernels.smoothed), reference.smoothed)
-_pairs = _differentiated_as(functools.partial(_run, kernels.pairs), reference.pairs)
+_smoothed = differentiated_as(functools.partial(_run, kernels.smoothed), reference.smoothed)
+_pairs = differentiated_as(functools.partial(_run, kernels.pairs), reference.pairs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -118,16 +139,16 @@ def _log_likelihood(trellis: Trellis, strategy: Strategy | None) -> Array:
 @functools.partial(_log_likelihood.defjvp, symbolic_zeros=True)
 def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -> Any:
     (trellis,), (change,) = primals, tangents
-    changes = list(change[:3])
-    summed = None
-    if (densities := trellis.densities) is not None:
-        if all(isinstance(x, SymbolicZero) for x in change.evidence.data):
-            changes[2] = change.evidence.constants
-            summed = densities.pullback([_can_change(x) for x in changes[2]])
-        else:  # the derivative with respect to the data is no sum over the steps
-            dense = jax.jvp(Trellis.with_dense_evidence, primals, (_filled(change),))
-            trellis, changes[2] = dense[0], dense[1].evidence
-    value, *derivatives = _gradient(strategy, trellis, summed)
+    stepwise = [x for x in change[:3] if isinstance(x, Stepwise)]
+    if any(can_change(x) for own in stepwise for x in own.data):
+        # The derivative with respect to the data is no sum over the steps.
+        trellis, change = jax.jvp(_dense, primals, (_filled(change),))
+    changes = [x.constants if isinstance(x, Stepwise) else x for x in change[:3]]
+    pullbacks = [
+        own.pullback(list(map(can_change, constants))) if isinstance(own, Stepwise) else None
+        for own, constants in zip(trellis[1:3], changes[1:], strict=True)
+    ]
+    value, *derivatives = _gradient(strategy, trellis, *pullbacks)
 
     def along(derivative: Array | None, tangent: Any) -> Any:
         is_constant = derivative is None or isinstance(tangent, SymbolicZero)
@@ -135,10 +156,6 @@ def _from_the_smoother(strategy: Strategy | None, primals: Any, tangents: Any) -
 
     terms = jax.tree.map(along, derivatives, changes, is_leaf=lambda x: x is None)
     return value, sum(jax.tree.leaves(terms), jnp.zeros_like(value))
-
-
-def _can_change(tangent: Any) -> bool:
-    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
 
 
 def _filled(tangents: Any) -> Any:
@@ -163,40 +180,20 @@ def gradient(
     trellis: Trellis, strategy: Strategy | None = None, summed: Stepwise | None = None
 ) -> Gradient:
     """Without codes, its `evidence` is the smoothed probabilities, or `summed`'s sums at those."""
-    result: Gradient = _gradient(strategy, trellis.whole(), summed)
+    result: Gradient = _gradient(strategy, trellis.whole(), None, summed)
     return result
 
 
-@jax.jit
-def _sums_on_batch(summed: Stepwise, weights: Array) -> Any:
-    _, steps, states = weights.shape
-    layout = Layout(for_sums(batch_size(summed, weights), steps, states), steps)
-    padding = layout.prepare(None, 0, None)
+def gradient_and_moves(trellis: Trellis, strategy: Strategy | None) -> tuple[Gradient, Array]:
+    """`gradient`, which cannot be differentiated here, and the expected moves.
 
-    def on_tile(summed: Stepwise, weights: Array) -> Any:
-        in_lanes = layout.spread_steps(broadcast(weights, layout.strategy.width))
-        function = summed.in_lanes(layout)
-
-        def terms(first: Array, count: int) -> Any:
-            is_real = padding.is_real(first + jnp.arange(count)[:, None, None])
-            own = jnp.where(is_real, rows_from(in_lanes, first, count), 0)
-            return function.from_step(first, own)
-
-        return jax.tree.map(layout.sum_chunks, sum_of_steps(terms, layout, padding.length))
-
-    return in_tiles(on_tile, layout.strategy.width, summed, weights)
-
-
-def _plain_sums(summed: Stepwise, weights: Array) -> Any:
-    return jax.tree.map(accurate_sum, summed.by_step(weights))
-
-
-_sums = _differentiated_as(lambda _, *x: folding(_sums_on_batch, *x), _plain_sums)
-
-
-def sums(summed: Stepwise, weights: Array) -> Any:
-    """Its sums over the steps, at [time, state] weights."""
-    return _sums(None, summed, weights)
+    If the matrix varies, those are by step, and they take the place of its derivative too.
+    """
+    if not trellis.varies:
+        slope = gradient(trellis, strategy)
+        return slope, trellis.transition * slope.transition
+    slope = _run(kernels.gradient, strategy, trellis, None, None)
+    return _finite(slope), jnp.where(trellis.begins[:, None, None], 0, slope.transition)
 
 
 def log_filtered(trellis: Trellis, strategy: Strategy | None = None) -> Array:
@@ -233,4 +230,4 @@ def viterbi(trellis: Trellis, strategy: Strategy | None = None) -> Array:
         return reference.viterbi(trellis).astype(jnp.int32)
     words, possible = _run(kernels.packed_path, strategy, trellis, best_path=True)
     # The kernel's maximum over moves drops a NaN, such as the log of a negative probability.
-    return _unpacked(trellis, words, possible & (trellis.transition >= 0).all())
+    return _unpacked(trellis, words, possible & (trellis.whole().transition >= 0).all())

@@ -13,11 +13,13 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxhmm._jax.batching import member, stacked
+from jaxhmm._jax.compiling import compiled
 from jaxhmm.inference.general.climbs import Climbed
 from jaxhmm.inference.general.guesses import as_weights
-from jaxhmm.inference.general.objective import Objective, Target
+from jaxhmm.inference.general.objective import Objective, Target, finite_only, side_by_side_in_lanes
 from jaxhmm.inference.general.search import Ends, ModeSearch, joined
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Observations
@@ -58,8 +60,26 @@ class Abreast(Objective):
         return jax.device_get((self.target, self.data))
 
     @property
+    def width(self) -> int:
+        """Twice the usual, since there are points enough, and so few lanes hardly vectorise."""
+        return 2 * super().width
+
+    def value_and_slope(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By a program of its own, whose compiling pays over many data sets."""
+        return finite_only(*jax.device_get(_value_and_slope(*self.arguments, x)))
+
+    @property
     def has_rivals(self) -> bool:
         return not self.members
+
+
+@compiled()
+def _value_and_slope(targets: Target, data: Observations, tile: Array) -> tuple[Array, Array]:
+    def at(x: Array, target: Target, data: Observations) -> Array:
+        strategy = side_by_side_in_lanes(len(tile))
+        return target.log_likelihood(x, data, strategy) + target.log_prior(x)
+
+    return jax.vmap(jax.value_and_grad(at))(tile, targets, data)
 
 
 def _side_by_side(searches: Sequence[ModeSearch]) -> ModeSearch:

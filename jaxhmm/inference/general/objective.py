@@ -19,7 +19,7 @@ from jax.tree_util import Partial
 
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side
-from jaxhmm._jax.numerics import weighted_log
+from jaxhmm._jax.numerics import safe_log, weighted_log
 from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.coordinates import Coordinates
@@ -27,13 +27,14 @@ from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.link_prior import LinkPrior
-from jaxhmm.model.observations import Data, Observations, observe_like, trellis_of
+from jaxhmm.model.observations import Data, Observations, observe_like, tuned_trellis_of
 from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import for_each_step
 from jaxhmm.recursions import blockwise, by_age, tuned
 from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
+from jaxhmm.recursions.weighted_sums import weighted_total
 
 _SMALLEST = 1e-60
 _WIDE_TILE = 16
@@ -90,12 +91,19 @@ class Target(NamedTuple):
     def trellis_at(self, x: Array, data: Observations) -> Trellis:
         """No probability but a structural zero is so small that it would need log space."""
         model = self.model_at(x)
-        trellis = (
-            age_trellis_of(model, data) if goes_by_age(model) else trellis_of(model, data, True)
-        )
-        moves = trellis.on_demand
+        if goes_by_age(model):
+            trellis = age_trellis_of(model, data)
+        else:
+            trellis = tuned_trellis_of(model, data, dense=True)
+        moves = trellis.on_demand or trellis.stepwise_moves
         transition: Any = moves.then(_floored) if moves else _floored(trellis.transition)
         return trellis._replace(initial=_floored(trellis.initial), transition=transition)
+
+    def log_likelihood(self, x: Array, data: Observations, strategy: Strategy | None) -> Array:
+        trellis = self.trellis_at(x, data)
+        if isinstance(trellis, by_age.AgeTrellis):
+            return by_age.log_likelihood(trellis)
+        return tuned.log_likelihood(trellis, strategy)
 
 
 def _floored(probabilities: Array) -> Array:
@@ -193,9 +201,7 @@ class Objective:
 
     def complete(self, x: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """What an M step maximises at those weights, and its gradient."""
-        values, slopes = jax.device_get(_complete(*self.arguments, x, weights))
-        is_finite = np.isfinite(slopes).all(1)
-        return np.where(is_finite, _defined(values), -np.inf), np.nan_to_num(slopes)
+        return finite_only(*jax.device_get(_complete(*self.arguments, x, weights)))
 
     def value_and_slope(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, weights = self.expect(x)
@@ -242,6 +248,11 @@ def _defined(values: Any) -> np.ndarray:
     return np.where(np.isfinite(values), values, -np.inf)
 
 
+def finite_only(values: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a value of -inf wherever it or its gradient is not finite."""
+    return np.where(np.isfinite(slopes).all(1), _defined(values), -np.inf), np.nan_to_num(slopes)
+
+
 def _target(model: HMM, constraints: Constraints, prior: LinkPrior | None, jacobian: Any) -> Target:
     coordinates, prior = jax.device_put((constraints.coordinates(model), prior))
     with compiling_quickly():
@@ -279,9 +290,9 @@ def _expect(target: Target, data: Observations, tile: Array) -> tuple[Array, Wei
             return total + target.log_prior(x), weights
         if isinstance(trellis, by_age.AgeTrellis):
             slope = by_age.gradient(trellis)
+            moves = trellis.transition * slope.transition
         else:
-            slope = tuned.gradient(trellis, strategy)
-        moves = trellis.transition * slope.transition
+            slope, moves = tuned.gradient_and_moves(trellis, strategy)
         if trellis.varies:
             moves = jnp.where(is_real[..., None], moves, 0)
         states = jnp.where(is_real, slope.evidence, 0)
@@ -297,16 +308,17 @@ def _complete(
 ) -> tuple[Array, Array]:
     def at(target: Target, data: Observations, x: Array, weights: Weights) -> Array:
         trellis = target.trellis_at(x, data)
-        emissions = weights.states * jnp.where(weights.states > 0, trellis.evidence, 0)
-        first = weighted_log(weights.initial, trellis.initial)
-        return (
-            first.sum()
-            + of_moves(target, data, trellis, weights)
-            + emissions.sum()
-            + target.log_prior(x)
-        )
+        if (densities := trellis.densities) is not None:
+            emissions = weighted_total(densities, weights.states)
+        else:
+            emissions = (weights.states * jnp.where(weights.states > 0, trellis.evidence, 0)).sum()
+        first = weighted_log(weights.initial, trellis.initial).sum()
+        return first + of_moves(target, data, trellis, weights) + emissions + target.log_prior(x)
 
     def of_moves(target: Target, data: Observations, trellis: Trellis, weights: Weights) -> Array:
+        if (moves := trellis.stepwise_moves) is not None:
+            by_entry = weights.transition.reshape(trellis.steps, -1)
+            return weighted_total(moves.then(safe_log), by_entry)
         if not trellis.on_demand:
             return weighted_log(weights.transition, trellis.transition).sum()
         log_filters, x, is_guess = weights.transition

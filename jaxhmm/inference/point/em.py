@@ -146,7 +146,8 @@ def from_many_starts(
         climbs = jax.tree.map(lambda x, new: x.at[chosen].set(new), climbs, ended)
         return climbs, trials.at[chosen].set(history[:, : trial + 1]), chosen.astype(int), history
 
-    climbs = in_tiles(jax.vmap(start), width, jnp.arange(starts))
+    # A start is made from several [time, state] arrays, so fewer are made than are run at once.
+    climbs = in_tiles(jax.vmap(start), min(width, max(most // 8, 1)), jnp.arange(starts))
     trials = jnp.full((starts, trial + 1), jnp.nan, climbs.gain.dtype)
     histories = jnp.zeros((width, max_iterations + 1), trials.dtype)
     carry = (climbs, trials, jnp.arange(width), histories)

@@ -31,6 +31,7 @@ from jaxhmm.model.transforms import SIMPLEX
 from jaxhmm.model.transitions.counts import ChainCounts, log_first_states, log_moves
 from jaxhmm.recursions import tuned
 from jaxhmm.recursions.stepwise import Stepwise
+from jaxhmm.recursions.weighted_sums import sums
 
 
 class Expectations(NamedTuple):
@@ -123,7 +124,7 @@ def _statistics(model: HMM, data: Observations, expected: Expectations) -> Any:
     if data.is_coded(emission):
         return data.table_statistics(emission, expected.weights)
     if (summed := data.stepwise_statistics(emission)) is not None:
-        return tuned.sums(summed, expected.weights)
+        return sums(summed, expected.weights)
     return data.statistics(emission, expected.weights)
 
 

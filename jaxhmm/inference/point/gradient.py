@@ -21,7 +21,7 @@ from jaxhmm.inference.point.point_fit import PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
 from jaxhmm.model.coordinates import Coordinates, Fixed, held_entries, settle
 from jaxhmm.model.hmm import HMM
-from jaxhmm.model.observations import Data, checked_data, trellis_of
+from jaxhmm.model.observations import Data, checked_data, tuned_trellis_of
 from jaxhmm.model.parameters import checked, parameters_of, whole_number
 from jaxhmm.model.precision import check_precision
 from jaxhmm.model.predictors.step_covariates import covariate_sds, effects_times
@@ -83,10 +83,12 @@ def objective_of(model: HMM, problem: Problem, log_weights: Array | None = None)
     `log_weights` is [state] zeros, which are added to each step's log-likelihoods. The derivative
     with respect to them is each state's expected number of steps.
     """
-    trellis = trellis_of(model, problem.data)
+    trellis = tuned_trellis_of(model, problem.data)
     if log_weights is not None:
         log_weights = model.chain.tied.repeat(log_weights)
-        if trellis.codes is None:  # log-likelihoods by step
+        if (densities := trellis.densities) is not None:
+            evidence: Any = densities.then(jnp.add, log_weights)
+        elif trellis.codes is None:  # log-likelihoods by step
             evidence = trellis.evidence + log_weights
         else:  # a table of likelihoods by symbol
             evidence = trellis.evidence * (1 + log_weights)

@@ -24,6 +24,18 @@ _ASYMPTOTIC_SERIES = [
 _RESULTANTS = (0.05, 1 - 1e-6)  # of a first guess
 
 
+def _of_half_angles(y: Array) -> tuple[Array, Array]:
+    """sin(y / 2) and cos(y / 2), or minus both. Unlike XLA's functions, the series vectorise."""
+    turns = jnp.floor(y / math.tau + 0.5)
+    half = (y - turns * math.tau) / 2
+    powers = range(0, jnp.finfo(y.dtype).nmant // 3 + 8, 2)
+    sine, cosine = (
+        polynomial([(-1) ** (n // 2) / math.factorial(n + odd) for n in powers], half * half)
+        for odd in (1, 0)
+    )
+    return half * sine, cosine
+
+
 class CircularFamily(Emission):
     """A distribution that is symmetric about its mean direction."""
 
@@ -39,8 +51,8 @@ class CircularFamily(Emission):
 
     def _haversine(self, y: Array) -> Array:
         """[time, state] sin((y - mean) / 2)**2. Unlike 1 - cos, it keeps its digits near 0."""
-        half = y.astype(self.mean.dtype)[:, None] / 2
-        sine = jnp.sin(half) * jnp.cos(self.mean / 2) - jnp.cos(half) * jnp.sin(self.mean / 2)
+        sines, cosines = _of_half_angles(y.astype(self.mean.dtype)[:, None])
+        sine = sines * jnp.cos(self.mean / 2) - cosines * jnp.sin(self.mean / 2)
         return sine * sine
 
     def supports(self, y: Any) -> Any:

@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxhmm._jax.batching import as_batch
+from jaxhmm._jax.hoisting import Hoisted
 from jaxhmm._jax.modules import changed
 from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.families.family import Emission
@@ -16,6 +17,9 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
 from jaxhmm.recursions.on_demand import MovesOnDemand, block_for
+from jaxhmm.recursions.stepwise import Stepwise
+
+_MOST_STEPWISE_STATES = 8  # the sums over a row are written out
 
 
 def shifted_arrays(model: HMM, terms: Iterable[LinkTerm], covariates: Any) -> dict[str, Any]:
@@ -70,6 +74,20 @@ def moves_by_step(model: HMM, covariates: Array) -> Array:
     """[time, copy, copy]: the matrix of the move into each step. Without terms, [copy, copy]."""
     varying = shifted_arrays(model, model.terms_on("transition"), covariates)
     return model.moves_from(varying.get("transition", model.transition), covariates)
+
+
+def stepwise_moves(model: HMM, covariates: Array) -> Stepwise | None:
+    """`moves_by_step`, if the kernels can work them out, and all sequences start alike."""
+    terms = model.terms_on("transition")
+    is_plain = type(model) is HMM and model.chain.tied.trivial and not model.terms_on("initial")
+    if not terms or not is_plain or model.states > _MOST_STEPWISE_STATES:
+        return None
+
+    def entries(model: HMM, covariates: Array) -> Array:
+        return moves_by_step(model, covariates).reshape(len(covariates), -1)
+
+    hoisted = Hoisted.of(entries, model, covariates)
+    return None if hoisted is None else Stepwise.of(hoisted, model, covariates)
 
 
 def firsts_by_step(model: HMM, covariates: Array) -> Array | None:

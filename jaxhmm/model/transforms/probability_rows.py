@@ -35,7 +35,10 @@ class Simplex(UnitInterval):
 
     def shifted(self, value: Any, shift: Any) -> Any:
         """`shift` has an entry for each log weight. Zeros stay zero, and no others are made."""
-        rows = jax.nn.softmax(safe_log(value) + shift)
+        # Written out, since the kernels cannot take a function with a derivative of its own.
+        logs = safe_log(value) + shift
+        weights = jnp.exp(logs - jax.lax.stop_gradient(logs.max(-1, keepdims=True)))
+        rows = weights * (1 / weights.sum(-1, keepdims=True))
         return jnp.where(value > 0, jnp.maximum(rows, jnp.finfo(rows.dtype).tiny), 0)
 
     def interval_end(self, value: Any, distance: Any) -> Any:

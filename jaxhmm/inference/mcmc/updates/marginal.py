@@ -20,7 +20,6 @@ from jaxhmm.inference.general.subjects import Standardised
 from jaxhmm.inference.mcmc.update import Path, State, Update
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, Observations, observe_like
-from jaxhmm.recursions import by_age, tuned
 from jaxhmm.recursions.strategy import Strategy
 
 _ACCEPTANCE = 0.85
@@ -107,11 +106,7 @@ class MarginalUpdate(Update):
 
     def log_density(self, position: Array, data: Observations) -> Array:
         x, log_jacobian = self.standardised.coordinates(position)
-        trellis = self.target.trellis_at(x, data)
-        if isinstance(trellis, by_age.AgeTrellis):
-            likelihood = by_age.log_likelihood(trellis)
-        else:
-            likelihood = tuned.log_likelihood(trellis, self.strategy)
+        likelihood = self.target.log_likelihood(x, data, self.strategy)
         return likelihood + self.target.log_prior(x) + log_jacobian
 
     def step(self, key: Array, state: State, path: Path) -> tuple[State, Array]:
