@@ -28,6 +28,7 @@ NUMBERS = [Cell(64, 1000, 3, "gaussian"), Cell(64, 1000, 3, "poisson")]
 FAMILIES = [(job, cell) for cell in NUMBERS for job in JOBS if job != "gibbs"]
 FAMILIES += [("gibbs", cell._replace(chains=512)) for cell in NUMBERS]
 FAMILIES += [("gibbs", Cell(64, 1000, states)) for states in (8, 16)]
+FAMILIES += [("gradient", Cell(32, 8000))]
 
 _ROUNDS, _SECONDS_A_ROUND = 5, 0.1
 _PAUSE = 0.2  # XLA frees a call's memory after it returns, which would be billed to the next

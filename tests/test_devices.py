@@ -27,7 +27,9 @@ from jaxhmm.recursions import strategy
 from jaxhmm.recursions.strategy import Strategy, bytes_for, for_gpu
 from jaxhmm.study import batches, cluster
 from jaxhmm.study import page as report
+from jaxhmm.study.backlog import Backlog
 from jaxhmm.study.design import load_design
+from jaxhmm.study.store import Share, Store
 from tests.calibration import dirichlet_rows
 from tests.studied import compared_with_truth
 from tests.support import TRANSITION, keys, thesis_model
@@ -64,13 +66,30 @@ def test_a_gpu_strategy_fits_its_memory_and_wastes_no_chunk(size, steps, states)
     assert chunks > 1 or steps < 64 or width * states**2 > 2**19
 
 
-def test_the_thesis_is_one_program_and_batches_shrink_with_memory(as_on_a_gpu, monkeypatch):
+def test_the_thesis_is_two_programs_and_batches_shrink_with_memory(as_on_a_gpu, monkeypatch):
     scenarios = load_design("thesis").scenarios
-    (large,) = set(batches.make_batchings(scenarios))
-    assert (large.symbols, large.capacity, large.replicates, large.pieces) == (10, 8000, 512, 5)
+    found = batches.make_batchings(scenarios)
+    assert {(x.symbols, x.capacity, x.replicates, x.pieces) for x in found} == {
+        (10, 8000, 64, 40),
+        (10, 2000, 64, 40),
+    }
+    assert sum(x.truth.layout.steps for x in scenarios) == 0.75 * sum(x.capacity for x in found)
     monkeypatch.setattr(batches, "device_bytes", lambda: 2**29)
-    (small,) = set(batches.make_batchings(scenarios))
-    assert small.replicates * small.pieces < 200
+    assert all(x.replicates * x.pieces < 250 for x in batches.make_batchings(scenarios))
+
+
+def test_few_replicates_need_few_batches_and_shards_need_no_more(as_on_a_gpu, tmp_path):
+    design = load_design("thesis")
+    store = Store(tmp_path, design, batches.make_batchings(design.scenarios))
+
+    def work(replicates, shards):
+        shares = [Share(i, shards) for i in range(shards)]
+        return [
+            x for own in shares for x in Backlog(store, design.scenarios, replicates, own).batches
+        ]
+
+    assert [len(work(*x)) for x in ((10, 1), (500, 1), (500, 20))] == [2, 5, 5]
+    assert len({piece for batch in work(500, 20) for piece in batch}) == 25 * 8
 
 
 @pytest.mark.slow
@@ -78,7 +97,9 @@ def test_scenarios_that_share_a_batch_are_scored_as_on_a_cpu(as_on_a_gpu, monkey
     (tmp_path / "design.toml").write_text(DESIGN)
     monkeypatch.setattr(report, "report", lambda *arguments: "")
     monkeypatch.setattr(batches, "_GPU_CHAINS", 8)
-    monkeypatch.setattr(batches, "_GPU_PIECES", 3)
+    monkeypatch.setattr(batches, "_GPU_CHAINS_IN_A_PIECE", 8)
+    monkeypatch.setattr(batches, "_GPU_SCENARIOS", 3)
+    monkeypatch.setattr(batches, "_GPU_LENGTH_RATIO", 3)
     shared = jh.run_study(tmp_path / "design.toml", tmp_path / "gpu").parameters
     shared = shared.query("block != 'derived'")
     monkeypatch.setattr(batches, "on_cpu", lambda: True)

@@ -153,3 +153,10 @@ def test_the_check_fails_if_the_jacobian_has_three_quarters_of_its_weight():
 def test_the_check_fails_if_the_metropolis_step_forgets_the_momentum(monkeypatch):
     monkeypatch.setattr(marginal, "kinetic_energy", lambda momentum: 0.0)
     assert drift_function()(1.0) > 2 * LIMIT
+
+
+@pytest.mark.slow
+def test_a_gpus_fixed_number_of_leaps_keeps_it_too(monkeypatch):
+    monkeypatch.setattr(marginal, "on_cpu", lambda: False)
+    monkeypatch.setattr(marginal, "_MOST_LEAPS_ON_A_GPU", 4)  # which some trajectories exceed
+    assert drift_function()(1.0) < LIMIT

@@ -7,8 +7,10 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.model.observations import Observations, observe, trellis_of, tuned_trellis_of
+from jaxhmm.model.precision import precisely
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.strategy import Strategy
+from jaxhmm.recursions.weighted_sums import weighted_total
 from tests.families import CASES, GENERAL
 from tests.support import assert_trees_close, keys
 
@@ -34,6 +36,13 @@ def test_a_family_that_can_be_split_keeps_its_densities(name):
     assert found or name not in STEPWISE
     if found:
         np.testing.assert_allclose(*found, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_jitted_function_may_hold_a_concrete_model(name):
+    model = jh.HMM(np.full((FAMILIES[name].states,) * 2, 1 / FAMILIES[name].states), FAMILIES[name])
+    y = np.ones((5, *model.emission.event_shape), np.float32)
+    assert jax.eval_shape(lambda y: precisely(lambda *x: x[1], model, y), y).shape == y.shape
 
 
 @pytest.mark.parametrize(
@@ -100,3 +109,45 @@ def test_the_derivative_with_respect_to_the_data():
     assert_trees_close(
         (slopes[0].emission.mean, slopes[1]), (pulls.sum(0), -pulls.sum(1)), rtol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("states", "strategy"),
+    [
+        (3, Strategy(2, 2)),
+        pytest.param(2, Strategy(64), marks=pytest.mark.slow),
+        pytest.param(5, Strategy(1), marks=pytest.mark.slow),
+        pytest.param(3, Strategy(2, 2, 4), marks=pytest.mark.slow),
+    ],
+)
+def test_moves_with_covariates_in_the_kernels(states, strategy):
+    rng = np.random.default_rng(0)
+    transition = rng.dirichlet(np.ones(states), states)
+    transition[0] = np.append(rng.dirichlet(np.ones(states - 1)), 0)
+    effects = rng.normal(size=(states, states, 2))
+    model = jh.HMM(transition, jh.Poisson(1 + np.arange(states)), effects=effects)
+    model = model.replace(initial=np.ones(states) / states)
+    y = np.split(rng.poisson(2, 90), [50])
+    data, _ = observe(model, jh.Sequences(y, covariates=np.split(rng.normal(size=(90, 2)), [50])))
+    weights = rng.random((90, states**2), np.float32)
+
+    def found(model):
+        trellis = tuned_trellis_of(model, data)
+        moves = weighted_total(trellis.stepwise_moves, weights)
+        return tuned.log_likelihood(trellis, strategy) + moves
+
+    def wanted(model):
+        trellis = trellis_of(model, data)
+        return reference.log_likelihood(trellis) + (trellis.transition.ravel() @ weights.ravel())
+
+    both = (jax.jit(jax.value_and_grad(x))(model) for x in (found, wanted))
+    assert_trees_close(*both, rtol=1e-3, atol=1e-3)
+
+
+def test_the_derivatives_of_a_poisson_density_to_the_third_order():
+    def density(rate):
+        return jh.Poisson(rate[None]).log_density(jnp.array([5]))[0, 0]
+
+    first = jax.grad(density)
+    found = jax.jit(lambda x: [first(x), jax.grad(first)(x), jax.grad(jax.grad(first))(x)])(2.0)
+    np.testing.assert_allclose(found, [5 / 2 - 1, -5 / 4, 10 / 8], rtol=1e-6)

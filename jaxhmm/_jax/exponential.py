@@ -29,9 +29,10 @@ def exp_of_negative(x: Array) -> Array:
     power = jnp.where(power < -bias, -bias, power)
     whole = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
     fraction = power - whole
-    series = functools.reduce(
-        lambda total, c: total * fraction + c, _coefficients(_TERMS[info.bits])
-    )
+    highest, *others = _coefficients(_TERMS[info.bits])
+    series = jnp.full_like(fraction, highest)
+    for coefficient in others:
+        series = series * fraction + coefficient
     # This sum has the biased exponent in its lowest bits, from where it is shifted into place.
     bits = lax.bitcast_convert_type(whole + (1.5 * 2.0**info.nmant + bias), f"int{info.bits}")
     return (series * fraction + 1) * lax.bitcast_convert_type(bits << info.nmant, x.dtype)

@@ -52,6 +52,9 @@ class Layout:
         """[member, step, ...] to [step, ..., lane], padded with copies of the last step."""
         chunks = self.strategy.chunks
         rest = x.shape[2:]
+        if len(x) == 1 and chunks == 1:  # nothing is transposed
+            padding = [(0, self.chunk_steps - self.steps)] + [(0, 0)] * len(rest)
+            return jnp.pad(x[0], padding, "edge")[..., None]
         x = _padded(x, chunks * self.chunk_steps)
         if chunks > 1:
             x = jnp.broadcast_to(x, (self.strategy.width, *x.shape[1:]))

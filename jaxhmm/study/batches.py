@@ -12,11 +12,14 @@ from jaxhmm.recursions.strategy import Strategy, bytes_for, choose, device_bytes
 from jaxhmm.study.scenario import MOST_KEPT_VALUES, Scenario
 
 _CPU_CHAINS = 64
-_GPU_CHAINS, _GPU_PIECES = 512, 5
+_GPU_CHAINS = 512  # of one scenario
+_GPU_SCENARIOS = 5  # whose chains fill a batch
+_GPU_CHAINS_IN_A_PIECE = 64
 _POINT_FITS, _POINT_VALUES = 16, 2**19
 _GENERAL_CHAINS, _GENERAL_VALUES = 16, 2**21
 _SUBJECT_LANES, _SUBJECT_STEPS = 256, 2**24
-_SHARED_LENGTH_RATIO = 8
+_CPU_LENGTH_RATIO = 8
+_GPU_LENGTH_RATIO = 2  # a CPU skips the padding, but a GPU runs it
 _LONGEST_SHARED = 2**17
 _MOST_SHARED_SYMBOLS = 16
 
@@ -57,11 +60,13 @@ def kind(scenario: Scenario) -> Hashable:
 
 
 def make_batchings(scenarios: list[Scenario]) -> list[Batching]:
-    capacities, capacity = {}, 0
+    capacities = {}
+    capacity = 0
+    ratio = _CPU_LENGTH_RATIO if on_cpu() else _GPU_LENGTH_RATIO
     for length in sorted(
         {scenario.truth.layout.steps for scenario in scenarios if scenario.is_plain}, reverse=True
     ):
-        if not 0 < capacity <= min(_LONGEST_SHARED, length * _SHARED_LENGTH_RATIO):
+        if not 0 < capacity <= min(_LONGEST_SHARED, length * ratio):
             capacity = length
         capacities[length] = capacity
 
@@ -111,7 +116,10 @@ def _batching(group: list[Scenario], capacity: int) -> Batching:
 
     # The draws are held about four times over on their way out.
     fitting = device_bytes() // (16 * kept + bytes_for(steps, states))
-    replicates = max(min(_GPU_CHAINS, fitting) // chains, 1)
-    pieces = max(min(_GPU_PIECES, len(group), fitting // (replicates * chains)), 1)
+    in_a_batch = min(_GPU_CHAINS * min(len(group), _GPU_SCENARIOS), fitting)
+    # With small pieces, a few replicates of many scenarios need only one batch.
+    in_a_piece = min(_GPU_CHAINS_IN_A_PIECE, in_a_batch) if len(group) > 1 else in_a_batch
+    replicates = max(in_a_piece // chains, 1)
+    pieces = max(in_a_batch // (replicates * chains), 1)
     strategy = for_gpu(pieces * replicates * chains, steps, states, device_bytes())
     return Batching(replicates, pieces, capacity, widest.symbols, strategy)

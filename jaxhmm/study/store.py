@@ -136,11 +136,19 @@ class Store:
         pieces = []
         for gap in uncovered(range(count), self.stored(scenario)):
             for cell in range(gap.start // size, -(-gap.stop // size)):
-                if (cell + scenario.index) % share.parts == share.part:
+                if self._batch_number(scenario, cell) % share.parts == share.part:
                     pieces.append(
                         range(max(cell * size, gap.start), min((cell + 1) * size, gap.stop))
                     )
         return pieces
+
+    def _batch_number(self, scenario: Scenario, cell: int) -> int:
+        """Pieces that share a batch go to one share, since half a batch costs as much as one."""
+        batching = self.batchings[scenario.index]
+        if batching.pieces == 1:
+            return cell + scenario.index
+        alike = [index for index, x in enumerate(self.batchings) if x == batching]
+        return (cell * len(alike) + alike.index(scenario.index)) // batching.pieces + alike[0]
 
     def _clear_scratch(self) -> None:
         """Remove the unfinished files of a killed run. No other run may be in progress."""

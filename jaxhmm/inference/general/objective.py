@@ -92,7 +92,7 @@ class Target(NamedTuple):
         """No probability but a structural zero is so small that it would need log space."""
         model = self.model_at(x)
         if goes_by_age(model):
-            trellis = age_trellis_of(model, data)
+            trellis: Trellis = age_trellis_of(model, data)
         else:
             trellis = tuned_trellis_of(model, data, dense=True)
         moves = trellis.on_demand or trellis.stepwise_moves

@@ -59,11 +59,12 @@ def residuals(fit: FitView) -> Figure:
 
         lags = np.arange(1, min(_LAGS, max(fit.data.lengths.max() // 3, 1)) + 1)
         centred = values - ordered.mean()
-        products = [
+        products = (
             (centred[lag:] * centred[:-lag])[sequence[lag:] == sequence[:-lag]] for lag in lags
-        ]
-        pairs = np.maximum([(~np.isnan(x)).sum() for x in products], 1)
-        correlation = np.array([np.nansum(x) for x in products]) / pairs / (ordered.var() or 1)
+        )
+        sums, pairs = np.transpose([(np.nansum(x), (~np.isnan(x)).sum()) for x in products])
+        pairs = np.maximum(pairs, 1)
+        correlation = sums / pairs / (ordered.var() or 1)
         right.fill_between(lags, -1.96 / np.sqrt(pairs), 1.96 / np.sqrt(pairs), color="0.85")
         right.vlines(lags, 0, correlation, color=colours(1)[0], linewidth=2)
         right.set(xlabel="lag", ylabel="correlation")

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm._jax.batching import each, member
+from jaxhmm._jax.batching import each, member, select
+from jaxhmm._jax.compiling import on_cpu
 from jaxhmm._jax.matrices import product
 from jaxhmm.inference.general.objective import Target
 from jaxhmm.inference.general.subjects import Standardised
@@ -26,6 +27,7 @@ _ACCEPTANCE = 0.85
 _FIRST_STEP_SIZE = 0.3
 _DURATIONS = (1.0, 2.6)  # of a trajectory. A normal posterior takes pi / 2 to forget its start
 _MOST_LEAPS = 64
+_MOST_LEAPS_ON_A_GPU = 12  # all are run, since a loop of unknown length waits for the host
 
 
 class Tuning(NamedTuple):
@@ -117,7 +119,8 @@ class MarginalUpdate(Update):
         # Now and then the leaps are much shorter, which gets a chain out of a narrow corner.
         size = jnp.exp(tuning.log_step_size - 1.2 * jitter**6)
         duration = _DURATIONS[0] + duration * (_DURATIONS[1] - _DURATIONS[0])
-        leaps = jnp.clip(jnp.round(duration / jnp.exp(tuning.log_step_size)), 1, _MOST_LEAPS)
+        most = _MOST_LEAPS if on_cpu() else _MOST_LEAPS_ON_A_GPU
+        leaps = jnp.clip(jnp.round(duration / jnp.exp(tuning.log_step_size)), 1, most)
 
         end, log_ratio = self._trajectory(tuning, momentum, size, leaps, path.data)
         acceptance = jnp.where(jnp.isfinite(log_ratio), jnp.exp(jnp.minimum(log_ratio, 0)), 0)
@@ -144,7 +147,12 @@ class MarginalUpdate(Update):
 
         zero = jnp.zeros_like(size)
         start = (zero, tuning.position, momentum, zero, zero)
-        _, end, last_momentum, first, last = lax.while_loop(lambda x: x[0] <= leaps, leap, start)
+        if on_cpu():
+            ended = lax.while_loop(lambda x: x[0] <= leaps, leap, start)
+        else:
+            turns = _MOST_LEAPS_ON_A_GPU + 1
+            ended = lax.fori_loop(0, turns, lambda _, x: select(x[0] <= leaps, leap(x), x), start)
+        _, end, last_momentum, first, last = ended
         return end, last - first + kinetic_energy(momentum) - kinetic_energy(last_momentum)
 
     def in_warmup(self, state: State) -> State:
