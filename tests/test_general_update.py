@@ -10,6 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxhmm as jh
+from jaxhmm._jax.compiling import surely_scalable
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.inference.general.objective import Target
 from jaxhmm.inference.general.subjects import Places, Standardised
@@ -20,7 +21,6 @@ from jaxhmm.model.observations import observe_like
 from jaxhmm.model.parameters import with_values
 from jaxhmm.model.simulation import simulate_steps
 from jaxhmm.model.specification import Part
-from jaxhmm.recursions.arithmetic import surely_scalable
 from tests.calibration import LIMIT, dirichlet_rows, largest_z
 from tests.formulated import formulated
 from tests.support import keys

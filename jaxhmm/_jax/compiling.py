@@ -34,6 +34,10 @@ _QUICK_OPTIONS: dict[str, Any] = {
 
 _MOST_MAPS = 40_000  # the usual limit is 65,530
 
+# A caller's promise that no probability can underflow, which spares compiling the log-space
+# kernels. Making a context outdates every compiled function, so it is made with the first import.
+surely_scalable = jax.make_user_context(False)
+
 _is_quick = contextvars.ContextVar("is_quick", default=False)
 
 

@@ -24,7 +24,7 @@ _REDUCING: dict[str, Any] = {
     "reduce_and": jnp.logical_and,
     "reduce_or": jnp.logical_or,
     "reduce_sum": jnp.add,
-    "reduce_max": jnp.maximum,
+    "reduce_max": lambda x, y: jnp.where((x > y) | (x != x), x, y),
 }
 
 

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm._jax.batching import member
-from jaxhmm._jax.compiling import compiling_quickly
+from jaxhmm._jax.compiling import compiling_quickly, surely_scalable
 from jaxhmm.data.sequences import capacity_for
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.prior import stays_scalable
 from jaxhmm.posterior.aligned_summaries import Convergence
 from jaxhmm.posterior.draws import Drawn
-from jaxhmm.recursions.arithmetic import surely_scalable
 
 CONVERGENCE = Convergence(max_rhat=1.01, min_ess=400)  # Vehtari et al. (2021)
 

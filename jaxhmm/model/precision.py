@@ -75,7 +75,7 @@ def _errors(model: Any, y: Data, covariates: Any, dtype: Any, fitting: bool) -> 
     values = values_of(y)
     steps = 1 if y is None else len(values)
     with jax.ensure_compile_time_eval():  # under jit, even sums of concrete arrays are traced
-        of_model = emission.rounding(dtype) if is_concrete(emission) else None
+        of_model = float(emission.rounding(dtype)) if is_concrete(emission) else None
     of_data = None
     if y is not None and is_concrete(values):
         of_data = emission.data_rounding(np.asarray(values), dtype)

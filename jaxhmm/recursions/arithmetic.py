@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -121,9 +120,6 @@ def largest(terms: Sequence[Array]) -> Array:
 
 Arithmetic = Scaled
 SCALED = Scaled()
-
-# A caller's promise that `can_scale` holds, which spares compiling the log-space kernels.
-surely_scalable = jax.make_user_context(False)
 
 
 def can_scale(initial: Array, transition: Array) -> Array:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxhmm._jax.batching import batch_size, folding, in_tiles
-from jaxhmm._jax.compiling import once
+from jaxhmm._jax.compiling import as_one_function, once
 from jaxhmm._jax.derivatives import can_change, differentiated_as
 from jaxhmm._jax.indexing import rows_from
 from jaxhmm._jax.numerics import accurate_sum
@@ -50,7 +50,7 @@ def _on_batch(
         else:
             evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
         if (moves := tile.stepwise_moves) is not None:
-            transition = once(moves.in_lanes(layout)())
+            transition = once(as_one_function(moves.in_lanes(layout)))
             scalable = _can_scale_in_lanes(layout, tile.initial, transition)
             transition = transition.reshape(len(transition), states, states, -1)
         else:

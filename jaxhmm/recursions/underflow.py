@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.batching import select
-from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic, surely_scalable
+from jaxhmm._jax.compiling import surely_scalable
+from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic
 from jaxhmm.recursions.bounds import loses_nothing
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.layout import Layout, Steps

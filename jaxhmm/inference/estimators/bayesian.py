@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxhmm._jax.batching import member_or_shared, stacked
-from jaxhmm._jax.compiling import side_by_side
+from jaxhmm._jax.compiling import side_by_side, surely_scalable
 from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
 from jaxhmm.inference.mcmc.blocks import Blocks, Chains
 from jaxhmm.inference.mcmc.loop import Span
@@ -20,7 +20,6 @@ from jaxhmm.model.hmm import HMM
 from jaxhmm.model.prior import stays_scalable
 from jaxhmm.posterior.aligned_summaries import Convergence, summaries_of
 from jaxhmm.posterior.symmetry import Orders
-from jaxhmm.recursions.arithmetic import surely_scalable
 
 
 class Unfinished(NamedTuple):

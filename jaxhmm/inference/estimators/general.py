@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.batching import member, member_or_shared, stacked
-from jaxhmm._jax.compiling import compiled, compiling_quickly
+from jaxhmm._jax.compiling import compiled, compiling_quickly, surely_scalable
 from jaxhmm.inference.estimators.bayesian import Bayesian
 from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
 from jaxhmm.inference.estimators.maximum import Maximum, point_estimate
@@ -44,7 +44,6 @@ from jaxhmm.posterior.matching import stated_order
 from jaxhmm.posterior.relabelling import reordered
 from jaxhmm.posterior.summaries import LEVEL
 from jaxhmm.posterior.symmetry import Orders, Symmetry
-from jaxhmm.recursions.arithmetic import surely_scalable
 
 _MOST_ITERATIONS = 1500
 _MOST_COLLAPSES = 4  # of the best ends, before one is reported all the same

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxhmm._jax.batching import as_batch, each, in_tiles, member, stacked
-from jaxhmm._jax.compiling import compiled, on_cpu
+from jaxhmm._jax.compiling import compiled, on_cpu, surely_scalable
 from jaxhmm._jax.generators import from_words
 from jaxhmm.inference.estimators.estimator import Batch, Estimate, Estimator, Progress, silently
 from jaxhmm.inference.point.gradient import optimise
@@ -25,7 +25,6 @@ from jaxhmm.model.specification import Specification
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.summaries import LEVEL, Summary
 from jaxhmm.posterior.symmetry import Orders, Symmetry
-from jaxhmm.recursions.arithmetic import surely_scalable
 
 _MOST_EM_ITERATIONS = 5000
 _EM_TOLERANCE = 1e-6

@@ -18,7 +18,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxhmm._jax.batching import as_batch
-from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side
+from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side, surely_scalable
 from jaxhmm._jax.numerics import safe_log, weighted_log
 from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.constraints import Constraints
@@ -31,7 +31,6 @@ from jaxhmm.model.observations import Data, Observations, observe_like, tuned_tr
 from jaxhmm.model.predictors.autoregression import for_each_history
 from jaxhmm.model.predictors.by_step import for_each_step
 from jaxhmm.recursions import blockwise, by_age, tuned
-from jaxhmm.recursions.arithmetic import surely_scalable
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
 from jaxhmm.recursions.weighted_sums import weighted_total

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.batching import in_tiles, member, select
-from jaxhmm._jax.compiling import compiled, is_outermost
+from jaxhmm._jax.compiling import compiled, is_outermost, surely_scalable
 from jaxhmm._jax.generators import typed_key
 from jaxhmm.inference.point.em_steps import check_has_m_step, iterated
 from jaxhmm.inference.point.extrapolation import extrapolated
@@ -22,7 +22,6 @@ from jaxhmm.model.observations import Data, values_of
 from jaxhmm.model.parameters import checked, whole_number
 from jaxhmm.model.prior import Prior, stays_scalable
 from jaxhmm.model.transforms import Constraint
-from jaxhmm.recursions.arithmetic import surely_scalable
 
 _STARTS, _LONG_DATA, _STARTS_FOR_LONG_DATA = 256, 100_000, 32
 _TRIAL = 40  # iterations that every start gets

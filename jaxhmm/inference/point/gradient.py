@@ -16,6 +16,7 @@ from jaxhmm._jax.modules import changed
 from jaxhmm.errors import InputError
 from jaxhmm.inference.estimable import check_variation
 from jaxhmm.inference.exact import log_likelihood
+from jaxhmm.inference.point.descents import LBFGS, ByOptax, Point
 from jaxhmm.inference.point.optimisers import Optimiser
 from jaxhmm.inference.point.point_fit import PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
@@ -64,7 +65,7 @@ def optimise(
         raise InputError("optimiser must be an Optax optimiser, such as optax.adam(0.05)")
     run = functools.partial(
         _optimise,
-        optimiser=Optimiser(optimiser or optax.lbfgs(memory_size=30)),
+        rule=LBFGS() if optimiser is None else ByOptax(Optimiser(optimiser)),
         max_iterations=whole_number("max_iterations", max_iterations, 0, 10**6),
     )
     tolerance_array = checked("tolerance", tolerance, Constraint.NONNEGATIVE)
@@ -96,7 +97,7 @@ def objective_of(model: HMM, problem: Problem, log_weights: Array | None = None)
     return tuned.log_likelihood(trellis) + problem.log_prior(model)
 
 
-@compiled("optimiser", "max_iterations")
+@compiled("rule", "max_iterations")
 def _optimise(
     model: HMM,
     y: Data,
@@ -104,18 +105,15 @@ def _optimise(
     held: HMM,
     tolerance: Array,
     *,
-    optimiser: Optimiser,
+    rule: LBFGS | ByOptax,
     max_iterations: int,
 ) -> PointFit:
-    import optax
-
     problem, model, valid = pose(model, y, prior, held)
     model = problem.as_start(model)
     units = covariate_sds(problem.data.covariates)
     steps = len(problem.data.values)
     start = effects_times(model, units)
     coordinates = Coordinates.holding(start, problem.held)
-    rule = optax.with_extra_args_support(optimiser.rule)
     precision = math.sqrt(jnp.finfo(model.transition.dtype).eps)
     flat_enough = jnp.maximum(tolerance, 10 * precision) / math.sqrt(steps)
 
@@ -131,14 +129,14 @@ def _optimise(
         value, (slope, shares) = jax.value_and_grad(loss, (0, 1))(vector, 0 * best.occupancy)
         converged = jnp.abs(slope).max() <= flat_enough
         here = Visit(model_at(vector), -value * steps, -shares * steps, converged)
-        is_finite = jnp.isfinite(value) & jnp.isfinite(slope).all()
+        point = Point(vector, value, slope)
         # An optimiser may overshoot, so the best point is kept, and not the last.
         slack = precision * jnp.abs(here.objective) * converged
-        best = select(is_finite & (here.objective >= best.objective - slack), here, best)
-        change, state = rule.update(slope, state, vector, value=value, grad=slope, value_fn=loss)
-        history = history.at[iteration].set(here.objective)
-        vector = optax.apply_updates(vector, change)
-        return iteration + 1, vector, state, best, history, is_finite & ~converged
+        is_best = point.is_finite & (here.objective >= best.objective - slack)
+        best = select(is_best, here, best)
+        vector, state, can_go_on = rule.step(point, state, loss)
+        history = history.at[iteration].set(best.objective)
+        return iteration + 1, vector, state, best, history, can_go_on & ~best.converged
 
     first = coordinates.to_vector(start)
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)

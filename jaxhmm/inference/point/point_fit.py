@@ -54,8 +54,8 @@ class PointFit(eqx.Module):
         objective: The log-likelihood plus the log prior, if there is one.
         converged: Whether the tolerance was met, with no redundant state.
         iterations: How many the fit ran, from the start that won.
-        history: [iterations + 1]: the objective at the start and after each iteration. Under a
-            trace it is padded with NaN.
+        history: [iterations + 1]: the best objective at the start and after each iteration. Under
+            a trace it is padded with NaN.
         start_models: Where each start ended, with the start as the first axis of each array.
         start_objectives: [start]: the objective there.
         unvisited: [state]: the data give it no weight, so its parameters are not estimates.

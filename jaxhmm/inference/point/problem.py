@@ -11,7 +11,7 @@ from jaxhmm.inference.point.spikes import find_spikes, holds_spike
 from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.coordinates import Fixed, held_entries, settle, with_zeros_held
 from jaxhmm.model.families.registry import outcomes_of
-from jaxhmm.model.families.scale import pooled_fit
+from jaxhmm.model.families.scale import pooled_fit, pooled_guess
 from jaxhmm.model.families.scoring import Weighted, by_state
 from jaxhmm.model.hmm import HMM, in_one_precision
 from jaxhmm.model.observations import Data, Observations, checked_data, observe, values_of
@@ -30,6 +30,7 @@ class Problem(NamedTuple):
         held: The model with a mask in place of each array.
         floors: The emissions with each entry's lowest value.
         pooled: For each outcome, one state fitted to all its data; None if it is conjugate.
+        guessed: The same, roughly. That is enough to tell a collapse, and far cheaper.
         spikes: For each outcome, what `find_spikes` gives.
     """
 
@@ -38,6 +39,7 @@ class Problem(NamedTuple):
     held: HMM
     floors: Any
     pooled: list[Any]
+    guessed: list[Any]
     spikes: list[Array | None]
 
     def log_prior(self, model: HMM) -> Array | float:
@@ -77,7 +79,7 @@ class Problem(NamedTuple):
 
         found = []
         outcomes = outcomes_of(model.emission), self.data.weighted(model.emission, weights)
-        for family, data, pooled in zip(*outcomes, self.pooled, strict=True):
+        for family, data, pooled in zip(*outcomes, self.guessed, strict=True):
             if pooled is None:
                 found.append(jnp.zeros(model.states, bool))
             else:
@@ -140,6 +142,7 @@ def pose(model: HMM, y: Data, prior: Prior | None, held: HMM) -> tuple[Problem, 
         held=with_zeros_held(held, model),
         floors=emission.floors(values),
         pooled=[None if family.is_conjugate else pooled_fit(family, x) for family, x in outcomes],
+        guessed=[None if x.is_conjugate else pooled_guess(x, own) for x, own in outcomes],
         spikes=[find_spikes(family, x) for family, x in outcomes],
     )
     return problem, model, valid

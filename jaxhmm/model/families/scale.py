@@ -26,11 +26,17 @@ def complete(y: Array, dtype: Any) -> Weighted:
 
 
 @jax.jit
-def pooled_fit(family: Any, y: Array) -> Any:
-    """A family of one state that suits all the data, which are NaN where they are missing."""
+def pooled_guess(family: Any, y: Array) -> Any:
+    """A family of one state that roughly suits all the data. They are NaN where missing."""
     one = member(family, slice(1))
-    data = complete(y, jax.tree.leaves(one)[0].dtype)
-    fitted = climb(_best_guess(one, data), data, steps=_STEPS)
+    return _best_guess(one, complete(y, jax.tree.leaves(one)[0].dtype))
+
+
+@jax.jit
+def pooled_fit(family: Any, y: Array) -> Any:
+    """The same, climbed to its maximum."""
+    data = complete(y, jax.tree.leaves(family)[0].dtype)
+    fitted = climb(pooled_guess(family, y), data, steps=_STEPS)
 
     # A shape that the data leave open, such as the degrees of freedom of normal data, is near 1.
     coordinates = StateCoordinates(fitted)
