@@ -81,7 +81,9 @@ from .study.planning import LengthPlan as LengthPlan
 from .study.planning import plan as plan
 from .study.power import PowerPlan as PowerPlan
 from .study.power import plan_power as plan_power
+from .study.replay import Replay as Replay
 from .study.replay import replay as replay
+from .study.results import StudyResult as StudyResult
 from .study.results import merge_studies as merge_studies
 from .study.results import report_study as report_study
 from .study.runner import run_study as run_study

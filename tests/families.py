@@ -13,9 +13,9 @@ from scipy import special, stats
 
 import jaxhmm as jh
 from tests.calibration import dirichlet_rows
-from tests.manual import run_examples
+from tests.manual import definitions_in
 
-_DOCS = run_examples("families.md", only=(0, 2))
+_DOCS = definitions_in("guides/write-a-family.md") | definitions_in("families.md")
 Gumbel, Exponential = _DOCS["Gumbel"], _DOCS["Exponential"]
 PROBS = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
 

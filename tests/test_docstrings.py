@@ -8,11 +8,8 @@ import re
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.study.replay import Replay
-from jaxhmm.study.results import StudyResult
 
 PUBLIC = {name: getattr(jh, name) for name in jh.__all__}
-PUBLIC |= {"Replay": Replay, "StudyResult": StudyResult}  # returned, though not exported
 
 # The methods with arguments that the manual offers.
 METHODS = {

@@ -1,13 +1,17 @@
 import re
 
 import pytest
+import typer
 
 import jaxhmm as jh
 from jaxhmm.analysis.model_file import read_model
+from jaxhmm.cli import app
+from jaxhmm.cli.fit_command import EXAMPLES
 from jaxhmm.study.design import load_design
-from tests.manual import DOCS, run_examples
+from tests.manual import DOCS, blocks_of, commands_in, run_examples, run_python
 
-PAGES = [*sorted(DOCS.glob("*.md")), DOCS.parent / "README.md"]
+PAGES = [x for x in sorted(DOCS.rglob("*.md")) if x.parent.name != "generated"]
+PAGES.append(DOCS.parent / "README.md")
 
 
 @pytest.mark.slow
@@ -19,6 +23,24 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     assert run_examples(page)["jh"] is jh
 
 
+@pytest.mark.parametrize("line", ["1 + 1  # 3", "[0.31, 2]  # about [0.2, 2]", "1 > 2  # True"])
+def test_a_wrong_stated_result_is_caught(line):
+    with pytest.raises(AssertionError):
+        run_python(line, {})
+
+
+def test_every_command_has_only_options_that_exist():
+    blocks = [text for page in PAGES for language, text in blocks_of(page) if language == "sh"]
+    commands = [x for block in [*blocks, EXAMPLES] for x in commands_in(block)]
+    assert len(commands) > 30
+    for arguments in commands:
+        command = typer.main.get_command(app)
+        for word in arguments[:2]:
+            command = getattr(command, "commands", {}).get(word, command)
+        known = {name for option in command.params for name in option.opts}
+        assert {x for x in arguments if x.startswith("--")} <= known, arguments
+
+
 def test_the_example_files_load(tmp_path):
     for page in ("studies.md", "fitting.md"):
         text = re.search(r"```toml\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
@@ -28,7 +50,7 @@ def test_the_example_files_load(tmp_path):
 
 
 def test_every_public_name_is_listed_and_every_link_leads_somewhere():
-    listed = set(re.findall(r"`(\w+)`", (DOCS / "api.md").read_text()))
+    listed = set(re.findall(r"^   (\w+)$", (DOCS / "api.md").read_text(), re.M))
     assert set(jh.__all__) <= listed
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

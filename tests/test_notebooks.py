@@ -1,8 +1,10 @@
-from pathlib import Path
+"""The tutorials run. Cells that the site hides assert what their text states."""
 
 import pytest
 
-NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb"))
+from tests.manual import DOCS
+
+NOTEBOOKS = sorted((DOCS / "tutorials").glob("*.ipynb"))
 
 
 @pytest.mark.slow

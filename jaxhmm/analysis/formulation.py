@@ -1,6 +1,7 @@
 """From what a user asks for to the specification that an estimator takes."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +28,8 @@ from jaxhmm.analysis.longest_stay import first_longest
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.covariates import terms_of
 from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.outcomes import Outcome
+from jaxhmm.data.tables.targets import STAY_TARGETS, target_named
 from jaxhmm.errors import InputError
 from jaxhmm.inference.general.subjects import Places
 from jaxhmm.model.constraints import Constraints
@@ -137,7 +140,7 @@ class Formulation:
         if self.settings.stays is None or states == 1:  # whose one stay never ends
             self.settings = self.settings._replace(stays=None, longest_stay=None)
             if self.request.settings.stays is not None:
-                self.settings = _without_options_for_stays(self.settings)
+                self.settings = _without_options_for_stays(self.settings, data.outcomes)
             return form.blank_model(data, states, "estimated", copies)
 
         stays = stays_named(self.settings.stays).blank(states, longest=2)
@@ -261,11 +264,17 @@ class Formulation:
         return Specification(self.model, prior, {}, self.constraints)
 
 
-def _without_options_for_stays(settings: Settings) -> Settings:
+def _without_options_for_stays(settings: Settings, outcomes: Sequence[Outcome]) -> Settings:
     def others(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(x for x in texts if not x.strip().lower().startswith("stays"))
+        return tuple(x for x in texts if not _is_about_stays(x, outcomes))
 
     return settings._replace(shared=others(settings.shared), fix=others(settings.fix))
+
+
+def _is_about_stays(text: str, outcomes: Sequence[Outcome]) -> bool:
+    """An outcome's name may begin with that word too."""
+    name = re.split(r"[\[=]", text)[0]
+    return name.strip().lower().startswith("stays") and target_named(name, outcomes) in STAY_TARGETS
 
 
 def check_stays(settings: Settings, copies: Any, is_continuous: bool) -> None:

@@ -34,6 +34,7 @@ from jaxhmm.model.transitions.exponential import transitions_over
 from jaxhmm.posterior.derived import derived, transform_of_stays
 from jaxhmm.posterior.draws import Drawn
 from jaxhmm.posterior.summaries import TAILS
+from jaxhmm.report.fit_summary import covariates_of_the_tables
 
 MOST_POINTS = 100_000
 
@@ -80,7 +81,7 @@ def predictions(fit: Fitted, at: Any, parameter: str | None, interval: Any) -> p
 
     rows = labels[is_wanted].iloc[np.tile(np.arange(is_wanted.sum()), count)].reset_index(drop=True)
     rows[["estimate", "sd", "lower", "upper"]] = numbers[:, is_wanted].reshape(-1, 4)
-    for i, name in enumerate(points):
+    for i, name in enumerate(x.name for x in covariates_of_the_tables(fit.data.columns)):
         column = points[name].repeat(is_wanted.sum()).to_numpy()
         rows.insert(i, f"at_{name}" if name in rows else name, column)
     return rows

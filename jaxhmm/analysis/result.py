@@ -150,7 +150,7 @@ class Fit(Fitted):
 
     @property
     def draws_by_row(self) -> np.ndarray:
-        """[row, chain, draw]: the draws behind each row of `estimates`."""
+        """The [row, chain, draw] draws behind each row of `estimates`."""
         return series(self.drawn, self.data)[: len(self.estimates)]  # formats 1 and 2 have fewer
 
     @functools.cached_property

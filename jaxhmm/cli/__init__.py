@@ -19,7 +19,7 @@ from jaxhmm.files.streams import print_safely
 from jaxhmm.study.memory import BatchTooLargeError, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command(cls=SeveralValues, no_args_is_help=True)(fit_command.fit)
+app.command(cls=SeveralValues, no_args_is_help=True, epilog=fit_command.EXAMPLES)(fit_command.fit)
 for _command in (
     saved_fit_commands.decode,
     saved_fit_commands.score,

@@ -1,6 +1,7 @@
 """The `fit` command."""
 
 import csv
+import functools
 import json
 import sys
 import warnings
@@ -19,96 +20,123 @@ def _sampling(text: str, least: int = 1) -> Any:
     return options.count(text, least, "Gibbs sampling")
 
 
-def _model(metavar: str, text: str) -> Any:
-    return typer.Option(
-        metavar=metavar, help=escape(text), rich_help_panel="Formulas and constraints"
-    )
+def _in_panel(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=escape(text), rich_help_panel=panel, **more)
 
 
-def _subjects(text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(
-        *names, metavar=metavar, help=text, rich_help_panel="Subjects and covariates"
-    )
+_main = functools.partial(_in_panel, "What to fit")
+_stays = functools.partial(_in_panel, "Time and stays")
+_model = functools.partial(_in_panel, "Formulas and constraints")
+_subjects = functools.partial(_in_panel, "Subjects and covariates")
+
+EXAMPLES = """\
+Two states of one categorical outcome, with a report in the folder fit:
+
+  jaxhmm fit coded.csv --outcome gaze --sequence id --states 2 --out fit
+
+Counts by year, with 2 to 4 states compared by maximum likelihood:
+
+  jaxhmm fit quakes.csv --outcome n:poisson --states 2,3,4 --method em
+
+Steps of a track, with a covariate on the moves:
+
+  jaxhmm fit elk.csv --track x,y --outcome step:gamma --sequence id \\
+    --states 2 --formula "transition ~ water"
+"""
 
 
 def fit(
     file: Annotated[Path, typer.Argument(help=f"A table: {options.FILE_KINDS}.")],
-    states: Annotated[
-        list[str] | None, typer.Option(metavar="K", help="Several, as 2,3,4, are compared.")
-    ] = None,
     outcome: Annotated[
         list[str] | None,
-        typer.Option(
+        _main(
+            "A column to model. Repeat it for several. The family is categorical (the default), "
+            "ordinal, poisson, negative_binomial, gaussian, student_t, gamma, weibull, lognormal, "
+            "beta, von_mises, wrapped_cauchy or zero_inflated_FAMILY; or, for columns joined as "
+            "a+b, multinomial or multivariate_gaussian.",
             metavar="COLUMN[:FAMILY]",
-            help="Repeat for several. The family is categorical (the default), ordinal, poisson, "
-            "negative_binomial, gaussian, student_t, gamma, weibull, lognormal, beta, von_mises, "
-            "wrapped_cauchy or zero_inflated_FAMILY; or, for columns joined as a+b, multinomial or "
-            "multivariate_gaussian.",
         ),
     ] = None,
-    method: Annotated[str, typer.Option(metavar="gibbs|em|gradient")] = "gibbs",
+    states: Annotated[
+        list[str] | None,
+        _main("The number of hidden states. Several, as 2,3,4, are compared.", metavar="K"),
+    ] = None,
+    method: Annotated[
+        str,
+        _main(
+            "gibbs samples the posterior. em and gradient maximise the likelihood.", metavar="NAME"
+        ),
+    ] = "gibbs",
     initial: Annotated[
         str | None,
-        typer.Option(
-            metavar="stationary|estimated",
-            help="Default: stationary for one sequence or for subjects, else estimated.",
+        _main(
+            "The first state's distribution: stationary (the default for one sequence, and for "
+            "subjects) or estimated.",
+            metavar="KIND",
         ),
-    ] = None,
-    copies: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="N",
-            help="Negative-binomial stays of at least N steps; or 3,1,1, by state. Repeat it, or "
-            "give a range such as 1-4, to compare.",
-        ),
-    ] = None,
-    stays: Annotated[
-        str | None,
-        typer.Option(
-            metavar="poisson|negative_binomial",
-            help="A semi-Markov model: a stay is 1 + such a count, with estimated parameters.",
-        ),
-    ] = None,
-    longest_stay: Annotated[
-        int | None,
-        options.count("From which --stays have a geometric tail. Default: as long as needed.", 2),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For the tables, the draws and a report.")
+        Path | None,
+        typer.Option(metavar="DIR", help="A folder for the tables, the draws and a report."),
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     seed: options.Seed = 0,
+    sequence: options.Sequence = None,
+    time: options.Time = None,
     formula: Annotated[
         list[str] | None,
         _model(
-            '"TARGET ~ TERMS"', "For transition, initial, stays or OUTCOME[.PARAMETER]. Repeatable."
+            "Covariates for transition, initial, stays or OUTCOME[.PARAMETER]. Repeatable.",
+            metavar='"TARGET ~ TERMS"',
         ),
     ] = None,
     shared: Annotated[
-        list[str] | None, _model("OUTCOME.PARAMETER", "One value for all states. Repeatable.")
+        list[str] | None,
+        _model("One value for all states. Repeatable.", metavar="OUTCOME.PARAMETER"),
     ] = None,
     fix: Annotated[
-        list[str] | None, _model("NAME=VALUE", "Such as y.mean=0 or transition[2,1]=0. Repeatable.")
+        list[str] | None,
+        _model("Such as y.mean=0 or transition[2,1]=0. Repeatable.", metavar="NAME=VALUE"),
     ] = None,
-    known: Annotated[str | None, _model("COLUMN", "The state, from 1, where it is known.")] = None,
-    continuous: Annotated[
-        bool,
-        typer.Option(
-            "--continuous",
-            help="The chain runs in the time of --time, with a matrix of intensities.",
-            rich_help_panel="Formulas and constraints",
-        ),
-    ] = False,
+    known: Annotated[
+        str | None, _model("The state, from 1, where it is known.", metavar="COLUMN")
+    ] = None,
     model: Annotated[
-        Path | None, _model("FILE", "A TOML file with such options, starting values or priors.")
+        Path | None,
+        _model("A TOML file with such options, starting values or priors.", metavar="FILE"),
+    ] = None,
+    continuous: Annotated[
+        bool, _stays("For uneven times: the chain runs in the time of --time.", "--continuous")
+    ] = False,
+    stays: Annotated[
+        str | None,
+        _stays(
+            "A semi-Markov model: a stay is 1 + a poisson or a negative_binomial count, with "
+            "estimated parameters.",
+            metavar="FAMILY",
+        ),
+    ] = None,
+    longest_stay: Annotated[
+        int | None,
+        _stays(
+            "From this length on, --stays have a geometric tail. Default: as long as needed.",
+            metavar="N",
+            min=2,
+        ),
+    ] = None,
+    copies: Annotated[
+        list[str] | None,
+        _stays(
+            "Negative-binomial stays of at least N steps; or 3,1,1, by state. Repeat it, or give a "
+            "range such as 1-4, to compare.",
+            metavar="N",
+        ),
     ] = None,
     track: Annotated[
         str | None,
         options.reading("X,Y[:degrees]", "Coordinates, which give the columns step and angle."),
     ] = None,
-    sequence: options.Sequence = None,
-    time: options.Time = None,
     time_format: options.TimeFormat = None,
     rows_as_steps: options.RowsAsSteps = False,
     wide: options.Wide = None,
@@ -149,11 +177,15 @@ def fit(
             metavar="X",
         ),
     ] = None,
-    chains: Annotated[int, _sampling("Chains.")] = 4,
+    chains: Annotated[int, _sampling("How many chains to run.")] = 4,
     draws: Annotated[int | None, _sampling("Draws kept from each. Default: 1000.")] = None,
     warmup: Annotated[int | None, _sampling("Sweeps dropped first. Default: 500.", 0)] = None,
     thin: Annotated[
-        int | None, _sampling("Sweeps a draw. Without these three, as many as are needed.")
+        int | None,
+        _sampling(
+            "Sweeps for each kept draw. Without --draws, --warmup and --thin, chains run until "
+            "they converge."
+        ),
     ] = None,
 ) -> None:
     """Fit a hidden Markov model to a table."""

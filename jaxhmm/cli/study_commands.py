@@ -193,19 +193,18 @@ def submit(
 
 
 def _show(result: Any, out: Path, took: str = "", is_shard: bool = False) -> None:
-    from jaxhmm.study.display import measures_table, notes, summary_table
+    from jaxhmm.study.display import for_the_terminal, notes, tables
 
     if result.summary.empty:
         print(f"{out} holds no replicates yet.")
         return
     console = Console(markup=False, highlight=False, emoji=False)
-    factors = list(result.design.factors)
-    for table in (summary_table(result.summary, factors), measures_table(result.measures, factors)):
-        if table is not None:
-            # A number must never be cut or folded, however narrow the terminal.
-            widest = console.measure(table, options=console.options.update_width(1000)).maximum
-            console.width = max(console.width, widest)
-            console.print(table, "")
+    for cells in tables(result).values():
+        table = for_the_terminal(cells, len(result.design.factors))
+        # A number must never be cut or folded, however narrow the terminal.
+        widest = console.measure(table, options=console.options.update_width(1000)).maximum
+        console.width = max(console.width, widest)
+        console.print(table, "")
     for note in notes(result):
         console.print(note)
     if is_shard:

@@ -13,6 +13,7 @@ from jax import Array
 from jaxhmm._jax.modules import unchecked
 from jaxhmm.errors import InputError
 from jaxhmm.model.conjugate import dirichlet_log_density
+from jaxhmm.model.display import as_html
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.supplied import Supplied
 from jaxhmm.model.parameters import Parameterised, parameter, parameters_of, required, with_values
@@ -126,6 +127,9 @@ class HMM(Parameterised):
         """
         current = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return type(self)(**current | fields)
+
+    def _repr_html_(self) -> str | None:
+        return as_html({"value": self})
 
 
 @functools.singledispatch

@@ -16,6 +16,7 @@ from scipy.special import ndtri
 
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm.errors import InputError
+from jaxhmm.model.display import as_html
 from jaxhmm.model.hmm import HMM
 from jaxhmm.posterior.draws import Posterior
 
@@ -32,6 +33,9 @@ class Diagnostics(NamedTuple):
 
     rhat: HMM
     ess: HMM
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self._asdict())
 
 
 def diagnose(posterior: Posterior, *, chains: bool = True) -> Diagnostics:

@@ -1,5 +1,6 @@
 """The result of a Gibbs run."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -7,12 +8,16 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm._jax.batching import member
 from jaxhmm._jax.modules import changed
+from jaxhmm.model.display import as_html
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import Offsets
 from jaxhmm.model.predictors.subject_offsets import Group, with_links
 from jaxhmm.posterior.symmetry import Symmetry
+
+_SHOWN_DRAWS = 5
 
 
 class Drawn(NamedTuple):
@@ -65,6 +70,14 @@ def mean_of(draws: HMM) -> HMM:
     return with_values(draws, [p.transform.mean(p.value, (0, 1)) for p in parameters_of(draws)])
 
 
+def _first_draws(draws: HMM) -> str:
+    """Not their mean, since the leading axes may be other data sets, or have other labels."""
+    leading = draws.transition.shape[:-2]
+    places = list(itertools.islice(np.ndindex(leading), _SHOWN_DRAWS))
+    about = f"The first of its draws, whose leading axes have the shape {leading}."
+    return as_html({f"draw {list(x)}": member(draws, x) for x in places}, [about]) or about
+
+
 class MultilevelPosterior(eqx.Module):
     """What `multilevel_gibbs` returns. Every array has the draw first, after any `vmap` axes.
 
@@ -79,6 +92,9 @@ class MultilevelPosterior(eqx.Module):
     draws: HMM
     subjects: HMM
     groups: dict[str, Group]
+
+    def _repr_html_(self) -> str:
+        return _first_draws(self.draws)
 
 
 class Posterior(eqx.Module):
@@ -103,3 +119,6 @@ class Posterior(eqx.Module):
             lambda x: np.asarray(x).reshape(-1, count, *x.shape[len(leading) - 1 :]), self.draws
         )
         return grouped
+
+    def _repr_html_(self) -> str:
+        return _first_draws(self.draws)

@@ -23,7 +23,7 @@ class Plot(Figure):
 def colours(count: int) -> list[Any]:
     if count <= len(_COLOURS):
         return _COLOURS[:count]
-    return list(colormaps["turbo"](np.linspace(0.03, 0.97, count)))
+    return list(colormaps["viridis"](np.linspace(0, 0.97, count)))  # it also rises in lightness
 
 
 def literal(label: Any, most: int = 40) -> str:
@@ -55,7 +55,17 @@ def as_compass(panel: Any) -> Any:
     compass = figure.add_subplot(place, projection="polar", theta_offset=np.pi / 2)
     compass.set_xticks(np.arange(4) * np.pi / 2, ["0", "π/2", "±π", "-π/2"], fontsize=8)
     compass.set_yticks([])
+    compass.set_xlabel("angle, in radians")
     return compass
+
+
+def label_all(figure: Figure, x: str, y: str) -> None:
+    """Labels that hold for every panel: below each column, and beside each row."""
+    columns = figure.axes[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for panel in figure.axes[-columns:]:
+        panel.set_xlabel(x)
+    for panel in figure.axes[::columns]:
+        panel.set_ylabel(y)
 
 
 def legend(figure: Figure, entries: dict[str, Any]) -> None:

@@ -76,7 +76,7 @@ def _grid(
     return table
 
 
-def _of_the_tables(columns: Columns) -> list[Covariate]:
+def covariates_of_the_tables(columns: Columns) -> list[Covariate]:
     """The covariates on which the parameters depend. With ar(), a mean is the same at any lag."""
     read = {
         name
@@ -106,7 +106,7 @@ def _method(fit: FitView) -> list[str]:
     for title, texts in (("Formulas", typed), ("Shared", settings.shared), ("Fixed", settings.fix)):
         if texts:
             start += f" {title}: {'; '.join(texts)}."
-    if covariates := _of_the_tables(fit.data.columns):
+    if covariates := covariates_of_the_tables(fit.data.columns):
         start += (
             f" The tables are for {', '.join(f'{x.name} = {x.reference}' for x in covariates)}."
         )

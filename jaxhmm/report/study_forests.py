@@ -47,9 +47,7 @@ def forests(rows: Sequence[ForestRow], measure: str | None = None) -> Figure:
     series = list(dict.fromkeys(name for forest in every for name in forest.points))
     legend = {name: Line2D([], [], **style_of(i)) for i, name in enumerate(series) if series[1:]}
     has_two_lines = any("\n" in forest.title for forest in every)
-    margins = Margins(
-        left=0.15, below=0.5 if measure else 0.35, above=0.45 if has_two_lines else 0.3, right=0.2
-    )
+    margins = Margins(left=0.15, below=0.5, above=0.45 if has_two_lines else 0.3, right=0.2)
     longest = min(max(len(name) for row in rows for name in row.names), _LONGEST_NAME)
     counts = [len(row.forests) for row in rows]
     heights = [(0.14 + 0.035 * len(series)) * len(row.names) for row in rows]
@@ -60,7 +58,7 @@ def forests(rows: Sequence[ForestRow], measure: str | None = None) -> Figure:
             panel.sharex(own[0])
         for forest, panel in zip(row.forests, own, strict=True):
             _draw(panel, forest, row.names, series)
-            panel.set_xlabel(measure, fontsize=9)
+            panel.set_xlabel(measure or forest.title, fontsize=9)
     return figure
 
 

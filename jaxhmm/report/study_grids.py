@@ -24,7 +24,7 @@ _LEGEND_LINE = 0.22
 class Margins(NamedTuple):
     """Around each panel, in inches."""
 
-    left: float = 0.6
+    left: float = 0.7
     below: float = 0.5
     above: float = 0.35
     right: float = 0.15

@@ -76,17 +76,19 @@ class _Axis(NamedTuple):
 
     factor: str
     places: dict[Any, float]
+    is_ordered: bool
 
     @classmethod
     def of(cls, levels: pd.Series) -> "_Axis":
         """Wide-ranging numbers go by their logs."""
         distinct = list(levels.unique())
         places = np.arange(len(distinct), dtype=float)
-        if levels.dtype.kind in "if" and len(distinct) > 1 and np.isfinite(distinct).all():
+        is_ordered = levels.dtype.kind in "if"
+        if is_ordered and len(distinct) > 1 and np.isfinite(distinct).all():
             numbers = np.array(distinct, float)
             places = np.log(numbers) if 0 < 8 * numbers.min() < numbers.max() else numbers
             places = (places - places.min()) / np.ptp(places) * (len(distinct) - 1)
-        return cls(str(levels.name or ""), dict(zip(distinct, places, strict=True)))
+        return cls(str(levels.name or ""), dict(zip(distinct, places, strict=True)), is_ordered)
 
     @property
     def ticks(self) -> dict[float, str]:
@@ -125,7 +127,11 @@ def across_scenarios(levels: pd.DataFrame, roles: Roles, shown: Sequence[Panel])
 
     slant = axis.slant(WIDTH / columns - 0.75)
     margins = Margins(below=0.5 + slant, above=0.5)
-    legend = {name: Line2D([], [], **style_of(i)) for i, name in enumerate(names) if name}
+    # Nothing lies between two names, so no line joins them.
+    line_style: dict[str, Any] = {"linestyle": "-" if axis.is_ordered else ""}
+    legend = {
+        name: Line2D([], [], **style_of(i), **line_style) for i, name in enumerate(names) if name
+    }
     figure, rows = grid(counts, [1.8] * len(counts), margins, legend)
     for i, measure in enumerate(shown):
         first_row = i // columns * len(facets)
@@ -137,7 +143,8 @@ def across_scenarios(levels: pd.DataFrame, roles: Roles, shown: Sequence[Panel])
                 dodge = 0.2 * ((series + 0.5) / len(names) - 0.5)
                 drawn = [x for x in line.index if x in measure.points]
                 points = {axis.places[along[x]] + dodge: measure.points[x] for x in drawn}
-                _draw_line(panel, points, style_of(series))
+                _draw_line(panel, points, style_of(series) | line_style)
+            panel.set_ylabel(literal(measure.title.split("\n")[0], 28), fontsize=8, labelpad=2)
             set_title(
                 panel, measure.title.replace("\n", ": ") + f"\n{facet}" if facet else measure.title
             )

@@ -1,6 +1,7 @@
-"""A study's summary for the terminal."""
+"""A study's summary, for the terminal and for a notebook."""
 
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,10 @@ from rich.text import Text
 
 from jaxhmm.errors import counted, listed
 from jaxhmm.files.toml import level_text
-from jaxhmm.study.results import StudyResult
+from jaxhmm.report.pages import Section
+
+if TYPE_CHECKING:
+    from jaxhmm.study.results import StudyResult
 
 _SHOWN = (("bias", "bias", ".4f"), ("rmse", "RMSE", ".4f"), ("coverage", "cover", ".3f"))
 
@@ -30,43 +34,66 @@ def _cell(value: Any, form: str) -> str:
     return "-" if pd.isna(value) else format(value, form).replace("0.", ".", int(value < 1))
 
 
-def _table(headings: list[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=0)
-    for heading in headings:
-        table.add_column(Text(heading), justify="right", overflow="fold")
-    return table
+def _levels(row: dict[Any, Any], factors: int) -> dict[str, str]:
+    return {name: level_text(x) for name, x in list(row.items())[:factors]}
 
 
-def summary_table(summary: pd.DataFrame, factors: list[str]) -> Table:
+def _summary(summary: pd.DataFrame, factors: int) -> pd.DataFrame:
     """One line for each scenario, whose two blocks are consecutive rows of `summary`."""
-    headings = [f"{block}\n{heading}" for block in ("trans.", "emis.") for _, heading, _ in _SHOWN]
-    table = _table([*factors, "n", *headings, "not\nconv."])
     rows = summary.to_dict("records")
+    lines = []
     for blocks in zip(rows[::2], rows[1::2], strict=True):
-        cells = [level_text(blocks[0][column]) for column in [*factors, "replicates"]]
+        cells = [*_levels(blocks[0], factors).values(), str(blocks[0]["replicates"])]
         cells += [_cell(block[name], form) for block in blocks for name, _, form in _SHOWN]
-        cells.append(str(blocks[0]["not_converged"]))
-        table.add_row(*map(Text, cells))
-    return table
+        lines.append([*cells, str(blocks[0]["not_converged"])])
+    headings = [f"{block} {heading}" for block in ("trans.", "emis.") for _, heading, _ in _SHOWN]
+    return pd.DataFrame(lines, columns=[*summary.columns[:factors], "n", *headings, "not conv."])
 
 
-def measures_table(measures: pd.DataFrame, factors: list[str]) -> Table | None:
+def _measures(measures: pd.DataFrame, factors: int) -> pd.DataFrame | None:
     """One line for each scenario, with the measures that are not criteria or by subject."""
     shown = measures[~measures["measure"].str.fullmatch(_TOO_MANY)]
     if shown.empty or set(shown["measure"]) <= {"accuracy", "kappa"}:
         return None
     names = list(shown["measure"].unique())
-    table = _table([*factors, *(name.replace("_", "\n", 1) for name in names)])
-    for _, rows in shown.groupby(
-        list(shown.columns[: len(factors)]) or np.zeros(len(shown)), sort=False
-    ):
+    lines = []
+    for _, rows in shown.groupby(list(shown.columns[:factors]) or np.zeros(len(shown)), sort=False):
         values = dict(zip(rows["measure"], rows["value"], strict=True))
-        cells = [level_text(x) for x in rows.iloc[:1, : len(factors)].to_numpy(object)[0]]
-        table.add_row(*map(Text, cells + [_cell(values.get(name), ".3f") for name in names]))
-    return table
+        levels = _levels(rows.to_dict("records")[0], factors).values()
+        lines.append([*levels, *(_cell(values.get(name), ".3f") for name in names)])
+    return pd.DataFrame(lines, columns=[*shown.columns[:factors], *names])
 
 
-def notes(result: StudyResult) -> list[str]:
+def tables(result: "StudyResult") -> dict[str, pd.DataFrame]:
+    """Tables of text, by their titles. They begin with the factors."""
+    factors = len(result.design.factors)
+    found = {
+        "Transitions and emissions": _summary(result.summary, factors),
+        "Measures of whole replicates": _measures(result.measures, factors),
+    }
+    return {title: table for title, table in found.items() if table is not None}
+
+
+def for_the_terminal(table: pd.DataFrame, factors: int) -> Table:
+    """The headings of its numbers take two lines, so that it fits 80 columns."""
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=0)
+    for place, heading in enumerate(table.columns):
+        heading = heading if place < factors else re.sub("[ _]", "\n", heading, count=1)
+        shown.add_column(Text(heading), justify="right", overflow="fold")
+    for row in table.itertuples(index=False):
+        shown.add_row(*map(Text, row))
+    return shown
+
+
+def sections(result: "StudyResult") -> list[Section]:
+    if result.summary.empty:
+        return [Section("No replicates yet", [f"{result.folder} holds none."])]
+    found = [Section(title, table=table) for title, table in tables(result).items()]
+    more = "For all the numbers and their Monte Carlo errors, see .summary and .parameters."
+    return [*found, Section("Notes", [*notes(result), more])]
+
+
+def notes(result: "StudyResult") -> list[str]:
     """What needs care: the counts that are not zero, and what could not be scored."""
     summary = result.summary
     totals = summary[summary["block"] == "transition"].sum(numeric_only=True)

@@ -51,6 +51,9 @@ class Replay(NamedTuple):
     covariates: dict[str, np.ndarray]
     reason: str
 
+    def _repr_html_(self) -> str:
+        return self.table.to_html(index=False, max_rows=60)
+
     def to_datatree(self) -> "xarray.DataTree":
         """The draws, the data and the true states, in the layout that ArviZ reads."""
         import xarray

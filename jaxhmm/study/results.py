@@ -10,7 +10,8 @@ import pandas as pd
 
 from jaxhmm.errors import InputError
 from jaxhmm.files.writing import write_csv, write_whole
-from jaxhmm.study import manifest
+from jaxhmm.report.pages import fragment, plain_text
+from jaxhmm.study import display, manifest
 from jaxhmm.study.design import Design
 from jaxhmm.study.scenario import Scenario, describe
 from jaxhmm.study.scores import Scores
@@ -23,7 +24,7 @@ from jaxhmm.study.tables.parameters import Row, block_rows, in_common, not_in_co
 from jaxhmm.study.tables.tidy import tidy
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StudyResult:
     """What `run_study`, `report_study` and `merge_studies` return.
 
@@ -57,6 +58,12 @@ class StudyResult:
     def replicates(self) -> pd.DataFrame:
         """A tidy table, with a row for each replicate and each of its parameters and measures."""
         return replicates_in(self.folder)
+
+    def __repr__(self) -> str:
+        return plain_text(display.sections(self))
+
+    def _repr_html_(self) -> str:
+        return fragment(display.sections(self))
 
 
 def replicates_in(folder: Path) -> pd.DataFrame:

@@ -20,6 +20,7 @@ def template_of(path: Path) -> str:
     fit = load(path)
     data = fit.data
     options = {"states": fit.states} | {name: x for name, x in form_of(fit).items() if x}
+    options |= {"longest_stay": fit.settings.longest_stay} if fit.settings.stays else {}
     lines = [
         f"name = {_toml(path.resolve().stem)}",
         f"aims = {_toml(_AIMS)}",

@@ -49,6 +49,8 @@ class Timeline(NamedTuple):
         is_dated = self.times.dtype.kind in "mM" and self.formats != ("%a",)
         shown = (self.times if is_dated else cells.values).iloc[ends]
         text = f"from {shown.iloc[0]} to {shown.iloc[1]}".replace(" 0 days ", " ")
+        if self.intervals is not None and self.formats[0] == NUMBER:  # with all their decimals
+            text = range_of(self.times.to_numpy(float))
         if self.times.dtype.kind == "M" and (self.times == self.times.dt.normalize()).all():
             text = re.sub(r" 00:00:00\S*", "", text)
         if _is_cyclic(self.formats[0]):  # strptime supplies the year 1900

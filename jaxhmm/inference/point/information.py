@@ -19,6 +19,7 @@ from jaxhmm.inference.exact import explain_failure
 from jaxhmm.inference.point.gradient import objective_of
 from jaxhmm.inference.point.problem import check_problem, pose
 from jaxhmm.model.coordinates import Coordinates, Fixed
+from jaxhmm.model.display import as_html
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
 from jaxhmm.model.parameters import Parameter, parameters_of, with_values
@@ -52,6 +53,9 @@ class Uncertainty(NamedTuple):
     upper: HMM
     covariance: Array
     at_maximum: Array
+
+    def _repr_html_(self) -> str | None:
+        return as_html({name: getattr(self, name) for name in ("standard_error", "lower", "upper")})
 
 
 def standard_errors(

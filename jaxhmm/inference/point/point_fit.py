@@ -16,6 +16,7 @@ from jaxhmm.inference.estimable import warn_without_moves
 from jaxhmm.inference.exact import check_possible
 from jaxhmm.inference.point.problem import Problem
 from jaxhmm.inference.point.redundancy import redundant_states
+from jaxhmm.model.display import as_html
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data
 from jaxhmm.model.parameters import parameters_of
@@ -150,14 +151,21 @@ class PointFit(eqx.Module):
             )
         return found
 
-    def __repr__(self) -> str:
-        if np.ndim(self.objective) or not isinstance(self.objective, np.ndarray):
-            return super().__repr__()
-        lines = [
+    def _in_words(self) -> list[str]:
+        return [
             f"Log-likelihood {self.log_likelihood:.4f} after {self.iterations} iterations. "
             f"{self.starts_at_best} of {len(self.start_objectives)} starts reached it.",
             *self.notices(),
         ]
+
+    def _repr_html_(self) -> str | None:
+        is_batch = np.ndim(self.objective) > 0
+        return None if is_batch else as_html({"estimate": self.model}, self._in_words())
+
+    def __repr__(self) -> str:
+        if np.ndim(self.objective) or not isinstance(self.objective, np.ndarray):
+            return super().__repr__()
+        lines = self._in_words()
         for parameter in parameters_of(self.model):
             numbers = np.array2string(np.asarray(parameter.value), precision=4, suppress_small=True)
             lines += [f"{parameter.name}:", numbers]

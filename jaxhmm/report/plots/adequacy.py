@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from jaxhmm.errors import InputError
-from jaxhmm.report.figures import colours, legend, literal, panels
+from jaxhmm.report.figures import colours, label_all, legend, literal, panels
 from jaxhmm.report.fit_view import FitView
 
 _MOST_PANELS = 9
@@ -36,6 +36,7 @@ def checks(fit: FitView) -> Figure:
         panel.set_title(literal(name) + verdict, fontsize=9)
         panel.set_yticks([])
         panel.xaxis.set_major_locator(MaxNLocator(5))
+    label_all(figure, "value of the check", "data sets")
     legend(figure, {"simulated from the fit": bars, "real data": line})
     return figure
 

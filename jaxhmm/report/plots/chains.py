@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from jaxhmm.errors import InputError
 from jaxhmm.model.names import in_words
-from jaxhmm.report.figures import colours, literal, panels
+from jaxhmm.report.figures import colours, label_all, literal, panels
 from jaxhmm.report.fit_view import FitView
 
 _MOST_PANELS = 9
@@ -44,7 +44,7 @@ def traces(fit: FitView) -> Figure:
         shown = np.arange(0, chains.shape[1], -(-chains.shape[1] // _MOST_POINTS))
         for chain, colour in zip(chains, colours(len(chains)), strict=True):
             panel.plot(shown, chain[shown], color=colour, linewidth=0.5, alpha=0.8)
-    figure.supxlabel("draw", fontsize=10)
+    label_all(figure, "draw", "value")
     return figure
 
 
@@ -56,5 +56,5 @@ def posteriors(fit: FitView) -> Figure:
         for chain, colour in zip(chains, colours(len(chains)), strict=True):
             panel.stairs(np.histogram(chain, edges)[0], edges, color=colour)
         panel.set_yticks([])
-    figure.supxlabel("value, with the 95% interval in grey", fontsize=10)
+    label_all(figure, "value (grey: the 95% interval)", "draws")
     return figure

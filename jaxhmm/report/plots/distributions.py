@@ -48,5 +48,5 @@ def _draw(panel: Any, density: Density) -> dict[str, Any]:
         title += f" ({density.left_out:.1%} not shown: far out, or exact zeros)"
     panel.set_title(title, fontsize=10)
     if not density.is_angle:
-        panel.set_ylabel("density")
+        panel.set(xlabel=literal(density.name), ylabel="density")
     return handles

@@ -51,7 +51,7 @@ def transitions(fit: FitView) -> Figure:
             )
     panel.set(xlabel="to state", ylabel="from state", title=title, aspect="equal")
     panel.invert_yaxis()
-    figure.colorbar(image, ax=panel)
+    figure.colorbar(image, ax=panel, label="probability")
     return figure
 
 
@@ -116,13 +116,15 @@ def _by_state(panel: Any, values: np.ndarray, rows: pd.DataFrame) -> None:
         panel.set_xticks(
             range(len(shown)), names, rotation=35 * slanted, ha="right" if slanted else "center"
         )
+        panel.set_xlabel("category" if name == "probs" else "entry")
         if len(shown) < len(categories):
             title += f" ({len(shown)} {'likeliest categories' if name == 'probs' else 'largest'})"
     panel.set_title(title, fontsize=10)
 
 
-def _name_rows(panel: Any, rows: pd.DataFrame) -> None:
-    names = [literal(in_words(row | {"block": ""}), 48) for row in rows.to_dict("records")]
+def _name_rows(panel: Any, rows: pd.DataFrame, fit: FitView) -> None:
+    plain = {"block": fit.data.columns.name_of_moves}
+    names = [literal(in_words(row | plain), 48) for row in rows.to_dict("records")]
     panel.set_yticks(range(len(names)), names)
     panel.set_ylim(len(names) - 0.5, -0.5)
 
@@ -140,7 +142,8 @@ def effects(fit: FitView) -> Figure:
         panel.hlines(range(len(rows)), rows["lower"], rows["upper"], color=colours(1)[0])
         panel.plot(rows["estimate"], range(len(rows)), "o", color=colours(1)[0], markersize=4)
         panel.set_title(literal(name), fontsize=10)
-        _name_rows(panel, rows)
+        panel.set_xlabel("effect, on the parameter's link")
+        _name_rows(panel, rows, fit)
     shown = sum(len(rows) for _, rows in groups)
     title = "Effects of one unit, with 95% intervals"
     if shown < len(table):
@@ -181,6 +184,6 @@ def subjects(fit: FitView) -> Figure:
         panel.hlines(y, rows["lower"], rows["upper"], color=colours(1)[0])
         (centre,) = panel.plot(rows["estimate"], y, "D", color=colours(1)[0], markersize=4)
         panel.set_xlabel(literal(name))
-        _name_rows(panel, rows)
+        _name_rows(panel, rows, fit)
     legend(figure, {"a subject": dots, "the group, with its 95% interval": centre})
     return figure

@@ -95,6 +95,12 @@ def _curves(table: pd.DataFrame, points: int, only_varying: bool) -> Iterator[tu
             yield titles.get(str(block), "mean stay"), own
 
 
+def _quantity(row: pd.Series) -> str:
+    if row["block"] in ("transition", "initial", "stationary") or row["parameter"] == "probs":
+        return "probability"
+    return literal(row["parameter"] or row["block"])
+
+
 def _draw(
     panel: Any, covariate: Covariate, values: list[Any], rows: pd.DataFrame, fit: FitView
 ) -> dict[str, Any]:
@@ -119,5 +125,5 @@ def _draw(
             panel.set_xticks(range(len(values)), texts, rotation=35 * (len(values) > 4))
             panel.set_xlim(-0.5, len(values) - 0.5)
         handles[f"state {state}"] = mark
-    panel.set_xlabel(literal(covariate.name))
+    panel.set(xlabel=literal(covariate.name), ylabel=_quantity(rows.iloc[0]))
     return handles

@@ -42,7 +42,7 @@ def tracks(fit: FitView, track: str | tuple[str, str] | None = None) -> Figure:
         panel.add_collection(lines)
         (first,) = panel.plot(*own[is_seen][:1].T, "ko", markersize=4)
         if is_apart and len(data.names) > 1:
-            panel.set_title(literal(name), fontsize=10)
+            panel.set_title(literal(f"{'/'.join(data.columns.keys)} {name}"), fontsize=10)
     for panel in axes:
         panel.autoscale()
         latitude = np.radians(np.mean(panel.get_ylim())) if named.in_degrees else 0

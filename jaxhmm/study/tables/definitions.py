@@ -67,8 +67,12 @@ class Errors(NamedTuple):
         """0 or 1, for the replicates that have an estimate."""
         return np.where(np.isnan(self.error), np.nan, is_so)
 
+    def share_of_intervals(self, is_so: np.ndarray) -> np.ndarray:
+        """A missing interval counts as 0, unless the estimator gives none at all."""
+        return self.share(np.where(np.isnan(self.upper - self.lower).all(), np.nan, is_so))
+
     def covers(self, value: np.ndarray) -> np.ndarray:
-        return self.share((self.lower <= value) & (value <= self.upper))
+        return self.share_of_intervals((self.lower <= value) & (value <= self.upper))
 
 
 class Measure(NamedTuple):
@@ -103,7 +107,7 @@ MEASURES = {
     "no_interval": Measure(lambda x: x.share(np.isnan(x.upper - x.lower))),
     "empirical_se": Measure(lambda x: x.spread, has_unit=True, is_root=True),
     "model_se": Measure(lambda x: x.sd**2, has_unit=True, is_root=True),
-    "rejected": Measure(lambda x: x.share((x.lower > 0) | (x.upper < 0))),
+    "rejected": Measure(lambda x: x.share_of_intervals((x.lower > 0) | (x.upper < 0))),
 }
 MEDIANS: dict[str, Callable[[Errors], np.ndarray]] = {
     "median_bias": lambda x: x.error,
