@@ -49,3 +49,11 @@ def test_a_slow_chain_would_be_wrong_without_the_check_of_the_rank(monkeypatch):
     error = largest_error(in_chunks(), SLOW, STEPS)
     jax.clear_caches()
     assert error > 1e-3
+
+
+def test_an_impossible_step_in_the_middle_of_a_chunk_ends_all_later_filters():
+    evidence = np.zeros((STEPS, 2), np.float32)
+    evidence[1000] = -np.inf
+    trellis = Trellis(np.float32([0.5, 0.5]), np.float32(QUICK), evidence)
+    logs = tuned.log_filtered(trellis, Strategy(1, 4))
+    np.testing.assert_array_equal(np.isnan(logs).any(1), np.arange(STEPS) >= 1000)

@@ -152,3 +152,12 @@ def test_blackjax_samples_the_posterior_that_gibbs_does():
     for x, other in zip(jax.tree.leaves(run()[1]), jax.tree.leaves(by_gibbs), strict=True):
         assert (jnp.abs(x.mean(0) - other.mean(0)) < 0.06 * other.std(0)).all()
         np.testing.assert_allclose(x.std(0), other.std(0), rtol=0.08)
+
+
+@pytest.mark.slow
+def test_lbfgs_converges_where_an_sd_meets_its_floor():
+    y = np.where(np.arange(600) // 20 % 2, np.random.default_rng(0).normal(3, 1, 600), 0)
+    with pytest.warns(jh.FitWarning, match="collapsed"):
+        fit = jh.optimise(jh.HMM([[0.9, 0.1], [0.1, 0.9]], jh.Gaussian([1, 2.5], [1, 1])), y)
+    assert fit.converged
+    assert fit.model.emission.mean[1] == pytest.approx(y[y != 0].mean(), rel=1e-5)

@@ -210,7 +210,11 @@ def test_a_term_may_have_a_dot_and_several_columns():
     ("truth", "keys", "message"),
     [
         ({}, {"lengths": [5], "length": 5}, "length or lengths"),
-        ({}, {"method": "em", "fit": {"method": "em"}}, "both at the top and under"),
+        (
+            {},
+            {"method": "em", "fit": {"method": "em"}},
+            "both at the top, or as a factor, and under",
+        ),
         ({}, {"fit": {"famly": "gamma"}}, "did you mean fit.family"),
         ({}, {"states": 3}, "give fit.states"),
         ({}, {"missing": [0.1, 0.2, 0.3]}, "one for each of 2 states"),

@@ -6,6 +6,7 @@ import pytest
 
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.reading import read, read_covariates
+from jaxhmm.data.tables.tracks import Track
 from jaxhmm.errors import InputError
 from tests.support import OUTSIDE_DATA, needs_outside_data
 
@@ -79,3 +80,10 @@ def test_the_elk_have_the_steps_and_angles_of_movehmm():
     columns = Columns.parse(OUTCOMES, sequence="id", time="t", track="x,y")
     data = read(elk.drop(columns=["step", "angle"]), columns)
     np.testing.assert_allclose(data.rows[["step", "angle"]], elk[["step", "angle"]], atol=1e-9)
+
+
+def test_names_of_degrees_are_not_taken_for_a_plane_unless_that_is_said():
+    with pytest.raises(InputError, match="look like degrees"):
+        Track.parse("location-long,location-lat")
+    assert Track.parse("Lon,Lat:plane") == Track("Lon", "Lat")
+    assert not Track.parse("along,lateral").in_degrees

@@ -21,8 +21,9 @@ from jaxhmm._jax.step_operations import TIME, evaluated, is_stepwise, keeps_colu
 class Hoisted:
     """`function(parameters, data, *weights)` in three parts.
 
-    Between them, every array is [..., column, lane]. Its columns are the states, or those of an
-    observation. Either of the two axes has size 1 where all its entries are the same.
+    Between them, every array is [..., column, lane]. Its columns are the states, those of an
+    observation, or the entries of a step's matrix. Either of the two axes has size 1 where
+    all its entries are the same.
     """
 
     _traced: Any  # a closed jaxpr
@@ -39,7 +40,7 @@ class Hoisted:
     def of(
         cls, function: Callable[..., Any], parameters: Any, data: Any, *weights: Array
     ) -> "Hoisted | None":
-        """None unless the function is elementwise in time, but for sums over time at its very end.
+        """None unless the function treats each step by itself, but for sums over time at its end.
 
         Args:
             function: Its results are [time, column] arrays, or [column] sums.

@@ -3,11 +3,13 @@
 There every array is [..., column, lane]. Its columns are all its axes but that of time, flattened.
 """
 
+import contextvars
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
@@ -79,23 +81,56 @@ def _unflattened(x: Array, shape: tuple[int, ...]) -> Array:
     return x.reshape(*x.shape[:-2], *shape, x.shape[-1])
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _broadcast_for_a_pullback(x: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.broadcast_to(x, shape)
+
+
+def _summed_back(shape: tuple[int, ...], like: Array, change: Array) -> tuple[Array]:
+    axes = [axis for axis, size in enumerate(like.shape) if size != shape[axis]]
+    return (_written_out(jnp.add, change, axes),)
+
+
+_broadcast_for_a_pullback.defvjp(lambda x, shape: (jnp.broadcast_to(x, shape), x), _summed_back)
+_broadcast = contextvars.ContextVar[Any]("broadcast", default=jnp.broadcast_to)
+
+
+def pullback_at(function: Callable[[Any], Array], constants: Any, weights: Array) -> Any:
+    """`jax.vjp` of a function that is `evaluated` here, with its sums over columns written out.
+
+    Only there, since a function with a derivative of its own has none in forward mode.
+    """
+    token = _broadcast.set(_broadcast_for_a_pullback)
+    try:
+        return jax.vjp(function, constants)[1](weights)[0]
+    finally:
+        _broadcast.reset(token)
+
+
 def _with_all_columns(x: Array, shape: tuple[int, ...], wanted: tuple[int, ...]) -> Array:
     """From columns that stand for `shape` to those of a shape to which it broadcasts."""
     if x.ndim == 0 or x.shape[-2] in (1, math.prod(wanted)):
         return x
-    full = jnp.broadcast_to(_unflattened(x, shape), (*x.shape[:-2], *wanted, x.shape[-1]))
+    full: Array = _broadcast.get()(_unflattened(x, shape), (*x.shape[:-2], *wanted, x.shape[-1]))
     return full.reshape(*x.shape[:-2], -1, x.shape[-1])
 
 
+def _written_out(combine: Any, x: Array, axes: Iterable[int]) -> Array:
+    """A reduction that keeps its axes. XLA's own neither vectorise, nor run inside a loop."""
+    terms = [x]
+    for axis in axes:
+        terms = [part for term in terms for part in jnp.split(term, x.shape[axis], axis)]
+    total: Array = functools.reduce(combine, terms)
+    return total
+
+
 def _reduced(equation: JaxprEqn, x: Array) -> Array:
-    """Written out, since XLA's own reductions do not vectorise."""
     shape, result = map(_of_one_step, _shapes(equation))
-    terms = [_unflattened(x, shape)]
-    first_axis = terms[0].ndim - 1 - len(shape)
-    for axis in equation.params["axes"]:
-        terms = [x for term in terms for x in jnp.split(term, shape[axis], first_axis + axis)]
-    total = functools.reduce(_REDUCING[equation.primitive.name], terms)
-    return jnp.reshape(total, (*total.shape[:first_axis], math.prod(result), total.shape[-1]))
+    x = _unflattened(x, shape)
+    first_axis = x.ndim - 1 - len(shape)
+    axes = [first_axis + axis for axis in equation.params["axes"]]
+    total = _written_out(_REDUCING[equation.primitive.name], x, axes)
+    return total.reshape(*x.shape[:first_axis], math.prod(result), x.shape[-1])
 
 
 def _applied(equation: JaxprEqn, inputs: list[Array]) -> Array:

@@ -93,6 +93,7 @@ def subject_labels(model: HMM, arrays: Collection[str], data: Dataset) -> pd.Dat
     """A row for each subject and each entry of those `arrays`."""
     entries = [entry for entry in entries_of(model) if entry.array in arrays]
     labels = _frame([entry.label(data.outcomes) for entry in entries])
+    labels["block"] = labels["block"].replace("transition", data.columns.name_of_moves)
     names = data.names if data.columns.by_subject else data.subject_names
     key = "sequence" if list(names) == list(data.names) else "subject"
     subjects = pd.DataFrame({key: np.array(names, object)})

@@ -304,9 +304,9 @@ def tuned_trellis_of(model: HMM, data: Observations, dense: bool = False) -> Tre
         first, restart = model.chain.over_copies()[0], data.restart
     is_plain = model.chain.tied.trivial and not model.terms_on("emission")
     is_coded = not dense and data.is_coded(model.emission)
-    is_whole = isinstance(moves, MovesOnDemand) or isinstance(model.emission, Supplied)
+    is_given = isinstance(model.emission, Supplied)
     densities: Any = None
-    if is_plain and not is_coded and not is_whole:
+    if is_plain and not (is_coded or is_given or isinstance(moves, MovesOnDemand)):
         densities = data.stepwise_densities(model.emission)
     if densities is None:
         return Trellis(first, moves, *_evidence_and_codes(model, data, dense), restart, data.length)

@@ -35,7 +35,11 @@ def log_likelihood(lanes: Lanes) -> Array:
 def log_filtered(lanes: Lanes) -> Logs:
     joints = _joints(lanes)
     entry = joints.entries() if joints else lanes.certain(0)
-    return Logs(lanes.layout.gather_steps(log_filters(lanes, entry)))
+    logs = log_filters(lanes, entry)
+    if joints:  # they may have skipped an impossible step, which the later chunks must know of
+        is_lost = lanes.layout.by_chunk(jnp.isnan(logs[-1]).any(0))
+        logs = jnp.where(lanes.layout.from_chunks(is_lost.cumsum(0) > is_lost), jnp.nan, logs)
+    return Logs(lanes.layout.gather_steps(logs))
 
 
 def _forward_and_future(lanes: Lanes) -> tuple[Array, Stored, Array]:

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxhmm._jax.hoisting import Hoisted
 from jaxhmm._jax.indexing import rows_from
+from jaxhmm._jax.step_operations import pullback_at
 from jaxhmm.recursions.layout import Layout
 
 
@@ -39,7 +40,7 @@ class _Pullback:
             found = self.function(eqx.combine(floats, others), features)
             return jnp.broadcast_to(found, weights.shape).astype(weights.dtype)
 
-        return jax.vjp(results, jax.tree.map(for_each_step, floats))[1](weights)[0]
+        return pullback_at(results, jax.tree.map(for_each_step, floats), weights)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxhmm.data.tables.columns import Columns
 from jaxhmm.data.tables.covariates import Covariate
+from jaxhmm.data.tables.outcomes import Outcome
 from jaxhmm.errors import counted, listed
-from jaxhmm.model.families.family import Reads
+from jaxhmm.model.families.family import Emission, Reads
 from jaxhmm.model.families.registry import outcomes_of
 from jaxhmm.model.names import in_words
 from jaxhmm.model.parameters import parameters_of
@@ -159,7 +161,7 @@ def results(fit: FitView) -> dict[str, list[Section]]:
     unit = f"{columns.time_unit}" if columns.time_unit else f"unit of {columns.time}"
     moves = table[table["block"] == columns.name_of_moves]
     transitions = _grid(moves, "from", list(moves["state"]), [f"to {x}" for x in moves["to"]])
-    for outcome in fit.data.outcomes:
+    for outcome, family in zip(fit.data.outcomes, outcomes_of(fit.model.emission), strict=True):
         rows = table[(table["block"] == "emission") & (table["outcome"] == outcome.name)]
         heads = [
             name if x == "" else x if name == "probs" else f"{name} ({x})"
@@ -167,6 +169,8 @@ def results(fit: FitView) -> dict[str, list[Section]]:
         ]
         grid = _grid(rows, "", heads, [f"state {x}" for x in rows["state"]])
         emissions.append(Section(f"Emissions: {outcome.name}", table=grid))
+        if outcome.has_probabilities and "probs" not in set(rows["parameter"]):
+            emissions.append(_implied_probabilities(outcome, family))
     stay_unit = f"{unit}s" if columns.time_unit else f"units of {columns.time}"
     stay_unit = stay_unit if columns.continuous else "steps"
     rows = table[table["block"].isin(["initial", "stationary", "stay"])]
@@ -191,6 +195,14 @@ def results(fit: FitView) -> dict[str, list[Section]]:
             grid = _grid(rows, "", heads, list(terms)).fillna("")
             found[kind] = [Section(title, [_scales(fit, rows)], grid)]
     return found
+
+
+def _implied_probabilities(outcome: Outcome, family: Emission) -> Section:
+    """An ordinal outcome's own parameters are not on the scale of its ratings."""
+    probabilities = np.asarray(family.expectation())[:, :_MOST_ROWS]
+    cells = {f"state {i}": [f"{x:.3f}" for x in row] for i, row in enumerate(probabilities, 1)}
+    table = pd.DataFrame({"": list(map(str, outcome.categories[:_MOST_ROWS]))} | cells)
+    return Section(f"The probabilities of {outcome.name}, at those estimates", table=table)
 
 
 def _scales(fit: FitView, rows: pd.DataFrame) -> str:

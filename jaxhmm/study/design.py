@@ -209,7 +209,10 @@ def _check_one_spelling(keys: Iterable[str]) -> None:
     for key in keys:
         name = at_the_top(key).partition(".")[0]
         if at_the_top(key) != key and name in at_top:
-            raise InputError(f"{name} stands both at the top and under [fit]. Give it once")
+            raise InputError(
+                f"{name} stands both at the top, or as a factor, and under [fit]. Give it once: "
+                "to vary it, remove it from [fit]"
+            )
 
 
 def _with_records(

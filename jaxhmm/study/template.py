@@ -12,6 +12,11 @@ _AIMS = (
     "Can this analysis be trusted? If the fitted model were true, how well would data with the "
     "same lengths, gaps and covariates recover it?"
 )
+_FEWER_STARTS = (
+    "# The fit searched from up to 256 starts, and a study takes 8. More are slower, but miss\n"
+    "# fewer maxima in short or unclear data:\n"
+    "# starts = 256"
+)
 _LOST_PRIOR = "# A saved fit does not hold the prior that you gave it. State that here, as prior.*"
 
 
@@ -37,6 +42,7 @@ def template_of(path: Path) -> str:
         "",
         "[fit]",
         *(f"{name} = {_toml(x)}" for name, x in options.items()),
+        _FEWER_STARTS,
         *[_LOST_PRIOR] * fit.settings.has_prior,
     ]
     return "\n".join(lines) + "\n"

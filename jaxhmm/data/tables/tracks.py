@@ -1,5 +1,6 @@
 """Step lengths and turning angles from the coordinates of a track."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from jaxhmm.errors import InputError
 
 DERIVED = ("step", "angle")
 EARTH_RADIUS = 6371.0088  # the mean one, in kilometres
+
+_GEOGRAPHIC = re.compile(r"(?<![a-z])(lon|lng|long|longitude|lat|latitude)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,13 @@ class Track:
                 f"--track takes two columns, as in x,y or lon,lat:degrees, but got {given!r}"
             )
         name, colon, suffix = names[1].rpartition(":")
-        if colon and suffix.strip().lower() == "degrees":
-            return cls(names[0], name.strip(), in_degrees=True)
+        if colon and (unit := suffix.strip().lower()) in ("degrees", "plane"):
+            return cls(names[0], name.strip(), in_degrees=unit == "degrees")
+        if all(map(_GEOGRAPHIC.search, names)):
+            raise InputError(
+                f"{names[0]} and {names[1]} look like degrees, which are no distances. Give "
+                "--track LONGITUDE,LATITUDE:degrees or, if they are projected, end it with :plane"
+            )
         return cls(names[0], names[1])
 
     def steps_and_angles(self, positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:

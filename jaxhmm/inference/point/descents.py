@@ -11,7 +11,6 @@ from jaxhmm._jax.batching import select
 from jaxhmm.inference.point.optimisers import Optimiser
 
 _MEMORY = 30  # pairs of steps and changes in the gradient
-_SHORTEST_STEP = 1e-10
 
 
 class Point(NamedTuple):
@@ -42,7 +41,7 @@ class ByOptax:
         rule = optax.with_extra_args_support(self.optimiser.rule)
         vector, value, slope = here
         change, state = rule.update(slope, state, vector, value=value, grad=slope, value_fn=loss)
-        return vector + change, state, here.is_finite
+        return jnp.asarray(optax.apply_updates(vector, change)), state, here.is_finite
 
 
 class _Search(NamedTuple):
@@ -61,6 +60,10 @@ class _Search(NamedTuple):
     direction: Array
     length: Array
     radius: Array
+
+    @property
+    def trial(self) -> Array:
+        return self.base.vector + self.length * self.direction
 
 
 @dataclass(frozen=True)
@@ -101,5 +104,8 @@ class LBFGS:
 
         onward = _Search(here, memory, -ascent, length, radius)
         state = select(is_accepted, onward, state._replace(length=state.length / 4))
-        change = state.length * state.direction
-        return state.base.vector + change, state, jnp.abs(change).max(initial=0) > _SHORTEST_STEP
+        is_stuck = (state.trial == state.base.vector).all() | ~jnp.isfinite(state.trial).all()
+        # The record of the curvature can mislead, as beyond a floor. It then begins anew.
+        begins_anew = is_stuck & (state.memory.count > 1)
+        state = select(begins_anew, self.init(state.base.vector), state)
+        return state.trial, state, begins_anew | ~is_stuck

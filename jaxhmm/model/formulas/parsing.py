@@ -187,7 +187,8 @@ def _check_used(atoms: list[_Atom], products: list[list[_Atom]]) -> None:
         if atom not in used:
             name = atom if isinstance(atom, str) else atom[0].label
             raise InputError(
-                f"{name} is in no term, because - removes terms. For a difference, write I(a - b)"
+                f"{name} is in no term, because - removes terms. For a difference, write I(a - b), "
+                "and for a column with a hyphen in its name, `a-b` in backticks"
             )
 
 

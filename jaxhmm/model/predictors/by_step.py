@@ -20,6 +20,7 @@ from jaxhmm.recursions.on_demand import MovesOnDemand, block_for
 from jaxhmm.recursions.stepwise import Stepwise
 
 _MOST_STEPWISE_STATES = 8  # the sums over a row are written out
+_MOST_STEPWISE_TERMS = 12  # each has a loop of its own to compile
 
 
 def shifted_arrays(model: HMM, terms: Iterable[LinkTerm], covariates: Any) -> dict[str, Any]:
@@ -80,7 +81,10 @@ def stepwise_moves(model: HMM, covariates: Array) -> Stepwise | None:
     """`moves_by_step`, if the kernels can work them out, and all sequences start alike."""
     terms = model.terms_on("transition")
     is_plain = type(model) is HMM and model.chain.tied.trivial and not model.terms_on("initial")
-    if not terms or not is_plain or model.states > _MOST_STEPWISE_STATES:
+    is_small = (
+        model.states <= _MOST_STEPWISE_STATES and model.columns_needed <= _MOST_STEPWISE_TERMS
+    )
+    if not terms or not is_plain or not is_small or any(isinstance(x, Offsets) for x in terms):
         return None
 
     def entries(model: HMM, covariates: Array) -> Array:
