@@ -135,7 +135,9 @@ def fit(
     ] = None,
     track: Annotated[
         str | None,
-        options.reading("X,Y[:degrees]", "Coordinates, which give the columns step and angle."),
+        options.reading(
+            "X,Y[:degrees|:plane]", "Coordinates, which give the columns step and angle."
+        ),
     ] = None,
     time_format: options.TimeFormat = None,
     rows_as_steps: options.RowsAsSteps = False,
