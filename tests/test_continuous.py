@@ -204,6 +204,7 @@ def test_gibbs_with_a_covariate_and_subjects_is_saved_and_reported(tmp_path, mon
     fit.write(tmp_path)
     assert str(jh.load(tmp_path)) == str(fit)
     assert len(pd.read_csv(tmp_path / "intensity.csv")) == 4
+    assert set(fit.subjects["block"]) == {"intensity"}
     assert command(monkeypatch, "forecast", tmp_path, "--times", "1,5") == 0
     assert pd.read_csv(io.StringIO(capsys.readouterr().out))["time_ahead"][:2].tolist() == [1, 5]
 
