@@ -28,6 +28,9 @@ autosummary_filename_map = {
 html_theme = "pydata_sphinx_theme"
 html_title = f"jaxhmm {release}"
 html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["outputs.css"]
+html_theme_options = {"secondary_sidebar_items": ["page-toc"]}
 
 COMMANDS = [
     *("fit", "decode", "score", "forecast", "predict", "compare", "simulate", "plan", "benchmark"),

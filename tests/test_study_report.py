@@ -372,5 +372,5 @@ def test_estimates_that_are_endless_or_exact_or_lack_intervals(tmp_path):
     exact = scores_of(["transition[0,1]"], 0.1, np.full((1, 1), 0.1), blank, blank, blank)
     words = words_of(reported(tmp_path, design, {0: scores, 1: exact, 3: exact}))
     assert "1 to 40 replicates" in words
-    assert "relabel=false, missing=0.5 | 95% | 0.000 | 0.000 | - | 1.000" in words
+    assert "relabel=false, missing=0.5 | 95% | - | - | - | 1.000" in words
     assert not re.search(r"\bnan\b", words)
