@@ -106,7 +106,8 @@ class Stepwise(eqx.Module):
 
     def weighted(self, wanted: Sequence[bool]) -> "Stepwise":
         """Its sums are those of the weighted results, and then those of the `pullback`."""
-        return dataclasses.replace(self, function=_Weighted(self.pullback(wanted).function))
+        function = _Weighted(_Pullback(self.function, tuple(wanted)))
+        return dataclasses.replace(self, function=function)
 
     def then(self, change: Callable[..., Array], *constants: Array) -> "Stepwise":
         """With `change(results, *constants)` as its results. That must be elementwise."""

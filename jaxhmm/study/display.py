@@ -34,8 +34,8 @@ def _cell(value: Any, form: str) -> str:
     return "-" if pd.isna(value) else format(value, form).replace("0.", ".", int(value < 1))
 
 
-def _levels(row: dict[Any, Any], factors: int) -> dict[str, str]:
-    return {name: level_text(x) for name, x in list(row.items())[:factors]}
+def _levels(row: dict[Any, Any], factors: int) -> list[str]:
+    return [level_text(x) for x in list(row.values())[:factors]]
 
 
 def _summary(summary: pd.DataFrame, factors: int) -> pd.DataFrame:
@@ -43,7 +43,7 @@ def _summary(summary: pd.DataFrame, factors: int) -> pd.DataFrame:
     rows = summary.to_dict("records")
     lines = []
     for blocks in zip(rows[::2], rows[1::2], strict=True):
-        cells = [*_levels(blocks[0], factors).values(), str(blocks[0]["replicates"])]
+        cells = [*_levels(blocks[0], factors), str(blocks[0]["replicates"])]
         cells += [_cell(block[name], form) for block in blocks for name, _, form in _SHOWN]
         lines.append([*cells, str(blocks[0]["not_converged"])])
     headings = [f"{block} {heading}" for block in ("trans.", "emis.") for _, heading, _ in _SHOWN]
@@ -59,7 +59,7 @@ def _measures(measures: pd.DataFrame, factors: int) -> pd.DataFrame | None:
     lines = []
     for _, rows in shown.groupby(list(shown.columns[:factors]) or np.zeros(len(shown)), sort=False):
         values = dict(zip(rows["measure"], rows["value"], strict=True))
-        levels = _levels(rows.to_dict("records")[0], factors).values()
+        levels = _levels(rows.to_dict("records")[0], factors)
         lines.append([*levels, *(_cell(values.get(name), ".3f") for name in names)])
     return pd.DataFrame(lines, columns=[*shown.columns[:factors], *names])
 
