@@ -52,10 +52,19 @@ def words_from(seed: int, *shape: int) -> np.ndarray:
 def threefry(key: Array, high: Array | int, low: Array | int) -> tuple[Array, Array]:
     """Two random words for the counter (high, low): Threefry-2x32-20 (Salmon et al. 2011)."""
     words = jax.random.key_data(key)
-    first, second = words[..., 0], words[..., 1]
+    # On a CPU, XLA would compile unrolled rounds again into every operation that reads them.
+    return as_one_function(
+        lambda: threefry_rounds(words[..., 0], words[..., 1], high, low, unroll=not on_cpu())
+    )
+
+
+def threefry_rounds(
+    first: Array, second: Array, high: Array | int, low: Array | int, unroll: bool = True
+) -> tuple[Array, Array]:
+    """The same from the key's two words, for use inside a kernel."""
     schedule = jnp.stack([first, second, first ^ second ^ jnp.uint32(0x1BD11BDA)] * 3)
 
-    def four_rounds(group: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def four_rounds(group: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
         x, y = state
         for odd, even in zip(*_ROTATIONS, strict=True):
             x = x + y
@@ -64,8 +73,11 @@ def threefry(key: Array, high: Array | int, low: Array | int) -> tuple[Array, Ar
         return x + keys[0], y + keys[1] + jnp.uint32(group)
 
     x, y = jnp.broadcast_arrays(jnp.uint32(high) + first, jnp.uint32(low) + second)
-    # On a CPU, unrolled rounds would be compiled again into every operation that reads them.
-    return as_one_function(lambda: lax.fori_loop(1, 6, four_rounds, (x, y), unroll=not on_cpu()))
+    if not unroll:
+        return lax.fori_loop(1, 6, four_rounds, (x, y))
+    for group in range(1, 6):
+        x, y = four_rounds(group, (x, y))
+    return x, y
 
 
 def xoshiro(stream: Stream) -> tuple[Stream, Array]:

@@ -9,12 +9,15 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 
 from jaxhmm._jax.batching import batch_size, folding
-from jaxhmm._jax.compiling import as_one_function, on_cpu
-from jaxhmm._jax.generators import threefry, to_uniform
+from jaxhmm._jax.compiling import on_cpu
+from jaxhmm._jax.generators import threefry_rounds, to_uniform
+from jaxhmm._jax.indexing import at, put
 from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, weighted_log
+from jaxhmm._jax.simd.calling import loop_in_vectors
 
 # A proposal fails with probability below 0.049, so all of these fail with one below 1e-15.
 _PROPOSALS_WITHOUT_A_LOOP = 12
+_LANES = 16
 
 
 def log_gamma(key: Array, shape: Array) -> Array:
@@ -24,19 +27,42 @@ def log_gamma(key: Array, shape: Array) -> Array:
 
 @jax.jit
 def _log_gammas(keys: Array, shapes: Array) -> Array:
-    # The batch goes last, for SIMD.
-    shape = jnp.broadcast_to(shapes.T, (shapes.shape[1], batch_size(keys, shapes)))
-    return lax.optimization_barrier(as_one_function(lambda: _marsaglia_tsang(keys, shape))).T
+    """[member, entry], from a flat batch."""
+    size, entries = batch_size(keys, shapes), shapes.shape[1]
+    words = jax.random.key_data(keys)
+    columns = [words[:, :1], words[:, 1:], jnp.arange(entries, dtype=jnp.uint32), shapes]
+    if not on_cpu():
+        return _marsaglia_tsang(*jnp.broadcast_arrays(*columns))
+
+    # All the draws are put in rows of lanes, and a row's proposals go on until its last is taken.
+    def in_rows(x: Array) -> Array:
+        x = jnp.broadcast_to(x, (size, entries)).ravel()
+        return jnp.pad(x, (0, -len(x) % _LANES)).reshape(-1, _LANES)
+
+    rows = list(map(in_rows, columns))
+
+    def draw_row(row: Array, drawn: Array) -> Array:
+        return put(drawn, row, _marsaglia_tsang(*(at(x, row) for x in rows)))
+
+    drawn = loop_in_vectors(
+        lambda: lax.fori_loop(0, len(rows[0]), draw_row, jnp.zeros_like(rows[-1])), _LANES
+    )
+    return drawn.ravel()[: size * entries].reshape(size, entries)
 
 
-def _marsaglia_tsang(keys: Array, shape: Array) -> Array:
-    """Their method of 2000: d * (1 + w)**3 for an accepted w. Until then w is -1."""
-    entry = jnp.arange(len(shape))[:, None]
+def _marsaglia_tsang(first_word: Array, second_word: Array, entry: Array, shape: Array) -> Array:
+    """Their method of 2000: d * (1 + w)**3 for an accepted w. Until then w is -1.
+
+    A draw's random numbers follow from the two words of its key, and the number of its entry.
+    """
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
+    def uniforms(attempt: Array | int) -> list[Array]:
+        return list(map(to_uniform, threefry_rounds(first_word, second_word, attempt, entry)))
+
     def propose(attempt: Array) -> Array:
-        first, second = (to_uniform(x).astype(d.dtype) for x in threefry(keys, attempt, entry))
-        w = math.sqrt(2) / 3 * lax.erf_inv(2 * first - 1) / jnp.sqrt(d)
+        first, second = uniforms(attempt)
+        w = math.sqrt(2) / 3 * lax.erf_inv(2 * first - 1).astype(d.dtype) / jnp.sqrt(d)
         # The usual bound, rearranged so that its large terms do not cancel in float32.
         bound = 3 * d * (jnp.log1p(w) - w * (1 - w * (1 / 2 - w / 3)))
         return jnp.where((w > -1) & (jnp.log(second) < bound), w, -1)
@@ -54,7 +80,7 @@ def _marsaglia_tsang(keys: Array, shape: Array) -> Array:
         w = jnp.zeros_like(d)
         for proposal in propose(jnp.arange(_PROPOSALS_WITHOUT_A_LOOP, 0, -1)[:, None, None]):
             w = jnp.where(proposal == -1, w, proposal)
-    boost = jnp.log(to_uniform(threefry(keys, 0, entry)[0])) / shape
+    boost = jnp.log(uniforms(0)[0]) / shape
     return jnp.log(d) + 3 * jnp.log1p(w) + jnp.where(shape < 1, boost, 0)
 
 

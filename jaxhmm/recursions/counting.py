@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function, once
+from jaxhmm._jax.compiling import once
 from jaxhmm._jax.indexing import at
+from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.strategy import WORD
@@ -76,7 +77,7 @@ class PathCounter:
             return jax.tree.map(jnp.add, counts, found)
 
         used = (self.steps.length + WORD - 1) // WORD
-        return as_one_function(lambda: lax.fori_loop(0, used, add_word, self._zeros()))
+        return loop_in_vectors(lambda: lax.fori_loop(0, used, add_word, self._zeros()), self.layout.lanes)
 
     def _scatter(self, words: PackedPath) -> Counts:
         zeros = self._zeros()

@@ -1,5 +1,7 @@
 """Each recursion on one tile, serial or parallel in time. Results have the members first."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,13 +11,14 @@ from jaxhmm._jax.compiling import once
 from jaxhmm._jax.generators import threefry, to_uniform
 from jaxhmm._jax.indexing import sum_by_index
 from jaxhmm._jax.numerics import sum_in_blocks
+from jaxhmm._jax.simd.calling import in_vectors
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.chunks import Joints
-from jaxhmm.recursions.filtering import Stored, log_filters, log_total, run_forward, store_forward
+from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward
 from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
 from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.paths import trace_path
-from jaxhmm.recursions.smoothing import run_backward
+from jaxhmm.recursions.smoothing import Derivatives, run_backward
 from jaxhmm.recursions.stepwise import InLanes
 from jaxhmm.recursions.trellis import Gradient
 from jaxhmm.recursions.underflow import Logs
@@ -42,31 +45,38 @@ def log_filtered(lanes: Lanes) -> Logs:
     return Logs(lanes.layout.gather_steps(logs))
 
 
-def _forward_and_future(lanes: Lanes) -> tuple[Array, Stored, Array]:
+def _both_ways(
+    lanes: Lanes, *wanted: Any, with_filters: bool = False
+) -> tuple[Array, Array | None, Derivatives, Array | None]:
+    """The log-likelihoods, any filters, and the results of `run_backward` with `wanted`."""
     joints = _joints(lanes)
     entry = joints.entries() if joints else lanes.certain(0)
+    future = joints.futures() if joints else lanes.flat()
     with_gains = lanes.steps.codes is None  # a table is cheaper to read again
-    stored = store_forward(lanes, entry, with_scale=True, with_gains=with_gains)
-    total = log_total(lanes, entry, stored.last, stored.log_scale)
-    return total, stored, joints.futures() if joints else lanes.flat()
+
+    def passes() -> Any:
+        stored = store_forward(lanes, entry, with_scale=True, with_gains=with_gains)
+        backward = run_backward(lanes, stored, future, *wanted)
+        return stored.last, stored.log_scale, stored.filters if with_filters else None, backward
+
+    last, log_scale, filters, (sums, kept) = in_vectors(passes, lanes.layout.lanes)
+    return log_total(lanes, entry, last, log_scale), filters, sums, kept
 
 
 def smoothed(lanes: Lanes) -> Array:
-    total, stored, future = _forward_and_future(lanes)
-    _, kept = run_backward(lanes, stored, future, "smoothed")
+    total, _, _, kept = _both_ways(lanes, "smoothed")
     assert kept is not None
     return jnp.where(total[:, None, None] > -jnp.inf, lanes.layout.gather_steps(kept), jnp.nan)
 
 
 def pairs(lanes: Lanes) -> Array:
     """[member, step, state before, state]. A sequence's first step has no meaningful row."""
-    total, stored, future = _forward_and_future(lanes)
-    _, smoothed = run_backward(lanes, stored, future, "smoothed")
-    return _pairs(lanes, total, stored.filters, smoothed)
+    total, filters, _, smoothed = _both_ways(lanes, "smoothed", with_filters=True)
+    return _pairs(lanes, total, filters, smoothed)
 
 
-def _pairs(lanes: Lanes, total: Array, filters: Array, smoothed: Array | None) -> Array:
-    assert smoothed is not None
+def _pairs(lanes: Lanes, total: Array, filters: Array | None, smoothed: Array | None) -> Array:
+    assert filters is not None and smoothed is not None
     arithmetic = lanes.arithmetic
     moves = arithmetic.times(filters[:, :, None], lanes.transition)  # [step, from, to, lane]
     weights = arithmetic.weights(list(moves.swapaxes(0, 1)))
@@ -86,8 +96,10 @@ def gradient(lanes: Lanes, of_moves: InLanes | None, of_evidence: InLanes | None
     codes = lanes.steps.codes
     alphabet = 0 if codes is None else len(lanes.evidence)
     per_step = "smoothed" if codes is None else "derivative" if alphabet > MOST_SELECTS else None
-    total, stored, future = _forward_and_future(lanes)
-    sums, kept = run_backward(lanes, stored, future, per_step, of_moves, of_evidence)
+    by_step = lanes.varies and of_moves is None
+    total, filters, sums, kept = _both_ways(
+        lanes, per_step, of_moves, of_evidence, with_filters=by_step
+    )
     if of_evidence is not None:
         evidence = jax.tree.map(layout.sum_chunks, sums.evidence)
     elif codes is None:
@@ -98,10 +110,9 @@ def gradient(lanes: Lanes, of_moves: InLanes | None, of_evidence: InLanes | None
         table = _sum_by_code(codes, kept, alphabet) if sums.evidence is None else sums.evidence
         evidence = layout.sum_chunks(table * jnp.exp(-lanes.log_scale)[:, None])
     moves = jax.tree.map(layout.sum_chunks, sums.transition)
-    if moves is None:
+    if by_step:
         is_kept = codes is None and of_evidence is None
-        smoothed = kept if is_kept else run_backward(lanes, stored, future, "smoothed")[1]
-        moves = _pairs(lanes, total, stored.filters, smoothed)
+        moves = _pairs(lanes, total, filters, kept) if is_kept else pairs(lanes)
     return Gradient(total, layout.sum_chunks(sums.initial), moves, evidence)
 
 

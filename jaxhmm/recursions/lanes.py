@@ -10,9 +10,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function, once
+from jaxhmm._jax.compiling import once
 from jaxhmm._jax.indexing import at, rows_from
 from jaxhmm._jax.numerics import finite_or_zero
+from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.arithmetic import Arithmetic, plain_maximum
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import MOST_PACKED_STATES
@@ -183,4 +184,4 @@ class Lanes(eqx.Module):
 
     def loop(self, body: Callable[[Array, Carry], Carry], start: Callable[[], Carry]) -> Carry:
         """Run `body(step, carry)` over the steps, from the carry that `start` makes."""
-        return as_one_function(lambda: lax.fori_loop(0, self.steps.length, body, start()))
+        return loop_in_vectors(lambda: lax.fori_loop(0, self.steps.length, body, start()), self.layout.lanes)

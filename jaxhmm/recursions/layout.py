@@ -3,17 +3,16 @@
 A lane is one chunk of one member. A lane axis of size 1 means that all lanes share the array.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import once
+from jaxhmm._jax.simd.transposing import transposed
 from jaxhmm.recursions.strategy import WORD, Strategy
-
-_LINE = 16  # numbers in a cache line
 
 
 class Steps(NamedTuple):
@@ -55,19 +54,23 @@ class Layout:
         if len(x) == 1 and chunks == 1:  # nothing is transposed
             padding = [(0, self.chunk_steps - self.steps)] + [(0, 0)] * len(rest)
             return jnp.pad(x[0], padding, "edge")[..., None]
-        x = _padded(x, chunks * self.chunk_steps)
-        if chunks > 1:
-            x = jnp.broadcast_to(x, (self.strategy.width, *x.shape[1:]))
-        x = x.reshape(-1, self.chunk_steps, *rest)
-        if x.dtype == jnp.uint8 and not rest:
+        is_byte = x.dtype == jnp.uint8 and not rest
+        if chunks > 1 or is_byte or not self.strategy.for_cpu:
+            x = _padded(x, chunks * self.chunk_steps)
+            if chunks > 1:
+                x = jnp.broadcast_to(x, (self.strategy.width, *x.shape[1:]))
+            x = x.reshape(-1, self.chunk_steps, *rest)
+        if is_byte:
             # Moving four steps at a time is several times faster.
             words = lax.bitcast_convert_type(x.reshape(len(x), -1, 4), jnp.uint32)
             words = lax.optimization_barrier(words).T[:, None]
             x = lax.optimization_barrier(words) >> jnp.arange(0, 32, 8, dtype=jnp.uint32)[:, None]
             return lax.optimization_barrier(x.astype(jnp.uint8).reshape(self.chunk_steps, -1))
-        if len(x) == 1 or not self.strategy.for_cpu:
+        if not self.strategy.for_cpu:
             return jnp.moveaxis(x, 0, -1)
-        return _transposed(x.reshape(len(x), -1)).reshape(*x.shape[1:], len(x))
+        columns = math.prod(rest)
+        x = transposed(x.reshape(len(x), -1), (self.chunk_steps * columns, len(x)), columns)
+        return x.reshape(self.chunk_steps, *rest, -1)
 
     def spread_moves(self, transition: Array) -> Array:
         return self.spread(transition) if transition.ndim == 3 else self.spread_steps(transition)
@@ -77,7 +80,9 @@ class Layout:
         if x.shape[-1] == 1 or not self.strategy.for_cpu:
             x = jnp.moveaxis(x, -1, 0)
         else:
-            x = _transposed_back(x.reshape(-1, x.shape[-1])).reshape(-1, *x.shape[:-1])
+            rest, lanes = x.shape[1:-1], x.shape[-1]
+            numbers = min(self.steps, len(x)) * math.prod(rest)
+            x = transposed(x.reshape(-1, lanes), (lanes, numbers)).reshape(lanes, -1, *rest)
         return x.reshape(self.strategy.width, -1, *x.shape[2:])[:, : self.steps]
 
     def by_chunk(self, x: Array) -> Array:
@@ -122,22 +127,3 @@ def _padded(x: Array, steps: int) -> Array:
     extra = jnp.broadcast_to(x[:, -1:], (len(x), steps - x.shape[1], *x.shape[2:]))
     rows = [once(part.reshape(len(x), -1)) for part in (x, extra)]
     return once(jnp.concatenate(rows, 1)).reshape(len(x), steps, *x.shape[2:])
-
-
-def _transposed(matrix: Array) -> Array:
-    """Whole cache lines are moved first, since the rows may be a power of two apart."""
-    rows, columns = matrix.shape
-    lines = _swapped(matrix.reshape(rows, -1, _LINE), 0, 1)
-    return _swapped(lines, 1, 2).reshape(columns, rows)
-
-
-def _transposed_back(matrix: Array) -> Array:
-    rows, columns = matrix.shape
-    lines = _swapped(matrix.reshape(-1, _LINE, columns), 1, 2)
-    return _swapped(lines, 0, 1).reshape(columns, rows)
-
-
-def _swapped(x: Array, first: int, second: int) -> Array:
-    """In memory. XLA would otherwise swap the axes again for everything that reads the result."""
-    flat = once(once(x).swapaxes(first, second).ravel())
-    return flat.reshape(jax.eval_shape(lambda: x.swapaxes(first, second)).shape)

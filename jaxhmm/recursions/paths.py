@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function
 from jaxhmm._jax.generators import Stream
 from jaxhmm._jax.indexing import at, put
+from jaxhmm._jax.simd.calling import in_vectors, loop_in_vectors
 from jaxhmm.recursions import unrolled
 from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.choosing import choose, next_uniform
@@ -19,6 +19,8 @@ from jaxhmm.recursions.lanes import Lanes, look_up
 from jaxhmm.recursions.packing import MOST_PACKED_STATES, PackedPath, Packing
 
 _OriginOf = Callable[[Array, Array, Array | None], Array]
+
+_MOST_ORIGINS_IN_A_WORD = 8
 
 
 def trace_path(
@@ -29,8 +31,11 @@ def trace_path(
     `end` fixes each lane's last state. Without a random `stream` the path is the best one.
     """
     cheap_choices = stream is None or lanes.arithmetic is SCALED
-    packed = cheap_choices and lanes.states <= MOST_PACKED_STATES
-    return (_by_packed_origins if packed else _by_stored_filters)(lanes, entry, end, stream)
+    most = _MOST_ORIGINS_IN_A_WORD if lanes.layout.strategy.for_cpu else MOST_PACKED_STATES
+    packed = cheap_choices and lanes.states <= most
+    traced = _by_packed_origins if packed else _by_stored_filters
+    words, possible = in_vectors(lambda: traced(lanes, entry, end, stream), lanes.layout.lanes)
+    return Packing(lanes.states).path(words), possible
 
 
 def _last_state(lanes: Lanes, last: Array, end: Array | None, uniform: Array | None) -> Any:
@@ -51,7 +56,8 @@ def _origin(
 
 def _walk_back(
     lanes: Lanes, last: Array, origin_of: _OriginOf, stream: Stream | None
-) -> PackedPath:
+) -> Array:
+    """[word, lane]: the packed states before each step, and after the last one."""
     packing = Packing(lanes.states)
     count = lanes.steps.length // packing.fields + 1
     # Only reading packed origins is light enough for a GPU to fuse a word of steps.
@@ -76,35 +82,37 @@ def _walk_back(
         start = (jnp.zeros(shape, jnp.uint32), last.astype(jnp.uint32), stream)
         return lax.fori_loop(0, count, one_word, start, unroll=8 if unroll else None)[0]
 
-    return packing.path(as_one_function(all_words))
+    return loop_in_vectors(all_words, lanes.layout.lanes)
 
 
 def _by_packed_origins(
     lanes: Lanes, entry: Array, end: Array | None, stream: Stream | None
-) -> tuple[PackedPath, Array]:
-    """Choose the origin of every state on the way forward, and keep them all in one byte.
+) -> tuple[Array, Array]:
+    """Choose the origin of every state on the way forward, and keep them in a byte or a word.
 
     The origins may share one uniform, because the path uses only one of them.
     """
+    bits = Packing(lanes.states).bits
+    dtype = jnp.uint8 if lanes.states <= MOST_PACKED_STATES else jnp.uint32
 
     def forward(step: Array, carry: Any) -> Any:
         origins, before, stream = carry
         stream, uniform = next_uniform(stream)
         fields = [
-            _origin(lanes, step, before, lanes.transition_at(step)[:, j], uniform) << 2 * j
+            _origin(lanes, step, before, lanes.transition_at(step)[:, j], uniform) << bits * j
             for j in range(lanes.states)
         ]
-        byte = functools.reduce(operator.or_, fields)
-        return put(origins, step, byte), lanes.advance(before, step)[0], stream
+        packed = functools.reduce(operator.or_, fields)
+        return put(origins, step, packed), lanes.advance(before, step)[0], stream
 
     def origin_of(step: Array, state: Array, _: Array | None) -> Array:
-        return (at(origins, step).astype(jnp.uint32) >> 2 * state) & 3
+        return (at(origins, step).astype(jnp.uint32) >> bits * state) & (2**bits - 1)
 
     if unrolled.suits(lanes):
         origins, last, stream = unrolled.origins(lanes, entry, stream)
     else:
         origins, last, stream = lanes.loop(
-            forward, lambda: (lanes.buffer(dtype=jnp.uint8), entry, stream)
+            forward, lambda: (lanes.buffer(dtype=dtype), entry, stream)
         )
     state, possible = _last_state(lanes, last, end, next_uniform(stream)[1])
     return _walk_back(lanes, state, origin_of, None), possible
@@ -112,7 +120,7 @@ def _by_packed_origins(
 
 def _by_stored_filters(
     lanes: Lanes, entry: Array, end: Array | None, stream: Stream | None
-) -> tuple[PackedPath, Array]:
+) -> tuple[Array, Array]:
     filters, _, last, _ = store_forward(lanes, entry)
     columns = lanes.columns()
 

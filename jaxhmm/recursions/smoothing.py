@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function, once
+from jaxhmm._jax.compiling import once
 from jaxhmm._jax.indexing import at, put, rows_from
+from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.filtering import Stored
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.step_sums import added, empty_sums, sum_of_word, totals, with_errors
@@ -139,5 +140,5 @@ def run_backward(
         kept = lanes.buffer(states, dtype=plain(future).dtype) if keeps_steps else None
         return lax.fori_loop(0, words, one_word, (future, with_errors(zeros), kept))
 
-    _, running, kept = as_one_function(all_words)
+    _, running, kept = loop_in_vectors(all_words, lanes.layout.lanes)
     return totals(running, zeros), kept

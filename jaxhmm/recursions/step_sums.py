@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import as_one_function
 from jaxhmm._jax.numerics import compensated_add
+from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.strategy import WORD
 
@@ -63,5 +63,5 @@ def sum_of_steps(terms: Terms, layout: Layout, length: Array | int) -> Any:
         return added(running, sum_of_word(terms, jnp.int32(index * WORD), zeros, layout))
 
     words = (length + WORD - 1) // WORD
-    running = as_one_function(lambda: lax.fori_loop(0, words, add_word, with_errors(zeros)))
+    running = loop_in_vectors(lambda: lax.fori_loop(0, words, add_word, with_errors(zeros)), layout.lanes)
     return totals(running, zeros)

@@ -58,7 +58,8 @@ class Gaussian(Emission):
     def log_density(self, y: Array) -> Array:
         # Capped, so that a tiny sd makes an observation very unlikely, but never impossible.
         z = (y[:, None] - self.mean) * (1 / self.sd)
-        z = jnp.where(abs(z) > 1e14, 1e14, z)
+        z = jnp.where(z > 1e14, 1e14, z)
+        z = jnp.where(z < -1e14, -1e14, z)
         return -0.5 * z * z - (jnp.log(self.sd) + math.log(2 * math.pi) / 2)
 
     def sample(self, key: Array, states: Array) -> Array:

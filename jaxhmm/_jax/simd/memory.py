@@ -1,0 +1,226 @@
+"""Arrays that stay in memory: a kernel's arguments and results, and what its loops carry."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxhmm._jax.simd.instructions import instruction
+from jaxhmm._jax.simd.program import INDEX, Program, Unsupported, Value, constant
+from jaxhmm._jax.simd.registers import MOST_VALUES, Labels, Registers, without_repeats
+
+_BYTE = np.dtype(np.uint8)
+_MOST_ON_THE_STACK = 2**14  # bytes for one array
+_LINE = 64  # bytes
+
+
+@dataclass(eq=False)
+class Place:
+    """Room for `count` values. Its address is settled last, once it is known if it is a result.
+
+    Attributes:
+        name: Of its address. `NAME.stride` is the distance between two values, in numbers.
+        dtype: Of a number.
+        count: Of its values.
+        has_lanes: Whether each value is a vector.
+        depth: That of the loop which may overwrite it, or None for an argument.
+        version: It counts the writes, so that no array is read after it was overwritten.
+        array: The number of the kernel's argument or result that it is, if any.
+        is_filled_by_index: Whether a part of it was ever written at a traced index.
+    """
+
+    name: str
+    dtype: np.dtype
+    count: int
+    has_lanes: bool
+    depth: int | None
+    version: int = 0
+    array: int | None = None
+    is_filled_by_index: bool = False
+
+
+class Stored(NamedTuple):
+    """An array that a `Place` held at that version."""
+
+    place: Place
+    version: int
+    shape: tuple[int, ...]
+
+    @property
+    def value_axes(self) -> tuple[int, ...]:
+        """The shape without the lanes."""
+        return self.shape[:-1] if self.place.has_lanes else self.shape
+
+
+AnyArray = Labels | Stored
+
+
+class Memory:
+    """Reads and writes. Every index is clamped as in JAX, so that none leaves its array."""
+
+    def __init__(self, program: Program, registers: Registers) -> None:
+        self.program = program
+        self.registers = registers
+        self.depth = 0  # of the loop that is being written
+        self._places: list[Place] = []
+        self._arguments: dict[Place, list[Value]] = {}
+
+    def has_lanes(self, shape: tuple[int, ...]) -> bool:
+        return self.program.lanes > 1 and shape[-1:] == (self.program.lanes,)
+
+    def new(self, shape: tuple[int, ...], dtype: np.dtype) -> Stored:
+        has_lanes = self.has_lanes(shape)
+        count = math.prod(shape[:-1] if has_lanes else shape)
+        place = Place(self.program.new_name(), dtype, count, has_lanes, self.depth)
+        self._places.append(place)
+        return Stored(place, 0, shape)
+
+    def argument(self, number: int, shape: tuple[int, ...], dtype: np.dtype) -> Stored:
+        stored = self.new(shape, dtype)
+        stored.place.array = number
+        stored.place.depth = None
+        return stored
+
+    def make_result(self, number: int, array: AnyArray, dtype: np.dtype) -> None:
+        place = self.writable(array, dtype).place
+        place.array = number
+        place.depth = None
+
+    def writable(self, array: AnyArray, dtype: np.dtype) -> Stored:
+        """The array in a place that may be overwritten: its own if it has one, or a copy."""
+        if isinstance(array, Stored) and array.place.depth == self.depth:
+            _check_current(array)
+            return array
+        copy = self.new(array.shape, dtype)
+        self.write(copy, array)
+        return copy
+
+    def overwritten(self, array: Stored) -> Stored:
+        array.place.version += 1
+        return array._replace(version=array.place.version)
+
+    def read(self, array: AnyArray) -> Labels:
+        if not isinstance(array, Stored):
+            return array
+        _check_current(array)
+        place = array.place
+        if place.count > MOST_VALUES:
+            raise Unsupported("a large array outside a loop")
+        if place.depth is not None:
+            values = [self._load(place, str(i)) for i in range(place.count)]
+            return self.registers.labels(values, array.shape)
+        if place not in self._arguments:  # loaded once, before any loop
+            with self.program.writing_to(self.program.opening):
+                self._arguments[place] = [self._load(place, str(i)) for i in range(place.count)]
+        return self.registers.labels(self._arguments[place], array.shape)
+
+    def write(self, target: Stored, array: AnyArray) -> None:
+        """The whole of it."""
+        program, place = self.program, target.place
+        if isinstance(array, Stored) and place.count > MOST_VALUES:
+            _check_current(array)
+            with program.counting(place.count) as index:
+                self._store(place, index, self._load(array.place, index))
+            return
+        labels = self.read(array)
+        if target.value_axes and len(without_repeats(labels)) == 1 and len(labels) > 16:
+            row = self.registers.values(labels[0], place.has_lanes)
+            with program.counting(len(labels)) as turn:
+                first = program.assign(f"mul nsw i64 {turn}, {len(row)}")
+                for i, value in enumerate(row):
+                    self._store(place, program.assign(f"add nsw i64 {first}, {i}"), value)
+            return
+        for i, value in enumerate(self.registers.values(labels, place.has_lanes)):
+            self._store(place, str(i), value)
+
+    def read_part(self, array: Stored, starts: list[Value], shape: tuple[int, ...]) -> Labels:
+        _check_current(array)
+        values = [self._load(array.place, x) for x in self._indices(array, starts, shape)]
+        return self.registers.labels(values, shape)
+
+    def write_part(self, array: Stored, starts: list[Value], part: Labels) -> Stored:
+        values = self.registers.values(part, array.place.has_lanes)
+        for index, value in zip(self._indices(array, starts, part.shape), values, strict=True):
+            self._store(array.place, index, value)
+        array.place.is_filled_by_index = True
+        return self.overwritten(array)
+
+    def _indices(self, array: Stored, starts: list[Value], shape: tuple[int, ...]) -> list[str]:
+        """Of the values of a part, in row-major order."""
+        program, axes = self.program, array.value_axes
+        if array.place.has_lanes and shape[-1] != program.lanes:
+            raise Unsupported("a part of the lanes")
+        shape = shape[: len(axes)]
+        if math.prod(shape) > MOST_VALUES:
+            raise Unsupported("a large part of an array")
+        strides = [math.prod(axes[axis + 1 :]) for axis in range(len(axes))]
+        first = "0"
+        for start, size, whole, stride in zip(starts, shape, axes, strides, strict=False):
+            if size < whole:
+                start = instruction(program, "convert_element_type", [start], new_dtype=INDEX)
+                start = instruction(program, "max", [start, constant(0, INDEX)])
+                start = instruction(program, "min", [start, constant(whole - size, INDEX)])
+                offset = program.assign(f"mul nsw i64 {start.name}, {stride}")
+                first = program.assign(f"add nsw i64 {first}, {offset}")
+        offsets = (np.dot(x, strides) for x in itertools.product(*map(range, shape)))
+        return [program.assign(f"add nsw i64 {first}, {int(x)}") for x in offsets]
+
+    def _address(self, place: Place, index: str) -> str:
+        number = self.program.type_of(_in_memory(place.dtype), False)
+        offset = self.program.assign(f"mul nsw i64 {index}, {place.name}.stride")
+        address = self.program.assign(f"getelementptr {number}, ptr {place.name}, i64 {offset}")
+        return f"ptr {address}, align {place.dtype.itemsize}"
+
+    def _as(self, value: Value, dtype: np.dtype) -> Value:
+        return instruction(self.program, "convert_element_type", [value], new_dtype=dtype)
+
+    def _load(self, place: Place, index: str) -> Value:
+        dtype = _in_memory(place.dtype)
+        kind = self.program.type_of(dtype, place.has_lanes)
+        name = self.program.assign(f"load {kind}, {self._address(place, index)}")
+        return self._as(Value(name, dtype, place.has_lanes), place.dtype)
+
+    def _store(self, place: Place, index: str, value: Value) -> None:
+        value = self.program.as_vector(value) if place.has_lanes else value
+        value = self._as(value, _in_memory(place.dtype))
+        self.program.write(f"store {self.program.typed(value)}, {self._address(place, index)}")
+
+    def settle(self, scratch: int) -> int:
+        """Give every place its address. The large ones lie in the array numbered `scratch`.
+
+        Returns:
+            The bytes that this array needs.
+        """
+        program = self.program
+        addresses = []
+        used = 0
+        for place in self._places:
+            dtype = _in_memory(place.dtype)
+            stride = program.width if place.has_lanes else 1
+            size = place.count * stride * dtype.itemsize
+            if place.array is not None:
+                stride = program.lanes if place.has_lanes else 1
+                first = "%first_lane" if place.has_lanes else 0
+                start = f"{program.type_of(dtype, False)}, ptr %array{place.array}, i64 {first}"
+                addresses.append(f"{place.name} = getelementptr {start}")
+            elif size <= _MOST_ON_THE_STACK:
+                room = f"[{place.count} x {program.type_of(dtype, place.has_lanes)}]"
+                program.setup.append(f"{place.name} = alloca {room}, align {_LINE}")
+            else:
+                start = f"i8, ptr %array{scratch}, i64 {used}"
+                addresses.append(f"{place.name} = getelementptr {start}")
+                used += -(-size // _LINE) * _LINE
+            addresses.append(f"{place.name}.stride = add i64 {stride}, 0")
+        program.opening[:0] = addresses
+        return used
+
+
+def _in_memory(dtype: Any) -> np.dtype:
+    return _BYTE if dtype == np.bool_ else dtype
+
+
+def _check_current(array: Stored) -> None:
+    if array.version != array.place.version:
+        raise Unsupported("an array that is read after it was overwritten")
