@@ -86,8 +86,10 @@ class Lanes(eqx.Module):
 
     def columns(self) -> Callable[[Array], Array]:
         """A step's transposed matrix. A constant one is transposed here, outside the loop."""
-        transposed = self.transition.swapaxes(-3, -2)
-        return lambda step: at(transposed, step) if self.varies else transposed
+        if self.varies:
+            return lambda step: at(self.transition, step).swapaxes(0, 1)
+        transposed = self.transition.swapaxes(0, 1)
+        return lambda step: transposed
 
     def certain(self, state: Array | int) -> Array:
         """[state, lane]: all the probability on one state in each lane."""

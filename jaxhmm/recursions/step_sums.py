@@ -15,7 +15,7 @@ from jaxhmm.recursions.strategy import WORD
 # From a first step and a count, a tree of [step, ..., lane] arrays for those steps.
 Terms = Callable[[Array, int], Any]
 
-_GROUP = 4  # steps that are added up in registers
+_GROUP = 1  # steps that are added up in registers
 
 
 def empty_sums(terms: Terms, layout: Layout) -> Any:

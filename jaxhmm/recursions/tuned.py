@@ -14,15 +14,13 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxhmm._jax.batching import batch_size, folding, in_tiles
-from jaxhmm._jax.compiling import as_one_function, once
 from jaxhmm._jax.derivatives import can_change, differentiated_as
-from jaxhmm._jax.indexing import rows_from
 from jaxhmm._jax.numerics import accurate_sum
 from jaxhmm.recursions import blockwise, kernels, reference
-from jaxhmm.recursions.arithmetic import can_scale, least_scalable
+from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout
+from jaxhmm.recursions.moves_in_lanes import matrices_and_least
 from jaxhmm.recursions.packing import Packing
-from jaxhmm.recursions.step_sums import sum_of_steps
 from jaxhmm.recursions.stepwise import Stepwise
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.recursions.trellis import Gradient, Trellis
@@ -50,9 +48,8 @@ def _on_batch(
         else:
             evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
         if (moves := tile.stepwise_moves) is not None:
-            transition = once(as_one_function(moves.in_lanes(layout)))
-            scalable = _can_scale_in_lanes(layout, tile.initial, transition)
-            transition = transition.reshape(len(transition), states, states, -1)
+            transition, least = matrices_and_least(layout, moves.in_lanes(layout))
+            scalable = can_scale(tile.initial, least)
         else:
             transition = layout.spread_moves(tile.transition)
             scalable = can_scale(tile.initial, tile.transition)
@@ -62,16 +59,6 @@ def _on_batch(
         return job.run(scalable)
 
     return in_tiles(on_tile, strategy.width, batch, *extra)
-
-
-def _can_scale_in_lanes(layout: Layout, initial: Array, moves: Array) -> Array:
-    """`can_scale`, for [step, entry, lane] moves."""
-
-    def too_small(first: Array, count: int) -> Array:
-        return (rows_from(moves, first, count) < least_scalable(moves.dtype)).astype(moves.dtype)
-
-    found = layout.sum_chunks(sum_of_steps(too_small, layout, layout.chunk_steps))
-    return can_scale(initial, initial) & (found == 0).all(1)
 
 
 def _run(

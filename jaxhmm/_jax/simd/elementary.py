@@ -38,6 +38,11 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     return functools.reduce(lambda total, c: total * x + c, others[::-1], jnp.full_like(x, highest))
 
 
+def _at_most(limit: float, x: Array) -> Array:
+    """One instruction, which `jnp.minimum` is not. NaN stays NaN."""
+    return jnp.where(x > limit, limit, x)
+
+
 def _integers(x: Array) -> Array:
     return lax.bitcast_convert_type(x, f"int{jnp.finfo(x.dtype).bits}")
 
@@ -53,28 +58,24 @@ def _exp_in_parts(x: Array) -> tuple[Array, Array]:
     """n and r, such that exp(x) = 2**n * (1 + r), with n a whole number and r small."""
     info = jnp.finfo(x.dtype)
     lowest, highest = (info.minexp - 1) * math.log(2), (info.maxexp + 1) * math.log(2)
-    x = jnp.where(x < lowest, lowest, jnp.where(x > highest, highest, x))
+    x = _at_most(highest, jnp.where(x < lowest, lowest, x))
     whole = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    whole = _at_most(info.maxexp - 1, whole)  # the next power is no float
     head, tail = _LOG_2 if _is_single(x) else _LOG_2_DOUBLE
     rest = x - whole * head - whole * tail
     series = [1 / math.factorial(n) for n in range(1, 8 if _is_single(x) else 14)]
     return whole, rest * _polynomial(rest, series)
 
 
-def _times_power_of_two(x: Array, whole: Array) -> Array:
-    """In two halves, since the power itself may overflow where the product does not."""
-    half = jnp.floor(whole * 0.5)
-    return x * _power_of_two(half) * _power_of_two(whole - half)
-
-
 def _exp(x: Array) -> Array:
     whole, rest = _exp_in_parts(x)
-    return _times_power_of_two(1 + rest, whole)
+    return (1 + rest) * _power_of_two(whole)
 
 
 def _expm1(x: Array) -> Array:
     whole, rest = _exp_in_parts(x)
-    return jnp.where(whole == 0, rest, _times_power_of_two(1 + rest, whole) - 1)
+    power = _power_of_two(whole)
+    return rest * power + (power - 1)
 
 
 def _log(x: Array) -> Array:

@@ -40,11 +40,12 @@ class _Transposition:
         ((_, columns),) = (x.aval.shape for x in jaxpr.invars)
         result = jaxpr.outvars[0].aval
         padded_columns, rows = result.shape
-        if min(rows, columns) < _BLOCK or result.dtype == bool:
+        if min(rows, columns) < _BLOCK:
             raise Unsupported("a matrix too narrow to shuffle")
         program = Program(_BLOCK, _BLOCK)
-        source = _Matrix(program, "%array0", result.dtype, columns)
-        target = _Matrix(program, "%array1", result.dtype, rows)
+        dtype = np.dtype(np.uint8) if result.dtype == bool else result.dtype
+        source = _Matrix(program, "%array0", dtype, columns)
+        target = _Matrix(program, "%array1", dtype, rows)
 
         # The shorter side is the inner loop, so that the lines that it touches stay in the cache.
         outer, inner = sorted([rows, columns], reverse=True)

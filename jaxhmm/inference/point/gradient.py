@@ -8,10 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxhmm._jax.batching import as_batch, select
 from jaxhmm._jax.compiling import compiled, is_concrete
+from jaxhmm._jax.iterating import iterated_while
 from jaxhmm._jax.modules import changed
 from jaxhmm.errors import InputError
 from jaxhmm.inference.estimable import check_variation
@@ -140,7 +141,7 @@ def _optimise(
 
     first = coordinates.to_vector(start)
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
-    *_, best, history, _ = lax.while_loop(
+    *_, best, history, _ = iterated_while(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
         iterate,
         (jnp.int32(0), first, rule.init(first), Visit.pending(model), history, True),

@@ -41,7 +41,8 @@ def _largest_log(x: Array) -> float:
 
 def capped(log: Array, times: int = 1) -> Array:
     """A log, at most that of 1e77 in float64 or of 4e9 in float32, or `times` that."""
-    return jnp.minimum(log, times * _largest_log(log))
+    limit = times * _largest_log(log)
+    return jnp.where(log > limit, limit, log)  # whose derivative is cheaper than `minimum`'s
 
 
 def log_of(positive: Array) -> Array:
@@ -58,7 +59,9 @@ def logs_of_probability(probability: Array) -> tuple[Array, Array]:
 def standardised(deviation: Array, log_scale: Array) -> Array:
     """deviation / scale. It is bounded, so that a value is very unlikely, but never impossible."""
     limit = math.exp(_largest_log(deviation))
-    return jnp.clip(deviation * jnp.exp(capped(-log_scale, 2)), -limit, limit)
+    z = deviation * jnp.exp(capped(-log_scale, 2))
+    z = jnp.where(z > limit, limit, z)
+    return jnp.where(z < -limit, -limit, z)
 
 
 @jax.jit

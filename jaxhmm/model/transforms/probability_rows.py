@@ -39,7 +39,8 @@ class Simplex(UnitInterval):
         logs = safe_log(value) + shift
         weights = jnp.exp(logs - jax.lax.stop_gradient(logs.max(-1, keepdims=True)))
         rows = weights * (1 / weights.sum(-1, keepdims=True))
-        return jnp.where(value > 0, jnp.maximum(rows, jnp.finfo(rows.dtype).tiny), 0)
+        least = jnp.where(value > 0, jnp.finfo(rows.dtype).tiny, 0).astype(rows.dtype)
+        return jnp.where(rows < least, least, rows)
 
     def interval_end(self, value: Any, distance: Any) -> Any:
         return UnitInterval().interval_end(value, distance)
