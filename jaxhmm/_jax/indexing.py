@@ -39,6 +39,13 @@ def columns_by_index(table: Any, index: Any) -> Any:
     return jnp.moveaxis(rows_by_index(jnp.moveaxis(table, -1, 0), index), 0, -1)
 
 
+@jax.jit
+def rows_by_lane(table: Array, index: Array) -> Array:
+    """table[index[lane], ..., lane]. `simd.translation` knows it by its name."""
+    index = jnp.expand_dims(index, range(table.ndim - 1))
+    return jnp.take_along_axis(table, index, 0, mode="clip")[0]
+
+
 def at(x: Array, index: Array) -> Array:
     """x[index], without the work that a negative index would need."""
     return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)

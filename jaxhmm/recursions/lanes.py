@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import once
-from jaxhmm._jax.indexing import at, rows_from
+from jaxhmm._jax.indexing import at, rows_by_lane, rows_from
 from jaxhmm._jax.numerics import finite_or_zero
 from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.arithmetic import Arithmetic, plain_maximum
@@ -30,8 +30,7 @@ def look_up(table: Array, index: Array) -> Array:
     if index.shape == (1,):
         return at(table, index[0])
     if len(table) > MOST_SELECTS:
-        index = jnp.expand_dims(index, range(table.ndim - 1))
-        return jnp.take_along_axis(table, index, 0, mode="clip")[0]
+        return rows_by_lane(table, index)
     rows = list(table)
     bit = 1
     while len(rows) > 1:

@@ -20,8 +20,9 @@ from jaxhmm._jax.simd.translation import translated
 
 Tree = TypeVar("Tree")
 
-# A whole cache line. Where that takes several registers, their work hides each other's delays.
+# A whole cache line. Where that takes two registers, the work on one hides the other's delays.
 _VECTOR_BYTES = 64
+_MOST_STATES_IN_WIDE_VECTORS = 6
 
 _logger = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def in_vectors(function: Callable[[], Tree], lanes: int) -> Tree:
     """`function()`, compiled on a CPU to run a vector of lanes at a time, in registers.
 
     Where that has no translation, XLA compiles it, and `logging` says why at the debug level.
+    Any calls of this kind inside it are then tried by themselves.
 
     Args:
         function: No lane of its results may depend on another lane. It may read and write large
@@ -43,7 +45,7 @@ def in_vectors(function: Callable[[], Tree], lanes: int) -> Tree:
 
 
 def loop_in_vectors(loop: Callable[[], Tree], lanes: int) -> Tree:
-    """The same for a single loop, which XLA then compiles `as_one_function`."""
+    """The same for a single loop, which XLA would compile `as_one_function`."""
     return as_kernel(loop, _InVectors(lanes), is_loop=True)
 
 
@@ -52,16 +54,22 @@ class _InVectors:
     lanes: int
 
     def __call__(self, jaxpr: Any) -> Kernel:
-        import os
-        widest = max((x.aval.dtype.itemsize for x in jaxpr.invars if x.aval.shape), default=4)
-        width = int(os.environ.get("W", _VECTOR_BYTES)) // max(widest, 4)
+        floats = [x.aval.dtype.itemsize for x in jaxpr.invars if x.aval.dtype.kind == "f"]
+        width = _VECTOR_BYTES // max(floats, default=4)
+        # A matrix over many states gives work enough, and would crowd the registers.
+        shapes = [x.aval.shape for x in (*jaxpr.invars, *jaxpr.outvars)]
+        if any(len(x) == 3 and x[0] == x[1] > _MOST_STATES_IN_WIDE_VECTORS for x in shapes):
+            width //= 2
         return translated(jaxpr, self.lanes, math.gcd(self.lanes, width))
 
 
 def as_kernel(
     function: Callable[[], Tree], translate: Callable[[Any], Kernel], is_loop: bool = False
 ) -> Tree:
-    """`function()`, which a CPU runs as the kernel that `translate` makes of its jaxpr."""
+    """`function()`, which a CPU runs as the kernel that `translate` makes of its jaxpr.
+
+    That jaxpr takes the arrays that the function reads. `translate` may raise `Unsupported`.
+    """
     if not on_cpu():
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
@@ -83,23 +91,25 @@ def _by_xla(*arguments: Any, jaxpr: Any, is_loop: bool, is_float64: bool, **_: A
         return as_one_function(function) if is_loop else function()
 
 
-def _lowered_by_xla(context: Any, *arguments: Any, **parameters: Any) -> Any:
-    with jax.enable_x64(parameters["is_float64"]):
-        return mlir.lower_fun(_by_xla)(context, *arguments, **parameters)
-
-
-def _lowered_for_a_cpu(context: Any, *arguments: Any, **parameters: Any) -> Any:
+def _by_our_kernel(*arguments: Any, **parameters: Any) -> list[Any]:
+    jaxpr, translate = parameters["jaxpr"], parameters["translate"]
+    results = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in jaxpr.outvars]
     try:
-        if context.module_context.lowering_parameters.for_export:
-            raise Unsupported("a program that is to run in another process")
-        kernel = parameters["translate"](parameters["jaxpr"])
-        name = loading.registered(kernel.text, len(arguments), len(context.avals_out) + 1)
+        kernel = translate(jaxpr)
+        name = loading.registered(kernel.text, len(arguments), len(results) + 1)
     except Unsupported as reason:
-        _logger.debug("XLA compiles %s, which has %s", parameters["translate"], reason)
-        return _lowered_by_xla(context, *arguments, **parameters)
-    scratch = jax.core.ShapedArray((kernel.scratch_bytes,), jnp.uint8)
-    context = context.replace(avals_out=[*context.avals_out, scratch])
-    return jax.ffi.ffi_lowering(name)(context, *arguments)[:-1]
+        _logger.debug("XLA compiles %s, which has %s", translate, reason)
+        return _by_xla(*arguments, **parameters)
+    scratch = jax.ShapeDtypeStruct((kernel.scratch_bytes,), jnp.uint8)
+    # Flat, or XLA may copy an array only to move an axis of size 1.
+    return list(jax.ffi.ffi_call(name, [*results, scratch])(*map(jnp.ravel, arguments)))[:-1]
+
+
+def _lowered(function: Callable[..., Any], context: Any, *arguments: Any, **parameters: Any) -> Any:
+    if context.module_context.lowering_parameters.for_export:  # it is to run in another process
+        function = _by_xla
+    with jax.enable_x64(parameters["is_float64"]):
+        return mlir.lower_fun(function)(context, *arguments, **parameters)
 
 
 def _batched(arguments: Any, axes: Any, **parameters: Any) -> Any:
@@ -114,7 +124,7 @@ def _differentiated(arguments: Any, tangents: Any, **parameters: Any) -> Any:
 
 _primitive.def_impl(_by_xla)
 _primitive.def_abstract_eval(lambda *_, jaxpr, **__: [x.aval for x in jaxpr.outvars])
-mlir.register_lowering(_primitive, _lowered_by_xla)
-mlir.register_lowering(_primitive, _lowered_for_a_cpu, platform="cpu")
+mlir.register_lowering(_primitive, functools.partial(_lowered, _by_xla))
+mlir.register_lowering(_primitive, functools.partial(_lowered, _by_our_kernel), platform="cpu")
 batching.primitive_batchers[_primitive] = _batched
 ad.primitive_jvps[_primitive] = _differentiated

@@ -1,11 +1,15 @@
 """JAX's elementwise operations as LLVM instructions, with the results that XLA gives."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
+from jax.extend.core import Literal
 
+from jaxhmm._jax.simd.elementary import FROM_ARITHMETIC
 from jaxhmm._jax.simd.program import Program, Unsupported, Value, constant
 
 _BOOL = np.dtype(bool)
@@ -41,6 +45,12 @@ def instruction(program: Program, name: str, operands: list[Value], **parameters
         operands: Its inputs.
         **parameters: Those of the primitive.
     """
+    if parameters.pop("out_dtype", None) is not None:
+        raise Unsupported("a product of another type")
+    parameters.pop("accuracy", None)
+    if name in FROM_ARITHMETIC:
+        dtypes = tuple(x.dtype for x in operands)
+        return _written_out(program, _traced(name, dtypes, *parameters.items()), operands)
     if any(x.varies for x in operands):
         # A condition that all lanes share becomes a branch, which skips the case not taken.
         kept = operands[: name == "select_n"]
@@ -57,6 +67,27 @@ def instruction(program: Program, name: str, operands: list[Value], **parameters
     if name in _OTHERS:
         return _OTHERS[name](program, *operands, **parameters)
     raise Unsupported(name)
+
+
+@functools.cache
+def _traced(name: str, dtypes: tuple[np.dtype, ...], *parameters: tuple[str, Any]) -> Any:
+    function = functools.partial(FROM_ARITHMETIC[name], **dict(parameters))
+    with jax.enable_x64(max(x.itemsize for x in dtypes) == 8), jax.disable_jit():
+        return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct((), x) for x in dtypes)).jaxpr
+
+
+def _written_out(program: Program, jaxpr: Any, operands: list[Value]) -> Value:
+    """A traced function of single numbers."""
+    values = dict(zip(jaxpr.invars, operands, strict=True))
+
+    def value_of(x: Any) -> Value:
+        return constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+
+    for equation in jaxpr.eqns:
+        inputs = list(map(value_of, equation.invars))
+        result = instruction(program, equation.primitive.name, inputs, **equation.params)
+        values[equation.outvars[0]] = result
+    return value_of(jaxpr.outvars[0])
 
 
 def _for_kind(table: dict[str, dict[str, str]], name: str, x: Value) -> str:
@@ -196,4 +227,4 @@ _OTHERS: dict[str, Callable[..., Value]] = {
     "convert_element_type": _converted,
 }
 
-NAMES = frozenset({*_BINARY, *_COMPARISONS, *_SHIFTS, *_BUILT_IN, *_OTHERS})
+NAMES = frozenset({*_BINARY, *_COMPARISONS, *_SHIFTS, *_BUILT_IN, *_OTHERS, *FROM_ARITHMETIC})

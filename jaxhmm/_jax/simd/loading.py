@@ -123,8 +123,6 @@ def _machine_code(text: str) -> bytes:
         options.loop_unrolling = options.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, options)
         builder.getModulePassManager().run(module, builder)
-        import os
-        if os.environ.get("ASM"): open(os.environ["ASM"], "a").write(machine.emit_assembly(module.clone()))
         return bytes(machine.emit_object(module))
 
 

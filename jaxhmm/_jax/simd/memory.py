@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhmm._jax.simd.instructions import instruction
 from jaxhmm._jax.simd.program import INDEX, Program, Unsupported, Value, constant
-from jaxhmm._jax.simd.registers import MOST_VALUES, Labels, Registers, without_repeats
+from jaxhmm._jax.simd.registers import Labels, Registers, without_repeats
 
 _BYTE = np.dtype(np.uint8)
 _MOST_ON_THE_STACK = 2**14  # bytes for one array
@@ -21,7 +21,7 @@ class Place:
     """Room for `count` values. Its address is settled last, once it is known if it is a result.
 
     Attributes:
-        name: Of its address. `NAME.stride` is the distance between two values, in numbers.
+        name: Of its address. `NAME.row` is the type whose size is the distance between two values.
         dtype: Of a number.
         count: Of its values.
         has_lanes: Whether each value is a vector.
@@ -106,7 +106,7 @@ class Memory:
             return array
         _check_current(array)
         place = array.place
-        if place.count > MOST_VALUES:
+        if place.count > self.registers.most_values:
             raise Unsupported("a large array outside a loop")
         if place.depth is not None:
             values = [self._load(place, str(i)) for i in range(place.count)]
@@ -119,7 +119,7 @@ class Memory:
     def write(self, target: Stored, array: AnyArray) -> None:
         """The whole of it."""
         program, place = self.program, target.place
-        if isinstance(array, Stored) and place.count > MOST_VALUES:
+        if isinstance(array, Stored) and place.count > self.registers.most_values:
             _check_current(array)
             with program.counting(place.count) as index:
                 self._store(place, index, self._load(array.place, index))
@@ -140,6 +140,28 @@ class Memory:
         values = [self._load(array.place, x) for x in self._indices(array, starts, shape)]
         return self.registers.labels(values, shape)
 
+    def read_rows_by_lane(self, table: Stored, rows: Labels) -> Labels:
+        """table[rows[lane], ..., lane]. The table's last axis may also have size 1."""
+        _check_current(table)
+        program, place = self.program, table.place
+        if place.dtype.kind != "f" or not self.has_lanes(rows.shape):
+            raise Unsupported("a look-up of this kind")
+        row = self._clamped(self.registers.values(rows, True)[0], table.shape[0] - 1)
+        columns = place.count // table.shape[0]
+        first = instruction(program, "mul", [row, constant(columns, INDEX)])
+        lane = program.lane_numbers() if place.has_lanes else constant(0, INDEX)
+        indices = f"{program.typed(program.as_vector(first))}, i32 0, {program.typed(lane)}"
+        values = []
+        for column in range(columns):
+            start = self._address(place, str(column))
+            each = program.assign(f"getelementptr {place.name}.row, ptr {start}, {indices}")
+            values.append(program.gathered(each, place.dtype))
+        return self.registers.labels(values, (*table.shape[1:-1], program.lanes))
+
+    def _clamped(self, index: Value, highest: int) -> Value:
+        index = instruction(self.program, "max", [self._as(index, INDEX), constant(0, INDEX)])
+        return instruction(self.program, "min", [index, constant(highest, INDEX)])
+
     def write_part(self, array: Stored, starts: list[Value], part: Labels) -> Stored:
         values = self.registers.values(part, array.place.has_lanes)
         for index, value in zip(self._indices(array, starts, part.shape), values, strict=True):
@@ -153,25 +175,20 @@ class Memory:
         if array.place.has_lanes and shape[-1] != program.lanes:
             raise Unsupported("a part of the lanes")
         shape = shape[: len(axes)]
-        if math.prod(shape) > MOST_VALUES:
+        if math.prod(shape) > self.registers.most_values:
             raise Unsupported("a large part of an array")
         strides = [math.prod(axes[axis + 1 :]) for axis in range(len(axes))]
         first = "0"
         for start, size, whole, stride in zip(starts, shape, axes, strides, strict=False):
             if size < whole:
-                start = instruction(program, "convert_element_type", [start], new_dtype=INDEX)
-                start = instruction(program, "max", [start, constant(0, INDEX)])
-                start = instruction(program, "min", [start, constant(whole - size, INDEX)])
+                start = self._clamped(start, whole - size)
                 offset = program.assign(f"mul nsw i64 {start.name}, {stride}")
                 first = program.assign(f"add nsw i64 {first}, {offset}")
         offsets = (np.dot(x, strides) for x in itertools.product(*map(range, shape)))
         return [program.assign(f"add nsw i64 {first}, {int(x)}") for x in offsets]
 
     def _address(self, place: Place, index: str) -> str:
-        number = self.program.type_of(_in_memory(place.dtype), False)
-        offset = self.program.assign(f"mul nsw i64 {index}, {place.name}.stride")
-        address = self.program.assign(f"getelementptr {number}, ptr {place.name}, i64 {offset}")
-        return f"ptr {address}, align {place.dtype.itemsize}"
+        return self.program.assign(f"getelementptr {place.name}.row, ptr {place.name}, i64 {index}")
 
     def _as(self, value: Value, dtype: np.dtype) -> Value:
         return instruction(self.program, "convert_element_type", [value], new_dtype=dtype)
@@ -179,13 +196,14 @@ class Memory:
     def _load(self, place: Place, index: str) -> Value:
         dtype = _in_memory(place.dtype)
         kind = self.program.type_of(dtype, place.has_lanes)
-        name = self.program.assign(f"load {kind}, {self._address(place, index)}")
+        name = self.program.assign(f"load {kind}, ptr {self._address(place, index)}, align {dtype.itemsize}")
         return self._as(Value(name, dtype, place.has_lanes), place.dtype)
 
     def _store(self, place: Place, index: str, value: Value) -> None:
         value = self.program.as_vector(value) if place.has_lanes else value
         value = self._as(value, _in_memory(place.dtype))
-        self.program.write(f"store {self.program.typed(value)}, {self._address(place, index)}")
+        address = f"ptr {self._address(place, index)}, align {value.dtype.itemsize}"
+        self.program.write(f"store {self.program.typed(value)}, {address}")
 
     def settle(self, scratch: int) -> int:
         """Give every place its address. The large ones lie in the array numbered `scratch`.
@@ -212,7 +230,8 @@ class Memory:
                 start = f"i8, ptr %array{scratch}, i64 {used}"
                 addresses.append(f"{place.name} = getelementptr {start}")
                 used += -(-size // _LINE) * _LINE
-            addresses.append(f"{place.name}.stride = add i64 {stride}, 0")
+            row = f"[{stride} x {program.type_of(dtype, False)}]"
+            program.declarations.add(f"{place.name}.row = type {{{row}}}")
         program.opening[:0] = addresses
         return used
 

@@ -1,6 +1,7 @@
 """The text of an LLVM function, as it is written line by line."""
 
 import contextlib
+import functools
 import itertools
 import struct
 from collections.abc import Iterator
@@ -30,7 +31,10 @@ class Kernel(NamedTuple):
 
 INDEX = np.dtype(np.int64)
 
+_MOST_LINES = 20_000  # LLVM's time grows faster than their number
 
+
+@functools.cache
 def element_type(dtype: np.dtype) -> str:
     if dtype == np.bool_:
         return "i1"
@@ -56,7 +60,7 @@ class Program:
         setup: The lines that run once.
         opening: Those that run first for each vector. Its first lane is `%first_lane`.
         body: The rest.
-        declarations: Of the built-in functions that it calls.
+        declarations: Of its types, and of the built-in functions that it calls.
     """
 
     def __init__(self, lanes: int, width: int) -> None:
@@ -67,26 +71,39 @@ class Program:
         self.body: list[str] = []
         self.declarations: set[str] = set()
         self._lines = self.body
+        self._known: dict[str, str] = {}
         self._numbers = itertools.count()
 
     def new_name(self) -> str:
         return f"%v{next(self._numbers)}"
 
     def write(self, line: str) -> None:
+        if len(self.body) > _MOST_LINES:
+            raise Unsupported("too many operations")
         self._lines.append(line)
 
     def assign(self, expression: str) -> str:
+        """The name of its result. Within a stretch without branches, arithmetic is written once."""
+        if expression in self._known:
+            return self._known[expression]
         name = self.new_name()
         self.write(f"{name} = {expression}")
+        if not expression.startswith("load"):
+            self._known[expression] = name
         return name
+
+    def _begin(self, label: str) -> None:
+        self.write(f"{label[1:]}:")
+        self._known = {}
 
     @contextlib.contextmanager
     def writing_to(self, lines: list[str]) -> Iterator[None]:
-        previous, self._lines = self._lines, lines
+        previous = self._lines, self._known
+        self._lines, self._known = lines, {}
         try:
             yield
         finally:
-            self._lines = previous
+            self._lines, self._known = previous
 
     def type_of(self, dtype: np.dtype, varies: bool) -> str:
         element = element_type(dtype)
@@ -118,17 +135,33 @@ class Program:
         given = ", ".join(map(self.typed, arguments))
         return Value(self.assign(f"call {result} {name}({given})"), dtype, varies)
 
+    def lane_numbers(self) -> Value:
+        """Within the vector."""
+        return Value(f"<{', '.join(f'i64 {i}' for i in range(self.width))}>", INDEX, True)
+
+    def gathered(self, addresses: str, dtype: np.dtype) -> Value:
+        """A vector of the floats at a vector of addresses."""
+        vector = self.type_of(dtype, True)
+        pointers, mask = f"<{self.width} x ptr>", f"<{self.width} x i1>"
+        name = f"@llvm.masked.gather.v{self.width}f{8 * dtype.itemsize}.v{self.width}p0"
+        self.declarations.add(f"declare {vector} {name}({pointers}, i32, {mask}, {vector})")
+        given = f"{pointers} {addresses}, i32 4, {mask} splat (i1 1), {vector} poison"
+        return Value(self.assign(f"call {vector} {name}({given})"), dtype, True)
+
     @contextlib.contextmanager
     def loop(self) -> Iterator[str]:
         """Repeats what is written inside it. Gives the label of its end, for `leave_unless`."""
         start, end = self.new_name(), self.new_name()
-        self.write(f"br label {start}\n{start[1:]}:")
+        self.write(f"br label {start}")
+        self._begin(start)
         yield end
-        self.write(f"br label {start}\n{end[1:]}:")
+        self.write(f"br label {start}")
+        self._begin(end)
 
     def leave_unless(self, condition: str, end: str) -> None:
         onward = self.new_name()
-        self.write(f"br i1 {condition}, label {onward}, label {end}\n{onward[1:]}:")
+        self.write(f"br i1 {condition}, label {onward}, label {end}")
+        self._begin(onward)
 
     @contextlib.contextmanager
     def counting(self, count: int) -> Iterator[str]:

@@ -14,7 +14,8 @@ from jaxhmm._jax.simd.program import Program, Unsupported, Value, constant
 
 Labels = np.ndarray
 
-MOST_VALUES = 1024  # in one array; beyond that the program would take too long to compile
+_MOST_VECTORS = 512  # in one array; more would take too long to compile
+_MOST_NUMBERS = 64  # the same without vectors, where XLA's code gains by those across the states
 
 
 def without_repeats(labels: Labels) -> Labels:
@@ -27,6 +28,7 @@ class Registers:
 
     def __init__(self, program: Program) -> None:
         self._lanes = program.lanes
+        self.most_values = _MOST_VECTORS if program.width >= 4 else _MOST_NUMBERS
         self._values: list[Value] = []
         self._numbers: dict[Value, int] = {}
 
@@ -37,7 +39,7 @@ class Registers:
         return self._numbers[value]
 
     def check_size(self, labels: Any) -> None:
-        if labels.size > MOST_VALUES * self._lanes:
+        if labels.size > self.most_values * self._lanes:
             raise Unsupported("a large array outside a loop")
 
     def labels(self, values: list[Value], shape: tuple[int, ...]) -> Labels:
@@ -72,8 +74,9 @@ class Registers:
             raise Unsupported("an operation across lanes")
         keys = np.ravel_multi_index(tuple(numbers), [len(self._values)] * len(arrays))
         _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-        if len(firsts) > MOST_VALUES:
+        if len(firsts) > self.most_values:
             raise Unsupported("a large array outside a loop")
         results = [operation([self._values[x] for x in numbers[:, i]]) for i in firsts]
         labels = np.array(list(map(self._number, results)), np.int64)[which] * (self._lanes + 1)
+        lane *= np.array([x.varies for x in results], bool)[which]  # x**0 is shared
         return np.broadcast_to((labels + lane).reshape(operands[0].shape), shape)

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from jaxhmm._jax.indexing import rows_by_lane
 from jaxhmm._jax.simd import instructions
-from jaxhmm._jax.simd.elementary import FROM_ARITHMETIC
 from jaxhmm._jax.simd.memory import AnyArray, Memory, Stored
 from jaxhmm._jax.simd.program import Kernel, Program, Unsupported, Value
 from jaxhmm._jax.simd.rearranging import REARRANGING
@@ -59,14 +59,6 @@ def _dtype(variable: Any) -> np.dtype:
     return variable.aval.dtype
 
 
-@functools.cache
-def _from_arithmetic(name: str, dtypes: tuple[np.dtype, ...], parameters: Any) -> Any:
-    """Traced on single numbers, it holds for arrays of any shape."""
-    function = functools.partial(FROM_ARITHMETIC[name], **dict(parameters))
-    with jax.enable_x64(max(x.itemsize for x in dtypes) == 8):
-        return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct((), x) for x in dtypes))
-
-
 class _Translator:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -98,6 +90,9 @@ class _Translator:
         name, parameters = equation.primitive.name, equation.params
         if name in _UNCHANGED:
             return arrays
+        if name == "jit" and parameters["name"] == rows_by_lane.__name__:
+            table = self._stored(arrays[0], equation.invars[0])
+            return self.memory.read_rows_by_lane(table, self.memory.read(arrays[1]))
         if name in _CALLS:
             return self.run(parameters[_CALLS[name]], arrays)
         if name in ("while", "scan"):
@@ -116,22 +111,16 @@ class _Translator:
     def _in_registers(self, equation: JaxprEqn, arrays: list[Labels]) -> Any:
         name, parameters = equation.primitive.name, equation.params
         result: Any = equation.outvars[0].aval
-        if name != "broadcast_in_dim" and name not in instructions.NAMES:
-            self.registers.check_size(result)  # those two leave a broadcast array small
         if name in REARRANGING:
+            if name != "broadcast_in_dim":  # which takes no room
+                self.registers.check_size(result)
             return REARRANGING[name](*arrays, **parameters)
         if name in instructions.NAMES:
-            own = {key: x for key, x in parameters.items() if key not in ("accuracy", "out_dtype")}
-            if parameters.get("out_dtype") is not None:
-                raise Unsupported("a product of another type")
-            return self._elementwise(name, *arrays, **own)
-        if name in FROM_ARITHMETIC:
-            own_items = tuple(item for item in parameters.items() if item[0] != "accuracy")
-            traced = _from_arithmetic(name, tuple(map(_dtype, equation.invars)), own_items)
-            return np.broadcast_to(self.memory.read(self.run(traced, arrays)[0]), result.shape)
+            return self._elementwise(name, *arrays, **parameters)
         if name in _REDUCTIONS:
             return self._reduced(_REDUCTIONS[name], arrays[0], parameters["axes"])
         if name == "iota":
+            self.registers.check_size(result)
             counts = np.indices(result.shape)[parameters["dimension"]]
             return self.registers.of_constant(counts, result.dtype)
         raise Unsupported(name)
@@ -143,6 +132,7 @@ class _Translator:
         return self.registers.elementwise(operation, *arrays)
 
     def _reduced(self, name: str, array: Labels, axes: tuple[int, ...]) -> Labels:
+        self.registers.check_size(array)
         if not array.size:
             raise Unsupported("a reduction of nothing")
         is_whole = len(axes) == array.ndim and self.memory.has_lanes(array.shape)
