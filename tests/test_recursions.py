@@ -183,7 +183,8 @@ def test_no_loop_copies_a_whole_buffer_at_each_step(strategy):
     def everything(key, trellis):
         return [f(trellis, strategy) for f in kernels], tuned.sample_path(key, trellis, strategy)
 
-    text = jax.jit(everything).lower(keys(1)[0], one).compile().as_text()
+    with by_xla_alone():
+        text = jax.jit(everything).lower(keys(1)[0], one).compile().as_text()
     bodies = set(re.findall(r"body=(%[\w.\-]+)", text))
     assert len(bodies) > 8
     for computation in text.split("\n\n"):

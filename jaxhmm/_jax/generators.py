@@ -53,9 +53,7 @@ def threefry(key: Array, high: Array | int, low: Array | int) -> tuple[Array, Ar
     """Two random words for the counter (high, low): Threefry-2x32-20 (Salmon et al. 2011)."""
     words = jax.random.key_data(key)
     # On a CPU, XLA would compile unrolled rounds again into every operation that reads them.
-    return as_one_function(
-        lambda: threefry_rounds(words[..., 0], words[..., 1], high, low, unroll=not on_cpu())
-    )
+    return threefry_rounds(words[..., 0], words[..., 1], high, low, unroll=not on_cpu())
 
 
 def threefry_rounds(
@@ -74,7 +72,7 @@ def threefry_rounds(
 
     x, y = jnp.broadcast_arrays(jnp.uint32(high) + first, jnp.uint32(low) + second)
     if not unroll:
-        return lax.fori_loop(1, 6, four_rounds, (x, y))
+        return as_one_function(lambda: lax.fori_loop(1, 6, four_rounds, (x, y)))
     for group in range(1, 6):
         x, y = four_rounds(group, (x, y))
     return x, y

@@ -23,6 +23,7 @@ def transposed(matrix: Array, shape: tuple[int, int], period: int = 1) -> Array:
         shape: At least its columns, and at most its rows.
         period: Padding repeats this many last columns of the matrix, a whole number of times.
     """
+    matrix = jnp.asarray(matrix)  # NumPy would do some of the work before it is traced
 
     def by_xla() -> Array:
         kept = matrix[: shape[1]]
