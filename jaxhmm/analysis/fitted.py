@@ -103,3 +103,4 @@ def in_batches(
         with jax.enable_x64(True), surely_scalable(is_scalable), compiling_quickly(is_quick):
             result = jax.device_get(function(index, member(models, index), y, *shared))
         yield member(result, slice(total - first))
+        del result  # before the next one is made

@@ -90,8 +90,14 @@ def _smoothed_and_filtered(_: Array, models: HMM, y: Sequences) -> Array:
 
 def state_probabilities(models: HMM, data: Dataset) -> np.ndarray:
     """[2, step, state]: smoothed and then filtered, each averaged over the models."""
-    total = sum(part.sum(0) for part in in_batches(_smoothed_and_filtered, models, data))
-    return np.asarray(total)[:, : len(data.values)] / len(models.transition)
+    steps = len(data.values)
+    mean = np.zeros((2, steps, models.states))
+    for part in in_batches(_smoothed_and_filtered, models, data):
+        for of_one_model in part:  # in place, since long data make these large
+            mean += of_one_model[:, :steps]
+        del part, of_one_model
+    mean /= len(models.transition)
+    return mean
 
 
 @compiled()

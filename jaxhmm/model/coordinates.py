@@ -196,7 +196,7 @@ class Coordinates(eqx.Module):
     @property
     def active(self) -> Array:
         """[size]: whether each place of the vector is in use."""
-        return self._flatten(jax.tree.leaves(self.free))
+        return self.flatten(jax.tree.leaves(self.free))
 
     @property
     def names(self) -> list[str]:
@@ -216,7 +216,15 @@ class Coordinates(eqx.Module):
         masks = [np.full(p.value.size, test(p)) for p in parameters_of(self.template)]
         return np.asarray(np.concatenate(masks)[np.asarray(self.places)])
 
-    def _flatten(self, arrays: list[Array]) -> Array:
+    def flatten(self, arrays: list[Array]) -> Array:
+        """The inverse of `unflatten`.
+
+        Args:
+            arrays: One for each parameter, in its shape.
+
+        Returns:
+            [size]: their entries that have a coordinate.
+        """
         return jnp.concatenate([x.ravel() for x in arrays])[self.places]
 
     def _each(self, arrays: list[Array]) -> Iterator[tuple[Parameter, Array, Array, Array, Array]]:
@@ -246,7 +254,7 @@ class Coordinates(eqx.Module):
             [size] unconstrained numbers.
         """
         each = self._each(self.unstretched(model))
-        return self._flatten(
+        return self.flatten(
             [p.transform.to_coordinates(x, held, free) / unit for p, held, free, unit, x in each]
         )
 

@@ -30,8 +30,11 @@ _of_many = compiled()(jax.vmap(_of_one))
 _slopes = compiled()(jax.jacfwd(_of_one))
 
 
-def derived(models: HMM) -> list[np.ndarray]:
-    """[..., state] long-run shares of time, and [..., state] mean stays."""
+def derived(models: HMM, is_repeated: bool = False) -> list[np.ndarray]:
+    """[..., state] long-run shares of time, and [..., state] mean stays.
+
+    If the call `is_repeated` many times, as in a study, its code is worth optimising.
+    """
     leading = models.transition.shape[:-2]
     count = int(np.prod(leading))
     size = max(_VALUES_AT_ONCE // models.states**2, 1)
@@ -40,7 +43,7 @@ def derived(models: HMM) -> list[np.ndarray]:
     def tiled(x: Array) -> np.ndarray:
         return np.resize(np.asarray(x, float), (tiles, size, *x.shape[len(leading) :]))
 
-    with jax.enable_x64(True), compiling_quickly():
+    with jax.enable_x64(True), compiling_quickly(not is_repeated):
         chains = jax.tree.map(tiled, _chains_of(models))
         parts = jax.device_get([_of_many(member(chains, i)) for i in range(tiles)])
     joined = np.concatenate(parts, 1)[:, :count]

@@ -17,6 +17,7 @@ _GPU_SCENARIOS = 5  # whose chains fill a batch
 _GPU_CHAINS_IN_A_PIECE = 64
 _POINT_FITS, _POINT_VALUES = 16, 2**19
 _GENERAL_CHAINS, _GENERAL_VALUES = 16, 2**21
+_GENERAL_POINT_FITS = 32  # a tile of their search
 _SUBJECT_LANES, _SUBJECT_STEPS = 256, 2**24
 _CPU_LENGTH_RATIO = 8
 _GPU_LENGTH_RATIO = 2  # a CPU skips the padding, but a GPU runs it
@@ -91,9 +92,9 @@ def _batching(group: list[Scenario], capacity: int) -> Batching:
     copies = options.copies or (1,) * max(x.states for x in widest.options)
     states, chains, steps = sum(copies), settings.chains, capacity
     if settings.estimator is not None or options.is_general:
-        # The general search takes them one by one, and only their chains run side by side.
         is_sampled = settings.method == "gibbs" and settings.estimator is None
-        most = (_GENERAL_CHAINS if on_cpu() else _GPU_CHAINS) // (chains if is_sampled else 1)
+        on_a_cpu = _GENERAL_CHAINS if is_sampled or settings.estimator else _GENERAL_POINT_FITS
+        most = (on_a_cpu if on_cpu() else _GPU_CHAINS) // (chains if is_sampled else 1)
         replicates = max(min(most, _GENERAL_VALUES // (steps * states**2)), 1)
         return Batching(replicates, 1, capacity, widest.symbols, Strategy(1))
     if settings.method != "gibbs":

@@ -16,14 +16,15 @@ from jaxhmm.inference.estimators.maximum import Maximum, point_estimate
 from jaxhmm.inference.general.abreast import (
     Abreast,
     climbed_abreast,
+    of_each,
     refined_abreast,
     searched_abreast,
 )
 from jaxhmm.inference.general.climbs import Climbed
-from jaxhmm.inference.general.curvature import information_along, with_eigenvalues_above
+from jaxhmm.inference.general.curvature import slope_and_information, with_eigenvalues_above
 from jaxhmm.inference.general.labels import symmetry_of
 from jaxhmm.inference.general.objective import Objective, Target, is_scalable, side_by_side_in_lanes
-from jaxhmm.inference.general.search import Ends, ModeSearch
+from jaxhmm.inference.general.search import Ends, ModeSearch, Survey
 from jaxhmm.inference.general.subjects import Places, approximated, with_offsets_fitted
 from jaxhmm.inference.mcmc.blocks import Chains
 from jaxhmm.inference.mcmc.sampler import Sampler
@@ -59,6 +60,23 @@ class _Found(NamedTuple):
     allowed: Orders
 
 
+def _posed(objective: Objective, symmetry: Symmetry, survey: Survey, keys: Any) -> _Found:
+    """With no ends as yet."""
+    places = Places.of(objective.target.coordinates)
+    rng = np.random.default_rng(np.asarray(keys)[0])
+    search = ModeSearch(objective, places.pooled, rng, survey)
+    return _Found(search, None, places, symmetry, Orders.allowed_by(symmetry))
+
+
+class _Chosen(NamedTuple):
+    """The end that is reported, its last climb, its rank, and the objective centred on it."""
+
+    end: Ends
+    last: Climbed
+    rank: int
+    objective: Objective
+
+
 @dataclass(frozen=True, eq=False)
 class GeneralSearch:
     """How the main mode is found. The specification's model suits all the data in every state.
@@ -76,16 +94,21 @@ class GeneralSearch:
 
     def run(self, batch: Batch, wanted: Sequence[int], jacobian: bool) -> dict[int, _Found]:
         """By their places, for the wanted members of the batch whose data are possible."""
-        posed = {i: x for i in wanted if (x := self._posed(batch, i, jacobian)).search.is_possible}
+        problems = [self._problem(batch, i, jacobian) for i in wanted]
+        surveys = of_each(Survey.of, [objective for objective, _ in problems])
+        posed = {
+            i: _posed(*problem, survey, member_or_shared(batch, i).start_keys)
+            for i, problem, survey in zip(wanted, problems, surveys, strict=True)
+            if survey.is_possible
+        }
         every = self._ends(list(posed.values())) if posed else []
         found = {
             i: x._replace(ends=ends) for (i, x), ends in zip(posed.items(), every, strict=True)
         }
         return {i: x for i, x in found.items() if x.ends.value[0] > -np.inf}
 
-    def _posed(self, batch: Batch, index: int, jacobian: bool) -> _Found:
-        """With no ends as yet."""
-        specification, y, keys, _ = jax.device_get(member_or_shared(batch, index))
+    def _problem(self, batch: Batch, index: int, jacobian: bool) -> tuple[Objective, Symmetry]:
+        specification, y, *_ = jax.device_get(member_or_shared(batch, index))
         model = specification.model
         constraints = specification.constraints or Constraints.none(model)
         prior = LinkPrior.of(
@@ -96,10 +119,7 @@ class GeneralSearch:
         objective = kind.of(model, y, constraints, used, jacobian)
         if self.starts is None:  # a batch of one leaves a core idle
             objective.compile()
-        symmetry = symmetry_of(model, constraints, prior.matched, objective.data.known)
-        places = Places.of(objective.target.coordinates)
-        search = ModeSearch(objective, places.pooled, np.random.default_rng(keys[0]))
-        return _Found(search, None, places, symmetry, Orders.allowed_by(symmetry))
+        return objective, symmetry_of(model, constraints, prior.matched, objective.data.known)
 
     def _ends(self, posed: list[_Found]) -> list[Ends]:
         searches = [x.search for x in posed]
@@ -157,9 +177,11 @@ class GeneralMaximiser(Estimator):
         with surely_scalable(is_scalable(member(batch.specifications.model, 0))):
             found = self.search.run(batch, wanted, jacobian=False)
             best = self.search.refined(list(found.values()), self.method, self._iterations)
+            chosen = [self._chosen(x, *own) for x, own in zip(found.values(), best, strict=True)]
+            visits = of_each(_visits, [x.objective for x in chosen])
             estimates = {
                 i: point_estimate(self._maximum(x, *own), x.symmetry)
-                for (i, x), own in zip(found.items(), best, strict=True)
+                for (i, x), *own in zip(found.items(), chosen, visits, strict=True)
             }
         return list(map(estimates.get, wanted))
 
@@ -167,7 +189,7 @@ class GeneralMaximiser(Estimator):
     def _iterations(self) -> int:
         return 0 if self.is_rough else _MOST_ITERATIONS
 
-    def _maximum(self, found: _Found, refined: Ends, last: Climbed) -> Maximum:
+    def _chosen(self, found: _Found, refined: Ends, last: Climbed) -> _Chosen:
         """From the best end once it is `refined`. If that collapses, the next best take over."""
         search, ends = found.search, found.ends
         for index in range(min(len(ends.value), _MOST_COLLAPSES)):
@@ -179,13 +201,17 @@ class GeneralMaximiser(Estimator):
                 break
 
         # Centred anew, so that no row's reference is a probability that has gone to 0.
-        objective = search.objective.around(end.models)
+        return _Chosen(end, last, index, search.objective.around(end.models))
+
+    def _maximum(self, found: _Found, chosen: _Chosen, visits: np.ndarray) -> Maximum:
+        end, last, index, objective = chosen
+        ends = found.ends
         x = np.zeros(objective.size)
         with compiling_quickly():
             log_prior, redundant = jax.device_get(_details(objective.target, objective.data))
         families = outcomes_of(end.models.emission)
         fit = PointFit.of(
-            Visit(end.models, end.value, search.shares(objective, x).sum(0), last.converged[0]),
+            Visit(end.models, end.value, visits, last.converged[0]),
             history=np.full(last.iterations + 1, end.value),
             start_models=ends.models,
             start_objectives=ends.value + (end.value - ends.value[index]),
@@ -197,11 +223,17 @@ class GeneralMaximiser(Estimator):
         )
         if self.is_rough or not self.has_intervals:
             return Maximum(fit, None)
-        curvature = -information_along(objective, x, np.eye(len(x)))
-        slope = objective.slopes(x[None])[0]
+        slope, information = slope_and_information(objective, x, np.eye(len(x)))
         with compiling_quickly():
-            errors = _uncertainty(objective.target, slope, curvature)
+            errors = _uncertainty(objective.target, slope, -information)
         return Maximum(fit, jax.device_get(errors))
+
+
+def _visits(objective: Objective) -> np.ndarray:
+    """[point, state]: the expected steps, at the template."""
+    copies = objective.template.chain.tied
+    by_copy = np.asarray(objective.expect(objective.at_the_template())[1].states).sum(1)
+    return np.asarray(by_copy @ np.eye(copies.states)[copies.owner])
 
 
 @compiled()

@@ -47,11 +47,9 @@ class Abreast(Objective):
     @functools.cached_property
     def arguments(self) -> tuple[Target, Observations]:
         """Each point gets a copy of its own, so that one program serves every kind of tile."""
-        own = [x._on_the_host for x in self.members if isinstance(x, Abreast)] or [
-            self._on_the_host
-        ]
+        own = stacked(x._on_the_host for x in self.members or (self,) if isinstance(x, Abreast))
         found: tuple[Target, Observations] = jax.device_put(
-            stacked(own[i % len(own)] for i in range(self.width))
+            jax.tree.map(lambda x: x[np.arange(self.width) % len(x)], own)
         )
         return found
 
@@ -80,6 +78,19 @@ def _value_and_slope(targets: Target, data: Observations, tile: Array) -> tuple[
         return target.log_likelihood(x, data, strategy) + target.log_prior(x)
 
     return jax.vmap(jax.value_and_grad(at))(tile, targets, data)
+
+
+def of_each(work: Callable[[Objective], Result], objectives: Sequence[Objective]) -> list[Result]:
+    """One point's result for each objective, from `work` on a tile. `Abreast` ones share tiles."""
+    if not objectives or not isinstance(objectives[0], Abreast):
+        return [member(work(x), 0) for x in objectives]
+    width = objectives[0].width
+    found = []
+    for first in range(0, len(objectives), width):
+        tile = objectives[first : first + width]
+        results = work(Abreast.joining(tile))
+        found += [member(results, point) for point in range(len(tile))]
+    return found
 
 
 def _side_by_side(searches: Sequence[ModeSearch]) -> ModeSearch:

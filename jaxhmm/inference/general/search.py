@@ -72,6 +72,27 @@ def joined(parts: Sequence[Ends]) -> Ends:
     return whole
 
 
+class Survey(NamedTuple):
+    """What the data allow, as seen from an objective's template. Each has the point in front.
+
+    Attributes:
+        is_possible: Whether the objective is finite there.
+        possible: `Weights` of masks, false for the states and moves that are ruled out.
+        pooled_peaks: [outcome, 1] highest log-densities.
+    """
+
+    is_possible: np.ndarray
+    possible: Weights
+    pooled_peaks: np.ndarray
+
+    @classmethod
+    def of(cls, objective: Objective) -> "Survey":
+        origin = objective.at_the_template()
+        values, weights = jax.device_get(objective.expect(origin))
+        peaks = objective.models_and_peaks(origin)[1].max(2, keepdims=True)
+        return cls(np.isfinite(values), jax.tree.map(lambda x: x > 0, weights), peaks)
+
+
 class ModeSearch:
     """Many short climbs, longer ones from the best of them, and then renewals of the leader.
 
@@ -79,9 +100,10 @@ class ModeSearch:
         objective: Its template has the same emissions in every state, fitted to all the data.
         moves: [coordinate]: false for those that stay at the template.
         rng: The source of the starts' variety.
+        survey: Of the objective, for one point.
     """
 
-    def __init__(self, objective: Objective, moves: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, objective: Objective, moves: np.ndarray, rng: np.random.Generator, survey: Survey) -> None:
         self.objective = objective
         self.rng = rng
         self.moves = moves
@@ -91,19 +113,17 @@ class ModeSearch:
             lambda p: not p.transform.has_unit
         )
         self.copies = objective.template.chain.tied
+        self.possible = survey.possible
+        self.pooled_peaks = survey.pooled_peaks
 
-        origin = objective.at_the_template()
-        value, weights = jax.device_get(objective.expect(origin))
-        self.is_possible = bool(np.isfinite(value[0]))
-        self.possible = jax.tree.map(lambda x: x[0] > 0, weights)
-        self.pooled_peaks = objective.models_and_peaks(origin)[1][0].max(1, keepdims=True)
-
-        data = jax.device_get(objective.data)
+    @functools.cached_property
+    def guesser(self) -> Guesser:
+        data = jax.device_get(self.objective.data)
         values = (
             data.values if data.present is None else np.where(data.present, data.values, np.nan)
         )
-        values = values.reshape(len(values), -1)[: objective.steps]
-        self.guesser = Guesser(values, self.copies.states, rng)
+        values = values.reshape(len(values), -1)[: self.objective.steps]
+        return Guesser(values, self.copies.states, self.rng)
 
     def ends_at(self, objective: Objective, x: np.ndarray, value: np.ndarray) -> Ends:
         models, peaks = objective.models_and_peaks(x)

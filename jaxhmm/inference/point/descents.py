@@ -31,7 +31,7 @@ class ByOptax:
 
     optimiser: Optimiser
 
-    def init(self, vector: Array) -> Any:
+    def init(self, vector: Array, sds: Array) -> Any:
         return self.optimiser.rule.init(vector)
 
     def step(self, here: Point, state: Any, loss: Callable[..., Array]) -> tuple[Array, Any, Array]:
@@ -53,6 +53,7 @@ class _Search(NamedTuple):
         direction: The quasi-Newton step from `base`.
         length: The share of it that is being tried.
         radius: The most that a step may change any coordinate.
+        sds: The units in which `memory` measures the coordinates.
     """
 
     base: Point
@@ -60,6 +61,7 @@ class _Search(NamedTuple):
     direction: Array
     length: Array
     radius: Array
+    sds: Array
 
     @property
     def trial(self) -> Array:
@@ -73,13 +75,14 @@ class LBFGS:
     Under `vmap`, a line search would make each fit wait for the longest search of all.
     """
 
-    def init(self, vector: Array) -> _Search:
+    def init(self, vector: Array, sds: Array) -> _Search:
+        """`sds` are the coordinates' rough sds, up to a common factor."""
         import optax
 
         zeros = jnp.zeros_like(vector)
         one = jnp.ones((), vector.dtype)
         memory = optax.scale_by_lbfgs(_MEMORY).init(vector)
-        return _Search(Point(vector, jnp.inf * one, zeros), memory, zeros, one, one)
+        return _Search(Point(vector, jnp.inf * one, zeros), memory, zeros, one, one, sds)
 
     def step(self, here: Point, state: _Search, _: Any) -> tuple[Array, _Search, Array]:
         """As `ByOptax.step`."""
@@ -95,17 +98,19 @@ class LBFGS:
 
         # Where the loss is not convex, the step tells nothing about the curvature at the minimum.
         is_curved = (after > before) | (memory.count == 0)
-        memory = select(is_curved, memory, memory._replace(params=here.vector, updates=here.slope))
-        ascent, memory = optax.scale_by_lbfgs(_MEMORY).update(here.slope, memory, here.vector)
+        vector, slope = here.vector / state.sds, here.slope * state.sds
+        memory = select(is_curved, memory, memory._replace(params=vector, updates=slope))
+        ascent, memory = optax.scale_by_lbfgs(_MEMORY).update(slope, memory, vector)
+        ascent *= state.sds
         largest = jnp.abs(move).max(initial=0)
         radius = jnp.maximum(state.radius, 2 * largest)
         wanted = jnp.abs(ascent).max(initial=0)
         length = jnp.minimum(jnp.where(is_curved, 1, 3 * largest / wanted), radius / wanted)
 
-        onward = _Search(here, memory, -ascent, length, radius)
+        onward = _Search(here, memory, -ascent, length, radius, state.sds)
         state = select(is_accepted, onward, state._replace(length=state.length / 4))
         is_stuck = (state.trial == state.base.vector).all() | ~jnp.isfinite(state.trial).all()
         # The record of the curvature can mislead, as beyond a floor. It then begins anew.
         begins_anew = is_stuck & (state.memory.count > 1)
-        state = select(begins_anew, self.init(state.base.vector), state)
+        state = select(begins_anew, self.init(state.base.vector, jnp.ones_like(state.sds)), state)
         return state.trial, state, begins_anew | ~is_stuck

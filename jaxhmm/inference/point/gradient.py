@@ -21,6 +21,7 @@ from jaxhmm.inference.point.descents import LBFGS, ByOptax, Point
 from jaxhmm.inference.point.optimisers import Optimiser
 from jaxhmm.inference.point.point_fit import PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
+from jaxhmm.inference.point.scales import coordinate_sds
 from jaxhmm.model.coordinates import Coordinates, Fixed, held_entries, settle
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, checked_data, tuned_trellis_of
@@ -140,11 +141,12 @@ def _optimise(
         return iteration + 1, vector, state, best, history, can_go_on & ~best.converged
 
     first = coordinates.to_vector(start)
+    state = rule.init(first, coordinate_sds(coordinates))
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
     *_, best, history, _ = iterated_while(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],
         iterate,
-        (jnp.int32(0), first, rule.init(first), Visit.pending(model), history, True),
+        (jnp.int32(0), first, state, Visit.pending(model), history, True),
     )
     best = best._replace(model=settle(model, problem.held, best.model))  # so that no zero is made
     return PointFit.at(best, problem, valid, history, as_batch(best))

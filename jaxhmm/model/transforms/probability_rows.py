@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import softmax
 
 from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, normalise, safe_log
 from jaxhmm.model.conjugate import to_simplex
@@ -35,6 +36,10 @@ class Simplex(UnitInterval):
 
     def shifted(self, value: Any, shift: Any) -> Any:
         """`shift` has an entry for each log weight. Zeros stay zero, and no others are made."""
+        if namespace(value, shift) is np:
+            with np.errstate(divide="ignore"):
+                rows = softmax(np.log(value) + shift, -1)
+            return np.where(value > 0, np.maximum(rows, np.finfo(rows.dtype).tiny), 0)
         # Written out, since the kernels cannot take a function with a derivative of its own.
         logs = safe_log(value) + shift
         weights = jnp.exp(logs - jax.lax.stop_gradient(logs.max(-1, keepdims=True)))

@@ -143,7 +143,7 @@ class Quantities:
 
     def derived(self) -> list[Quantity]:
         """The stationary distribution and the mean stays."""
-        shares, stays = derived(self.plain_models)
+        shares, stays = derived(self.plain_models, is_repeated=True)
         return [
             Quantity("stationary", shares, SIMPLEX),
             Quantity(self.names["stay"], stays, transform_of_stays(self.models)),
