@@ -1,9 +1,11 @@
 """Small models, and answers by brute force in float64."""
 
+import contextlib
 import itertools
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +14,7 @@ from scipy import stats
 
 import jaxhmm as jh
 from jaxhmm import cli
+from jaxhmm._jax.simd.program import Unsupported
 
 OUTSIDE_DATA = Path(__file__).resolve().parents[2] / "shared"
 needs_outside_data = pytest.mark.skipif(
@@ -92,3 +95,10 @@ def path_p_value(drawn, joint, states):
 def assert_trees_close(found, wanted, **tolerances):
     for x, y in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
         np.testing.assert_allclose(x, y, **tolerances)
+
+
+@contextlib.contextmanager
+def by_xla_alone():
+    """As if no loop had a translation. It holds for programs that are compiled inside it."""
+    with mock.patch("jaxhmm._jax.simd.loading.registered", side_effect=Unsupported("a test")):
+        yield

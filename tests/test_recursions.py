@@ -12,7 +12,7 @@ from jaxhmm.recursions.layout import Layout
 from jaxhmm.recursions.packing import PackedPath, Packing
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
-from tests.support import enumerate_paths, keys, marginals, path_p_value, random_rows
+from tests.support import by_xla_alone, enumerate_paths, keys, marginals, path_p_value, random_rows
 
 SERIAL, CHUNKED, UNROLLED = Strategy(16), Strategy(4, 4), Strategy(8, 3, 4)
 

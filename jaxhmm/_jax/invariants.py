@@ -68,5 +68,7 @@ def _run(
 
 def _applied(jaxpr: Any, equation: JaxprEqn, values: dict[Any, Any]) -> list[Any]:
     read = list({x: None for x in equation.invars if not isinstance(x, Literal)})
-    alone = type(jaxpr)([], read, equation.outvars, [equation], debug_info=jaxpr.debug_info.with_unknown_names())
+    alone = type(jaxpr)(
+        [], read, equation.outvars, [equation], debug_info=jaxpr.debug_info.with_unknown_names()
+    )
     return jax.core.eval_jaxpr(alone, [], *(values[x] for x in read))

@@ -77,7 +77,9 @@ class PathCounter:
             return jax.tree.map(jnp.add, counts, found)
 
         used = (self.steps.length + WORD - 1) // WORD
-        return loop_in_vectors(lambda: lax.fori_loop(0, used, add_word, self._zeros()), self.layout.lanes)
+        return loop_in_vectors(
+            lambda: lax.fori_loop(0, used, add_word, self._zeros()), self.layout.lanes
+        )
 
     def _scatter(self, words: PackedPath) -> Counts:
         zeros = self._zeros()

@@ -185,4 +185,6 @@ class Lanes(eqx.Module):
 
     def loop(self, body: Callable[[Array, Carry], Carry], start: Callable[[], Carry]) -> Carry:
         """Run `body(step, carry)` over the steps, from the carry that `start` makes."""
-        return loop_in_vectors(lambda: lax.fori_loop(0, self.steps.length, body, start()), self.layout.lanes)
+        return loop_in_vectors(
+            lambda: lax.fori_loop(0, self.steps.length, body, start()), self.layout.lanes
+        )

@@ -54,9 +54,7 @@ def _origin(
     return choose(lanes.arithmetic, terms, uniform)
 
 
-def _walk_back(
-    lanes: Lanes, last: Array, origin_of: _OriginOf, stream: Stream | None
-) -> Array:
+def _walk_back(lanes: Lanes, last: Array, origin_of: _OriginOf, stream: Stream | None) -> Array:
     """[word, lane]: the packed states before each step, and after the last one."""
     packing = Packing(lanes.states)
     count = lanes.steps.length // packing.fields + 1

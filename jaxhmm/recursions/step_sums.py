@@ -63,5 +63,7 @@ def sum_of_steps(terms: Terms, layout: Layout, length: Array | int) -> Any:
         return added(running, sum_of_word(terms, jnp.int32(index * WORD), zeros, layout))
 
     words = (length + WORD - 1) // WORD
-    running = loop_in_vectors(lambda: lax.fori_loop(0, words, add_word, with_errors(zeros)), layout.lanes)
+    running = loop_in_vectors(
+        lambda: lax.fori_loop(0, words, add_word, with_errors(zeros)), layout.lanes
+    )
     return totals(running, zeros)

@@ -81,7 +81,8 @@ def _written_out(program: Program, jaxpr: Any, operands: list[Value]) -> Value:
     values = dict(zip(jaxpr.invars, operands, strict=True))
 
     def value_of(x: Any) -> Value:
-        return constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+        dtype = x.aval.dtype
+        return constant(x.val, dtype) if isinstance(x, Literal) else values[x]
 
     for equation in jaxpr.eqns:
         inputs = list(map(value_of, equation.invars))

@@ -78,7 +78,10 @@ def _llvm() -> Any:
 def _machine() -> Any:
     llvm = _llvm()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    features = llvm.get_host_cpu_features().flatten()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some ARM systems, where the processor's name implies them
+        features = ""
     return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
 
 

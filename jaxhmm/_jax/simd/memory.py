@@ -25,7 +25,7 @@ class Place:
         dtype: Of a number.
         count: Of its values.
         has_lanes: Whether each value is a vector.
-        depth: That of the loop which may overwrite it, or None for an argument.
+        depth: That of the loop which may overwrite it, or None for an argument or a result.
         version: It counts the writes, so that no array is read after it was overwritten.
         array: The number of the kernel's argument or result that it is, if any.
         is_filled_by_index: Whether a part of it was ever written at a traced index.
@@ -65,7 +65,7 @@ class Memory:
         self.registers = registers
         self.depth = 0  # of the loop that is being written
         self._places: list[Place] = []
-        self._arguments: dict[Place, list[Value]] = {}
+        self._arguments: dict[Place, list[Value]] = {}  # with their values, once loaded
 
     def has_lanes(self, shape: tuple[int, ...]) -> bool:
         return self.program.lanes > 1 and shape[-1:] == (self.program.lanes,)
@@ -81,6 +81,7 @@ class Memory:
         stored = self.new(shape, dtype)
         stored.place.array = number
         stored.place.depth = None
+        self._arguments[stored.place] = []
         return stored
 
     def make_result(self, number: int, array: AnyArray, dtype: np.dtype) -> None:
@@ -108,10 +109,10 @@ class Memory:
         place = array.place
         if place.count > self.registers.most_values:
             raise Unsupported("a large array outside a loop")
-        if place.depth is not None:
+        if place not in self._arguments:
             values = [self._load(place, str(i)) for i in range(place.count)]
             return self.registers.labels(values, array.shape)
-        if place not in self._arguments:  # loaded once, before any loop
+        if not self._arguments[place]:  # loaded once, before any loop
             with self.program.writing_to(self.program.opening):
                 self._arguments[place] = [self._load(place, str(i)) for i in range(place.count)]
         return self.registers.labels(self._arguments[place], array.shape)
@@ -196,7 +197,9 @@ class Memory:
     def _load(self, place: Place, index: str) -> Value:
         dtype = _in_memory(place.dtype)
         kind = self.program.type_of(dtype, place.has_lanes)
-        name = self.program.assign(f"load {kind}, ptr {self._address(place, index)}, align {dtype.itemsize}")
+        name = self.program.assign(
+            f"load {kind}, ptr {self._address(place, index)}, align {dtype.itemsize}"
+        )
         return self._as(Value(name, dtype, place.has_lanes), place.dtype)
 
     def _store(self, place: Place, index: str, value: Value) -> None:

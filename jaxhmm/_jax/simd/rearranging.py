@@ -19,7 +19,8 @@ def _broadcast(
 
 
 def _slice(x: Labels, start_indices: Any, limit_indices: Any, strides: Any) -> Labels:
-    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+    parts = tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))
+    return np.asarray(x[parts])
 
 
 def _reshape(x: Labels, new_sizes: Any, dimensions: Any, **_: Any) -> Labels:

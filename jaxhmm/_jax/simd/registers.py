@@ -57,7 +57,9 @@ class Registers:
     def values(self, labels: Labels, has_lanes: bool) -> list[Value]:
         """The inverse of `labels`. With `has_lanes`, there is one value for each row of lanes."""
         self.check_size(labels)
-        numbers, lanes = np.divmod(labels.reshape(-1, self._lanes if has_lanes else 1), self._lanes + 1)
+        numbers, lanes = np.divmod(
+            labels.reshape(-1, self._lanes if has_lanes else 1), self._lanes + 1
+        )
         own_lanes = np.arange(1, self._lanes + 1) if has_lanes else 0
         if (numbers != numbers[:, :1]).any() or ((lanes != 0) & (lanes != own_lanes)).any():
             raise Unsupported("an array whose lanes are not along its last axis")

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxhmm._jax.indexing import rows_by_lane
 from jaxhmm._jax.simd import instructions
 from jaxhmm._jax.simd.memory import AnyArray, Memory, Stored
 from jaxhmm._jax.simd.program import Kernel, Program, Unsupported, Value
@@ -90,7 +89,7 @@ class _Translator:
         name, parameters = equation.primitive.name, equation.params
         if name in _UNCHANGED:
             return arrays
-        if name == "jit" and parameters["name"] == rows_by_lane.__name__:
+        if name == "jit" and parameters["name"] == "rows_by_lane":
             table = self._stored(arrays[0], equation.invars[0])
             return self.memory.read_rows_by_lane(table, self.memory.read(arrays[1]))
         if name in _CALLS:
@@ -201,7 +200,7 @@ class _Translator:
 
     def _after_a_loop(self, carried: list[Stored]) -> list[AnyArray]:
         latest = [self.memory.overwritten(x) for x in carried]
-        return [x if _stays_in_memory(x) else self.memory.read(x) for x in latest]
+        return [x if x.place.is_filled_by_index else self.memory.read(x) for x in latest]
 
     def _while(self, equation: JaxprEqn, arrays: list[AnyArray]) -> list[AnyArray]:
         parameters = equation.params
@@ -235,7 +234,3 @@ class _Translator:
 
 def _latest(array: Stored) -> Stored:
     return array._replace(version=array.place.version)
-
-
-def _stays_in_memory(array: Stored) -> bool:
-    return array.place.is_filled_by_index

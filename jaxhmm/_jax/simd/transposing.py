@@ -5,12 +5,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxhmm._jax.compiling import once
 from jaxhmm._jax.simd.calling import as_kernel
-from jaxhmm._jax.simd.program import INDEX, Kernel, Program, Unsupported, constant
 from jaxhmm._jax.simd.instructions import instruction
+from jaxhmm._jax.simd.program import INDEX, Kernel, Program, Unsupported, constant
 
 _BLOCK = 8  # rows and columns that are shuffled at once
 
@@ -49,8 +49,14 @@ class _Transposition:
         target = _Matrix(program, "%array1", dtype, rows)
 
         # The shorter side is the inner loop, so that the lines that it touches stay in the cache.
+        # Two blocks use up a line, which is evicted at once if rows are a power of two apart.
         outer, inner = sorted([rows, columns], reverse=True)
-        with program.counting(-(-outer // _BLOCK)) as i, program.counting(-(-inner // _BLOCK)) as j:
+        with (
+            program.counting(-(-outer // (2 * _BLOCK))) as pair,
+            program.counting(-(-inner // _BLOCK)) as j,
+            program.counting(2) as half,
+        ):
+            i = program.assign(f"add nsw i64 {program.assign(f'shl nsw i64 {pair}, 1')}, {half}")
             starts = [_start(program, i, outer), _start(program, j, inner)]
             row, column = starts if outer == rows else starts[::-1]
             block = [source.load(row, k, column) for k in range(_BLOCK)]

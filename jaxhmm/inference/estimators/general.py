@@ -180,8 +180,8 @@ class GeneralMaximiser(Estimator):
             chosen = [self._chosen(x, *own) for x, own in zip(found.values(), best, strict=True)]
             visits = of_each(_visits, [x.objective for x in chosen])
             estimates = {
-                i: point_estimate(self._maximum(x, *own), x.symmetry)
-                for (i, x), *own in zip(found.items(), chosen, visits, strict=True)
+                i: point_estimate(self._maximum(x, own, steps), x.symmetry)
+                for (i, x), own, steps in zip(found.items(), chosen, visits, strict=True)
             }
         return list(map(estimates.get, wanted))
 

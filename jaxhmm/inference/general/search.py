@@ -103,7 +103,9 @@ class ModeSearch:
         survey: Of the objective, for one point.
     """
 
-    def __init__(self, objective: Objective, moves: np.ndarray, rng: np.random.Generator, survey: Survey) -> None:
+    def __init__(
+        self, objective: Objective, moves: np.ndarray, rng: np.random.Generator, survey: Survey
+    ) -> None:
         self.objective = objective
         self.rng = rng
         self.moves = moves
