@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxhmm._jax.batching import batch_size, broadcast, each, folding, in_tiles, select
 from jaxhmm._jax.compiling import on_cpu
+from jaxhmm._jax.derivatives import differentiated_as
 from jaxhmm._jax.invariants import with_invariants_kept
 
 Carry = TypeVar("Carry")
@@ -25,12 +26,15 @@ def iterated_while(
     On a CPU, a tile of members is iterated to its end before the next one begins. Its data then
     stay in the cache, and it does not wait for the slowest member of the whole batch.
     """
-    start = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), start)
-    traced = jax.make_jaxpr(iterate)(start)
+    traced, after = jax.make_jaxpr(iterate, return_shape=True)(start)
+    start = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), start, after)
+    if [x.dtype for x in traced.in_avals] != [x.dtype for x in traced.out_avals]:
+        traced = jax.make_jaxpr(iterate)(start)  # a Python number has taken its lasting type
+    structure = jax.tree.structure(start)
 
     def iterate_one(arrays: Sequence[Array], carry: Carry) -> Carry:
         results = jax.core.eval_jaxpr(traced.jaxpr, arrays, *jax.tree.leaves(carry))
-        return jax.tree.unflatten(jax.tree.structure(start), results)
+        return jax.tree.unflatten(structure, results)
 
     def on_tile(width: int, arrays: Sequence[Array], carry: Any) -> Any:
         carry = broadcast(carry, width)
@@ -47,5 +51,9 @@ def iterated_while(
         width = min(size, _TILE) if on_cpu() else size
         return in_tiles(functools.partial(on_tile, width), width, arrays, start)
 
-    end: Carry = folding(on_batch, list(map(jnp.asarray, traced.consts)), start)
+    def plainly(arrays: Sequence[Array], start: Carry) -> Carry:
+        return lax.while_loop(goes_on, functools.partial(iterate_one, arrays), start)
+
+    loop = differentiated_as(lambda _, *arguments: folding(on_batch, *arguments), plainly)
+    end: Carry = loop(None, list(map(jnp.asarray, traced.consts)), start)
     return end

@@ -20,7 +20,7 @@ from jaxhmm.recursions.packing import MOST_PACKED_STATES, PackedPath, Packing
 
 _OriginOf = Callable[[Array, Array, Array | None], Array]
 
-_MOST_ORIGINS_IN_A_WORD = 8
+_MOST_STATES_FOR_A_WORD = 8  # whose origins fit 32 bits; those of fewer fit a byte
 
 
 def trace_path(
@@ -31,7 +31,7 @@ def trace_path(
     `end` fixes each lane's last state. Without a random `stream` the path is the best one.
     """
     cheap_choices = stream is None or lanes.arithmetic is SCALED
-    most = _MOST_ORIGINS_IN_A_WORD if lanes.layout.strategy.for_cpu else MOST_PACKED_STATES
+    most = _MOST_STATES_FOR_A_WORD if lanes.layout.strategy.for_cpu else MOST_PACKED_STATES
     packed = cheap_choices and lanes.states <= most
     traced = _by_packed_origins if packed else _by_stored_filters
     words, possible = in_vectors(lambda: traced(lanes, entry, end, stream), lanes.layout.lanes)

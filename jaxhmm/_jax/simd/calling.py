@@ -97,7 +97,8 @@ def _by_our_kernel(*arguments: Any, **parameters: Any) -> list[Any]:
     try:
         kernel = translate(jaxpr)
         name = loading.registered(kernel.text, len(arguments), len(results) + 1)
-    except (Unsupported, TypeError) as reason:  # a newer JAX may give a primitive more parameters
+    # A newer JAX may give a primitive more parameters, and a system may refuse to load LLVM.
+    except (Unsupported, TypeError, OSError) as reason:
         _logger.debug("XLA compiles %s, which has %s", translate, reason)
         return _by_xla(*arguments, **parameters)
     scratch = jax.ShapeDtypeStruct((kernel.scratch_bytes,), jnp.uint8)

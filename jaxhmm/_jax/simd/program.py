@@ -88,7 +88,7 @@ class Program:
             return self._known[expression]
         name = self.new_name()
         self.write(f"{name} = {expression}")
-        if not expression.startswith("load"):
+        if not expression.startswith("load") and "@llvm.masked.gather" not in expression:
             self._known[expression] = name
         return name
 

@@ -60,8 +60,8 @@ class _Found(NamedTuple):
     allowed: Orders
 
 
-def _posed(objective: Objective, symmetry: Symmetry, survey: Survey, keys: Any) -> _Found:
-    """With no ends as yet."""
+def _unsearched(objective: Objective, symmetry: Symmetry, survey: Survey, keys: Any) -> _Found:
+    """One data set's search, ready to run. Its ends are filled in later."""
     places = Places.of(objective.target.coordinates)
     rng = np.random.default_rng(np.asarray(keys)[0])
     search = ModeSearch(objective, places.pooled, rng, survey)
@@ -94,10 +94,10 @@ class GeneralSearch:
 
     def run(self, batch: Batch, wanted: Sequence[int], jacobian: bool) -> dict[int, _Found]:
         """By their places, for the wanted members of the batch whose data are possible."""
-        problems = [self._problem(batch, i, jacobian) for i in wanted]
+        problems = [self._objective_and_symmetry(batch, i, jacobian) for i in wanted]
         surveys = of_each(Survey.of, [objective for objective, _ in problems])
         posed = {
-            i: _posed(*problem, survey, member_or_shared(batch, i).start_keys)
+            i: _unsearched(*problem, survey, member_or_shared(batch, i).start_keys)
             for i, problem, survey in zip(wanted, problems, surveys, strict=True)
             if survey.is_possible
         }
@@ -107,7 +107,9 @@ class GeneralSearch:
         }
         return {i: x for i, x in found.items() if x.ends.value[0] > -np.inf}
 
-    def _problem(self, batch: Batch, index: int, jacobian: bool) -> tuple[Objective, Symmetry]:
+    def _objective_and_symmetry(
+        self, batch: Batch, index: int, jacobian: bool
+    ) -> tuple[Objective, Symmetry]:
         specification, y, *_ = jax.device_get(member_or_shared(batch, index))
         model = specification.model
         constraints = specification.constraints or Constraints.none(model)

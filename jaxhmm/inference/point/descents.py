@@ -110,7 +110,8 @@ class LBFGS:
         onward = _Search(here, memory, -ascent, length, radius, state.sds)
         state = select(is_accepted, onward, state._replace(length=state.length / 4))
         is_stuck = (state.trial == state.base.vector).all() | ~jnp.isfinite(state.trial).all()
-        # The record of the curvature can mislead, as beyond a floor. It then begins anew.
+        # The record of the curvature can mislead, as beyond a floor, and so can the sds of a poor
+        # start. It then begins anew without either.
         begins_anew = is_stuck & (state.memory.count > 1)
         state = select(begins_anew, self.init(state.base.vector, jnp.ones_like(state.sds)), state)
         return state.trial, state, begins_anew | ~is_stuck

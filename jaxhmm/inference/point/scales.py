@@ -1,4 +1,4 @@
-"""How far each coordinate is likely to be off, beside the others: a climb's first curvature."""
+"""Rough standard errors of the coordinates, which precondition L-BFGS."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,12 +14,12 @@ def coordinate_sds(coordinates: Coordinates) -> Array:
     model = coordinates.template
     parameters = parameters_of(model)
     sds = [jnp.ones_like(p.value) for p in parameters]
-    for i, sd in enumerate(model.emission.observation_sds(), 1):
+    for i, sd in enumerate(model.emission.observation_sds(), 1):  # they follow the transitions
         p = parameters[i]
         sds[i] = sd / (p.transform.slope(p.value) * coordinates.units[i])
     for i, p in enumerate(parameters):
         if p.transform.is_row:
-            sds[i] = (p.value * (1 - p.value)) ** -0.5
+            sds[i] = (p.value * (1 - p.value)) ** -0.5  # that of a logit
     by_name = {p.name: sd for p, sd in zip(parameters, sds, strict=True)}
     for i, term in terms_by_place(model).items():
         if sds[i].ndim == 3:  # [state, entry, covariate]

@@ -30,9 +30,8 @@ def _centre_and_spread(y: Array) -> tuple[Array, Array]:
     """The mean and sd of the data. Constant data take their size as their spread."""
     is_seen = ~jnp.isnan(y)
     count = jnp.maximum(is_seen.sum(), 1)
-    anchor = jnp.nan_to_num(
-        jnp.where(is_seen, y, -jnp.inf).max(), neginf=0
-    )  # so that data far from 0 lose no digits
+    # Sums are taken about one of the values, so that data far from 0 lose no digits.
+    anchor = jnp.nan_to_num(jnp.where(is_seen, y, -jnp.inf).max(), neginf=0)
     shift = jnp.nan_to_num(jnp.where(is_seen, y - anchor, 0).sum() / count)
     spread = jnp.sqrt((jnp.where(is_seen, y - anchor - shift, 0) ** 2).sum() / count)
     centre = anchor + shift
