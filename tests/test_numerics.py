@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxhmm._jax.exponential import exp_of_negative
-from jaxhmm._jax.numerics import ascending
+from jaxhmm._jax.sorting import ascending
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

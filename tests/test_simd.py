@@ -15,6 +15,7 @@ import jaxhmm as jh
 from jaxhmm._jax.indexing import at, put, rows_by_lane, rows_from
 from jaxhmm._jax.simd.calling import in_vectors, loop_in_vectors
 from jaxhmm._jax.simd.transposing import transposed
+from jaxhmm._jax.sorting import ascending
 
 LANES = 32
 
@@ -246,6 +247,18 @@ def test_a_matrix_is_transposed_cut_and_padded(shape, wanted, period, dtype, dec
     np.testing.assert_array_equal(found, expected, strict=True)
     np.testing.assert_array_equal(of_a_constant, expected)
     assert bool(declined()) == (min(shape) < 8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 40), (16, 16), (37, 1000)])
+def test_rows_are_sorted_side_by_side(shape, dtype, declined):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=shape).round(1).astype(dtype)
+    rows[:, :4] = [np.inf, -np.nan, -np.inf, np.nan]
+    with jax.enable_x64(True):
+        found = jax.jit(jax.vmap(ascending))(rng.permuted(rows, axis=1))
+    np.testing.assert_array_equal(found, np.sort(rows))
+    assert not declined()
 
 
 MOVES = [[0.9, 0.1], [0.2, 0.8]]

@@ -39,17 +39,6 @@ def normalise(x: Array, otherwise: Array) -> Array:
     return jnp.where(total == 0, otherwise, x / jnp.where(total == 0, 1, total))
 
 
-def ascending(x: Array) -> Array:
-    """Sorted, with NaN last. XLA sorts the bits as integers several times as fast as floats."""
-
-    def flipped(bits: Array) -> Array:
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
-
-    x = jnp.where(jnp.isnan(x), jnp.nan, jax.lax.stop_gradient(x))  # a NaN can have a sign
-    keys = flipped(jax.lax.bitcast_convert_type(x, f"int{jnp.finfo(x.dtype).bits}"))
-    return jax.lax.bitcast_convert_type(flipped(jax.lax.sort(keys, is_stable=False)), x.dtype)
-
-
 def compensated_add(running: tuple[Array, Array], term: Array) -> tuple[Array, Array]:
     """One step of Kahan's summation. `running` is the total and the error that it carries."""
     total, error = running

@@ -238,7 +238,7 @@ def _as_given(model: HMM, y: Data) -> tuple[Observations, Array]:
         return Observations(jnp.where(usable, values, 0), None, None, None), usable.all()
 
     present = ~jnp.isnan(values)
-    valid = (usable | ~present).all() & ~emission.partly_missing(present).any()
+    valid = ((usable | ~present) & ~emission.partly_missing(present)).all()
     # A value that occurs in the data is harmless to any family, and to its derivatives.
     seen = jnp.take_along_axis(values, usable.argmax(0, keepdims=True), 0)
     values = jnp.where(usable, values, jnp.where(usable.any(0), seen, 1))

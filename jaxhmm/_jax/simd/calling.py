@@ -41,16 +41,18 @@ def in_vectors(function: Callable[[], Tree], lanes: int) -> Tree:
             arrays only a few rows at a time, as `indexing.at` and `indexing.put` do.
         lanes: The size of the last axis of the arrays that differ by lane.
     """
-    return as_kernel(function, _InVectors(lanes))
+    return as_kernel(function, InVectors(lanes))
 
 
 def loop_in_vectors(loop: Callable[[], Tree], lanes: int) -> Tree:
     """The same for a single loop, which XLA would compile `as_one_function`."""
-    return as_kernel(loop, _InVectors(lanes), is_loop=True)
+    return as_kernel(loop, InVectors(lanes), is_loop=True)
 
 
 @dataclass(frozen=True)
-class _InVectors:
+class InVectors:
+    """Translates the jaxpr of a function of that many `lanes`."""
+
     lanes: int
 
     def __call__(self, jaxpr: Any) -> Kernel:
@@ -102,8 +104,7 @@ def _by_our_kernel(*arguments: Any, **parameters: Any) -> list[Any]:
         _logger.debug("XLA compiles %s, which has %s", translate, reason)
         return _by_xla(*arguments, **parameters)
     scratch = jax.ShapeDtypeStruct((kernel.scratch_bytes,), jnp.uint8)
-    # Flat, or XLA may copy an array only to move an axis of size 1.
-    return list(jax.ffi.ffi_call(name, [*results, scratch])(*map(jnp.ravel, arguments)))[:-1]
+    return list(jax.ffi.ffi_call(name, [*results, scratch])(*arguments))[:-1]
 
 
 def _lowered(function: Callable[..., Any], context: Any, *arguments: Any, **parameters: Any) -> Any:

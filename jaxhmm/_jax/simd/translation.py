@@ -163,12 +163,15 @@ class _Translator:
         starts = list(map(self._number, arrays[2:]))
         return memory.write_part(memory.writable(arrays[0], _dtype(variable)), starts, part)
 
+    def _stays_in_memory(self, array: Stored) -> bool:
+        return array.place.is_filled_by_index or array.place.count > self.registers.most_values
+
     def _carried(self, arrays: Sequence[AnyArray], variables: Sequence[Any]) -> list[Stored]:
         """A loop's own places. LLVM turns those that have no traced index into registers."""
         memory = self.memory
         carried = []
         for array, variable in zip(arrays, variables, strict=True):
-            if isinstance(array, Stored) and not array.place.is_filled_by_index:
+            if isinstance(array, Stored) and not self._stays_in_memory(array):
                 copy = memory.new(array.shape, array.place.dtype)
                 memory.write(copy, array)
                 array = copy
@@ -200,7 +203,7 @@ class _Translator:
 
     def _after_a_loop(self, carried: list[Stored]) -> list[AnyArray]:
         latest = [self.memory.overwritten(x) for x in carried]
-        return [x if x.place.is_filled_by_index else self.memory.read(x) for x in latest]
+        return [x if self._stays_in_memory(x) else self.memory.read(x) for x in latest]
 
     def _while(self, equation: JaxprEqn, arrays: list[AnyArray]) -> list[AnyArray]:
         parameters = equation.params

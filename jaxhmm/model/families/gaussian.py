@@ -11,7 +11,7 @@ from jax.scipy.special import gammaln
 from scipy.special import ndtr
 
 from jaxhmm._jax.generators import normals, subkeys
-from jaxhmm._jax.numerics import ascending
+from jaxhmm._jax.sorting import ascending
 from jaxhmm.model.conjugate import log_gamma
 from jaxhmm.model.families.emission_prior import EmissionPrior
 from jaxhmm.model.families.family import Emission
