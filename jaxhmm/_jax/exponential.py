@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import on_cpu
+from jaxhmm._jax.numerics import polynomial, power_of_two
 
 _TERMS = {32: 5, 64: 11}  # by the bits of a float, for an error near its rounding
 
@@ -29,10 +30,5 @@ def exp_of_negative(x: Array) -> Array:
     power = jnp.where(power < -bias, -bias, power)
     whole = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
     fraction = power - whole
-    highest, *others = _coefficients(_TERMS[info.bits])
-    series = jnp.full_like(fraction, highest)
-    for coefficient in others:
-        series = series * fraction + coefficient
-    # This sum has the biased exponent in its lowest bits, from where it is shifted into place.
-    bits = lax.bitcast_convert_type(whole + (1.5 * 2.0**info.nmant + bias), f"int{info.bits}")
-    return (series * fraction + 1) * lax.bitcast_convert_type(bits << info.nmant, x.dtype)
+    series = polynomial(_coefficients(_TERMS[info.bits])[::-1], fraction)
+    return (series * fraction + 1) * power_of_two(whole)

@@ -39,6 +39,23 @@ def normalise(x: Array, otherwise: Array) -> Array:
     return jnp.where(total == 0, otherwise, x / jnp.where(total == 0, 1, total))
 
 
+def polynomial(coefficients: Any, x: Array) -> Array:
+    """With the constant term first."""
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def power_of_two(whole: Array) -> Array:
+    """2**whole, for whole floats up to the largest exponent. One below the smallest gives 0."""
+    info = jnp.finfo(whole.dtype)
+    # This sum has the biased exponent in its lowest bits, from where it is shifted into place.
+    biased = whole + (1.5 * 2.0**info.nmant + info.maxexp - 1)
+    bits = jax.lax.bitcast_convert_type(biased, f"int{info.bits}")
+    return jax.lax.bitcast_convert_type(bits << info.nmant, whole.dtype)
+
+
 def compensated_add(running: tuple[Array, Array], term: Array) -> tuple[Array, Array]:
     """One step of Kahan's summation. `running` is the total and the error that it carries."""
     total, error = running

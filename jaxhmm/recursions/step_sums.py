@@ -15,11 +15,9 @@ from jaxhmm.recursions.strategy import WORD
 # From a first step and a count, a tree of [step, ..., lane] arrays for those steps.
 Terms = Callable[[Array, int], Any]
 
-_GROUP = 1  # steps that are added up in registers
-
 
 def empty_sums(terms: Terms, layout: Layout) -> Any:
-    shapes = jax.eval_shape(lambda: terms(jnp.int32(0), _GROUP))
+    shapes = jax.eval_shape(lambda: terms(jnp.int32(0), 1))
     return jax.tree.map(lambda x: jnp.zeros((*x.shape[1:-1], layout.lanes), x.dtype), shapes)
 
 
@@ -32,11 +30,11 @@ def sum_of_word(terms: Terms, first: Array, zeros: Any, layout: Layout) -> Any:
     if not layout.strategy.for_cpu:
         return _at_once(terms, first, WORD, zeros)
 
-    def add_group(group: Array, sums: Any) -> Any:
-        found = terms(first + jnp.int32(group) * _GROUP, _GROUP)
-        return jax.tree.map(lambda total, x: sum(x, total), sums, found)
+    def add_step(step: Array, sums: Any) -> Any:
+        found = terms(first + jnp.int32(step), 1)
+        return jax.tree.map(lambda total, x: total + x[0], sums, found)
 
-    return lax.fori_loop(0, WORD // _GROUP, add_group, zeros)
+    return lax.fori_loop(0, WORD, add_step, zeros)
 
 
 def with_errors(zeros: Any) -> Any:

@@ -3,14 +3,14 @@
 Each is within a few roundings. As in XLA's CPU code, numbers below the normal floats count as 0.
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.numerics import polynomial, power_of_two
 from jaxhmm._jax.simd.program import Unsupported
 
 # log(2) in two parts. A product of the first with a float's exponent is exact.
@@ -32,12 +32,6 @@ def _is_single(x: Array) -> bool:
     return bool(x.dtype == jnp.float32)
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """With the lowest power first."""
-    *others, highest = coefficients
-    return functools.reduce(lambda total, c: total * x + c, others[::-1], jnp.full_like(x, highest))
-
-
 def _at_most(limit: float, x: Array) -> Array:
     """One instruction, which `jnp.minimum` is not. NaN stays NaN."""
     return jnp.where(x > limit, limit, x)
@@ -45,13 +39,6 @@ def _at_most(limit: float, x: Array) -> Array:
 
 def _integers(x: Array) -> Array:
     return lax.bitcast_convert_type(x, f"int{jnp.finfo(x.dtype).bits}")
-
-
-def _power_of_two(whole: Array) -> Array:
-    """The sum has the biased exponent in its lowest bits, from where it is shifted into place."""
-    info = jnp.finfo(whole.dtype)
-    bits = _integers(whole + (1.5 * 2.0**info.nmant + info.maxexp - 1))
-    return lax.bitcast_convert_type(bits << info.nmant, whole.dtype)
 
 
 def _exp_in_parts(x: Array) -> tuple[Array, Array]:
@@ -64,17 +51,17 @@ def _exp_in_parts(x: Array) -> tuple[Array, Array]:
     head, tail = _LOG_2 if _is_single(x) else _LOG_2_DOUBLE
     rest = x - whole * head - whole * tail
     series = [1 / math.factorial(n) for n in range(1, 8 if _is_single(x) else 14)]
-    return whole, rest * _polynomial(rest, series)
+    return whole, rest * polynomial(series, rest)
 
 
 def _exp(x: Array) -> Array:
     whole, rest = _exp_in_parts(x)
-    return (1 + rest) * _power_of_two(whole)
+    return (1 + rest) * power_of_two(whole)
 
 
 def _expm1(x: Array) -> Array:
     whole, rest = _exp_in_parts(x)
-    power = _power_of_two(whole)
+    power = power_of_two(whole)
     return rest * power + (power - 1)
 
 
@@ -86,7 +73,7 @@ def _log(x: Array) -> Array:
     f = lax.bitcast_convert_type(bits - (exponent << info.nmant), x.dtype) - 1
     s = f / (2 + f)
     series = [2 / (2 * n + 3) for n in range(4 if _is_single(x) else 10)]
-    small = f - s * (f - s * s * _polynomial(s * s, series))
+    small = f - s * (f - s * s * polynomial(series, s * s))
     whole = exponent.astype(jnp.int32).astype(x.dtype)
     head, tail = _LOG_2 if _is_single(x) else _LOG_2_DOUBLE
     result = whole * head + (small + whole * tail)
@@ -105,7 +92,7 @@ def _inverse_erf(x: Array) -> Array:
     if not _is_single(x):
         raise Unsupported("erf_inv in float64")
     w = -_log((1 - x) * (1 + x))
-    ratio = jnp.where(w < 5, _polynomial(w - 2.5, _MIDDLE), _polynomial(jnp.sqrt(w) - 3, _TAILS))
+    ratio = jnp.where(w < 5, polynomial(_MIDDLE, w - 2.5), polynomial(_TAILS, jnp.sqrt(w) - 3))
     return x * jnp.where(w == jnp.inf, jnp.inf, ratio)
 
 

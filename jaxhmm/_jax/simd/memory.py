@@ -195,7 +195,7 @@ class Memory:
         return instruction(self.program, "convert_element_type", [value], new_dtype=dtype)
 
     def _load(self, place: Place, index: str) -> Value:
-        dtype = _in_memory(place.dtype)
+        dtype = in_memory(place.dtype)
         kind = self.program.type_of(dtype, place.has_lanes)
         name = self.program.assign(
             f"load {kind}, ptr {self._address(place, index)}, align {dtype.itemsize}"
@@ -204,7 +204,7 @@ class Memory:
 
     def _store(self, place: Place, index: str, value: Value) -> None:
         value = self.program.as_vector(value) if place.has_lanes else value
-        value = self._as(value, _in_memory(place.dtype))
+        value = self._as(value, in_memory(place.dtype))
         address = f"ptr {self._address(place, index)}, align {value.dtype.itemsize}"
         self.program.write(f"store {self.program.typed(value)}, {address}")
 
@@ -218,7 +218,7 @@ class Memory:
         addresses = []
         used = 0
         for place in self._places:
-            dtype = _in_memory(place.dtype)
+            dtype = in_memory(place.dtype)
             stride = program.width if place.has_lanes else 1
             size = place.count * stride * dtype.itemsize
             if place.array is not None:
@@ -239,7 +239,7 @@ class Memory:
         return used
 
 
-def _in_memory(dtype: Any) -> np.dtype:
+def in_memory(dtype: Any) -> np.dtype:
     return _BYTE if dtype == np.bool_ else dtype
 
 

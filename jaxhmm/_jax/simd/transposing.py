@@ -10,7 +10,8 @@ from jax import Array
 from jaxhmm._jax.compiling import once
 from jaxhmm._jax.simd.calling import as_kernel
 from jaxhmm._jax.simd.instructions import instruction
-from jaxhmm._jax.simd.program import INDEX, Kernel, Program, Unsupported, constant
+from jaxhmm._jax.simd.memory import in_memory
+from jaxhmm._jax.simd.program import INDEX, Kernel, Program, Unsupported, Value, constant
 
 _BLOCK = 8  # rows and columns that are shuffled at once
 
@@ -44,7 +45,7 @@ class _Transposition:
         if min(rows, columns) < _BLOCK:
             raise Unsupported("a matrix too narrow to shuffle")
         program = Program(_BLOCK, _BLOCK)
-        dtype = np.dtype(np.uint8) if result.dtype == bool else result.dtype
+        dtype = in_memory(result.dtype)
         source = _Matrix(program, "%array0", dtype, columns)
         target = _Matrix(program, "%array1", dtype, rows)
 
@@ -74,7 +75,7 @@ class _Transposition:
 
 def _start(program: Program, block: str, size: int) -> str:
     """The last block overlaps the one before it, unless the size is a multiple of a block."""
-    first = constant(0, INDEX)._replace(name=program.assign(f"mul nsw i64 {block}, {_BLOCK}"))
+    first = Value(program.assign(f"mul nsw i64 {block}, {_BLOCK}"), INDEX)
     return instruction(program, "min", [first, constant(size - _BLOCK, INDEX)]).name
 
 

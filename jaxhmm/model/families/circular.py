@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import i0e
 
+from jaxhmm._jax.numerics import polynomial
 from jaxhmm.model.families import rough
 from jaxhmm.model.families.family import Emission
-from jaxhmm.model.families.special import capped, log_of, polynomial
+from jaxhmm.model.families.special import capped, log_of
 from jaxhmm.model.parameters import parameter
 from jaxhmm.model.transforms import CIRCLE, Constraint
 from jaxhmm.model.transforms.elementwise import ANGLE_SLACK

@@ -5,12 +5,12 @@ cancel on paper, which leaves the error of Stirling's formula and a deviance, bo
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxhmm._jax.numerics import polynomial
 from jaxhmm.model import conjugate
 from jaxhmm.model.transforms.elementwise import floored
 
@@ -24,14 +24,6 @@ _DEVIANCE_SERIES_WITHIN = 0.2
 def log_gamma(key: Array, shape: Array) -> Array:
     """The logs of Gamma(shape, 1) draws, also for a constant key, on which JAX 0.10 would abort."""
     return conjugate.log_gamma(*jax.lax.optimization_barrier((key, shape)))
-
-
-def polynomial(coefficients: Any, x: Array) -> Array:
-    """With the constant term first."""
-    total = jnp.full_like(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
 
 
 def _largest_log(x: Array) -> float:
