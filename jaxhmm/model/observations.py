@@ -12,6 +12,7 @@ from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import is_concrete
 from jaxhmm._jax.hoisting import Hoisted
 from jaxhmm._jax.numerics import sum_in_blocks
+from jaxhmm._jax.screening import all_pass
 from jaxhmm.data.sequences import Sequences, as_numbers, real_length
 from jaxhmm.errors import InputError
 from jaxhmm.model.families.family import Emission
@@ -132,7 +133,7 @@ def restarts(lengths: Array, steps: int) -> Array:
 class Observations(NamedTuple):
     """Data as the kernels take them. Every array but `length` has time as its first axis."""
 
-    values: Array  # a missing or invalid entry holds a harmless stand-in
+    values: Array  # a missing entry holds a harmless stand-in
     present: Array | None
     known: Array | None
     restart: Array | None
@@ -152,8 +153,7 @@ class Observations(NamedTuple):
         if table is None or not self.is_coded(emission):
             return None
         codes = self.values.astype(jnp.int32)
-        codes = codes if self.present is None else jnp.where(self.present, codes, len(table))
-        return codes.astype(jnp.uint8) if len(table) < 256 else codes
+        return codes if self.present is None else jnp.where(self.present, codes, len(table))
 
     def table(self, emission: Emission) -> Array:
         """[code, state] likelihoods, with a last row of ones for a missing value."""
@@ -233,10 +233,10 @@ def _as_given(model: HMM, y: Data) -> tuple[Observations, Array]:
     values = jnp.asarray(values_of(y))
     if jnp.issubdtype(values.dtype, jnp.floating):
         values = values.astype(model.transition.dtype)
-    usable = emission.accepts(values)
     if not isinstance(y, Sequences):
-        return Observations(jnp.where(usable, values, 0), None, None, None), usable.all()
+        return Observations(values, None, None, None), all_pass(emission.accepts, values)
 
+    usable = emission.accepts(values)
     present = ~jnp.isnan(values)
     valid = ((usable | ~present) & ~emission.partly_missing(present)).all()
     # A value that occurs in the data is harmless to any family, and to its derivatives.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxhmm._jax.compiling import once
 from jaxhmm._jax.simd.transposing import transposed
@@ -54,18 +54,11 @@ class Layout:
         if len(x) == 1 and chunks == 1:  # nothing is transposed
             padding = [(0, self.chunk_steps - self.steps)] + [(0, 0)] * len(rest)
             return jnp.pad(x[0], padding, "edge")[..., None]
-        is_byte = x.dtype == jnp.uint8 and not rest
-        if chunks > 1 or is_byte or not self.strategy.for_cpu:
+        if chunks > 1 or not self.strategy.for_cpu:
             x = _padded(x, chunks * self.chunk_steps)
             if chunks > 1:
                 x = jnp.broadcast_to(x, (self.strategy.width, *x.shape[1:]))
             x = x.reshape(-1, self.chunk_steps, *rest)
-        if is_byte:
-            # Moving four steps at a time is several times faster.
-            words = lax.bitcast_convert_type(x.reshape(len(x), -1, 4), jnp.uint32)
-            words = lax.optimization_barrier(words).T[:, None]
-            x = lax.optimization_barrier(words) >> jnp.arange(0, 32, 8, dtype=jnp.uint32)[:, None]
-            return lax.optimization_barrier(x.astype(jnp.uint8).reshape(self.chunk_steps, -1))
         if not self.strategy.for_cpu:
             return jnp.moveaxis(x, 0, -1)
         columns = math.prod(rest)
@@ -103,7 +96,8 @@ class Layout:
     ) -> Steps:
         """Lay out a tile's codes and restarts. Steps from `length[member]` on are padding."""
         if codes is not None:
-            codes = self.spread_steps(codes.astype(jnp.uint8 if alphabet <= 256 else jnp.uint32))
+            in_bytes = alphabet <= 256 and self.lanes > 1
+            codes = self.spread_steps(codes.astype(jnp.uint8 if in_bytes else jnp.int32))
         if restart is not None:
             restart = self.spread_steps(restart)
         if (

@@ -62,9 +62,11 @@ class Packing:
         places = steps % self.fields * self.bits + steps // self.fields
         return (flags << jnp.expand_dims(places, range(1, flags.ndim - 1))).sum(1, jnp.uint32)
 
-    def unpack(self, words: Array) -> Array:
-        """[word, ...] to [step, ...]."""
-        shifts = jnp.expand_dims(
-            jnp.arange(0, 32, self.bits, dtype=jnp.uint32), range(1, words.ndim)
-        )
-        return lax.collapse(self.newest(words[:, None] >> shifts).astype(jnp.int32), 0, 2)
+    def unpack(self, words: Array, possible: Array | bool = True) -> Array:
+        """[word, ...] to [step, ...] states, which are -1 unless the data are `possible`."""
+        shifts = jnp.arange(0, 32, self.bits, dtype=jnp.int32)
+        shifts = jnp.expand_dims(shifts, range(1, words.ndim))
+        # All the bits of -1 are set, and stay so when they are shifted.
+        words = jnp.where(possible, words.astype(jnp.int32), -1)
+        field = jnp.where(possible, jnp.int32(2 ** min(self.bits, 31) - 1), -1)
+        return lax.collapse((words[:, None] >> shifts) & field, 0, 2)

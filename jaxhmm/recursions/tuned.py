@@ -201,7 +201,7 @@ def pairs(trellis: Trellis, strategy: Strategy | None = None) -> Array:
 
 
 def _unpacked(trellis: Trellis, words: Array, possible: Array) -> Array:
-    return jnp.where(possible, Packing(len(trellis.initial)).unpack(words)[: trellis.steps], -1)
+    return Packing(len(trellis.initial)).unpack(words, possible)[: trellis.steps]
 
 
 def sample_path(key: Array, trellis: Trellis, strategy: Strategy | None = None) -> Array:

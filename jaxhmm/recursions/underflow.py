@@ -10,6 +10,8 @@ from jax import Array, lax
 
 from jaxhmm._jax.batching import select
 from jaxhmm._jax.compiling import surely_scalable
+from jaxhmm._jax.simd.calling import in_vectors
+from jaxhmm._jax.simd.registers import MOST_NUMBERS
 from jaxhmm.recursions.arithmetic import SCALED, BestPath, Logarithmic
 from jaxhmm.recursions.bounds import loses_nothing
 from jaxhmm.recursions.lanes import Lanes
@@ -93,14 +95,27 @@ class Job:
         shapes = fast.eval_shape()
         gives_logs = isinstance(shapes, Logs)
         is_log_space_already = self.best_path and self.parameters[1].dtype == jnp.float64
-        if surely_scalable.value or is_log_space_already:
-            result = fast()
-        else:
-            if not gives_logs:
-                scalable = self._scalable_on_its_data(scalable)
-            nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-            result = lax.cond(scalable.any(), fast, lambda: nothing)
-            result = lax.cond(
-                scalable.all(), lambda x: x, lambda x: choose(scalable, x, self.safe()), result
+
+        def by_member() -> Any:
+            if surely_scalable.value or is_log_space_already:
+                return fast()
+            is_right = scalable if gives_logs else self._scalable_on_its_data(scalable)
+
+            def nothing() -> Any:
+                return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+
+            result = lax.cond(is_right.any(), fast, nothing)
+            return lax.cond(
+                is_right.all(), lambda x: x, lambda x: choose(is_right, x, self.safe()), result
             )
+
+        is_one_kernel = self._fits_in_registers(shapes)
+        result = in_vectors(by_member, self.layout.lanes) if is_one_kernel else by_member()
         return result.values if gives_logs else result
+
+    def _fits_in_registers(self, results: Any) -> bool:
+        """Then XLA has next to nothing to schedule, which is most of the time of a short job."""
+        strategy = self.layout.strategy
+        most = MOST_NUMBERS if strategy.width == 1 else strategy.width
+        is_small = all(x.size <= most for x in jax.tree.leaves(results))
+        return is_small and strategy.for_cpu and strategy.chunks == 1

@@ -29,7 +29,6 @@ _BINARY = {
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
 _BUILT_IN = {
-    "abs": {"f": "fabs"},
     "floor": {"f": "floor"},
     "sqrt": {"f": "sqrt"},
     "population_count": {"i": "ctpop", "u": "ctpop"},
@@ -171,6 +170,12 @@ def _negative(program: Program, x: Value) -> Value:
     return instruction(program, "sub", [constant(0, x.dtype), x])
 
 
+def _absolute(program: Program, x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return program.call("fabs", x)
+    return _select(program, _with_number(program, "lt", x, 0), x, _negative(program, x))
+
+
 def _is_finite(program: Program, x: Value) -> Value:
     return _with_number(program, "lt", program.call("fabs", x), np.inf)
 
@@ -221,6 +226,7 @@ _OTHERS: dict[str, Callable[..., Value]] = {
     "max": _extreme("gt"),
     "min": _extreme("lt"),
     "neg": _negative,
+    "abs": _absolute,
     "not": lambda program, x: _with_number(program, "xor", x, -1),
     "is_finite": _is_finite,
     "round": _rounded,

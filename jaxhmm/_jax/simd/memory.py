@@ -77,6 +77,12 @@ class Memory:
         self._places.append(place)
         return Stored(place, 0, shape)
 
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Stored:
+        """Room that a loop is to fill. Nothing is written into it first."""
+        stored = self.new(shape, dtype)
+        stored.place.is_filled_by_index = True
+        return stored
+
     def argument(self, number: int, shape: tuple[int, ...], dtype: np.dtype) -> Stored:
         stored = self.new(shape, dtype)
         stored.place.array = number
@@ -138,7 +144,11 @@ class Memory:
 
     def read_part(self, array: Stored, starts: list[Value], shape: tuple[int, ...]) -> Labels:
         _check_current(array)
-        values = [self._load(array.place, x) for x in self._indices(array, starts, shape)]
+        # Neighbouring numbers of an array without lanes can be the lanes of a single vector.
+        is_one_vector = self.program.width == self.program.lanes
+        is_window = is_one_vector and self.has_lanes(shape) and not array.place.has_lanes
+        indices = self._indices(array, starts, shape)[:: self.program.lanes if is_window else 1]
+        values = [self._load(array.place, x, is_window) for x in indices]
         return self.registers.labels(values, shape)
 
     def read_rows_by_lane(self, table: Stored, rows: Labels) -> Labels:
@@ -194,13 +204,14 @@ class Memory:
     def _as(self, value: Value, dtype: np.dtype) -> Value:
         return instruction(self.program, "convert_element_type", [value], new_dtype=dtype)
 
-    def _load(self, place: Place, index: str) -> Value:
+    def _load(self, place: Place, index: str, is_window: bool = False) -> Value:
+        is_vector = place.has_lanes or is_window
         dtype = in_memory(place.dtype)
-        kind = self.program.type_of(dtype, place.has_lanes)
+        kind = self.program.type_of(dtype, is_vector)
         name = self.program.assign(
             f"load {kind}, ptr {self._address(place, index)}, align {dtype.itemsize}"
         )
-        return self._as(Value(name, dtype, place.has_lanes), place.dtype)
+        return self._as(Value(name, dtype, is_vector), place.dtype)
 
     def _store(self, place: Place, index: str, value: Value) -> None:
         value = self.program.as_vector(value) if place.has_lanes else value

@@ -164,6 +164,14 @@ class Program:
         self._begin(onward)
 
     @contextlib.contextmanager
+    def only_if(self, condition: str) -> Iterator[None]:
+        end = self.new_name()
+        self.leave_unless(condition, end)
+        yield
+        self.write(f"br label {end}")
+        self._begin(end)
+
+    @contextlib.contextmanager
     def counting(self, count: int) -> Iterator[str]:
         """A loop of `count` turns. Gives the number of the turn."""
         counter = self.new_name()

@@ -15,7 +15,7 @@ from jaxhmm._jax.simd.program import Program, Unsupported, Value, constant
 Labels = np.ndarray
 
 _MOST_VECTORS = 512  # in one array; more would take too long to compile
-_MOST_NUMBERS = 64  # the same without vectors, where XLA's code gains by those across the states
+MOST_NUMBERS = 64  # the same without vectors, where XLA's code gains by those across the states
 
 
 def without_repeats(labels: Labels) -> Labels:
@@ -28,7 +28,7 @@ class Registers:
 
     def __init__(self, program: Program) -> None:
         self._lanes = program.lanes
-        self.most_values = _MOST_VECTORS if program.width >= 4 else _MOST_NUMBERS
+        self.most_values = _MOST_VECTORS if program.width >= 4 else MOST_NUMBERS
         self._values: list[Value] = []
         self._numbers: dict[Value, int] = {}
 

@@ -63,7 +63,6 @@ class _Translator:
         self.program = program
         self.registers = Registers(program)
         self.memory = Memory(program, self.registers)
-        self.is_in_condition = False
 
     def run(self, traced: Any, arguments: Sequence[AnyArray]) -> list[AnyArray]:
         """Write a jaxpr's operations, and give its results."""
@@ -96,6 +95,10 @@ class _Translator:
             return self.run(parameters[_CALLS[name]], arrays)
         if name in ("while", "scan"):
             return (self._while if name == "while" else self._scan)(equation, arrays)
+        if name == "cond":
+            return self._cond(equation, arrays)
+        if name == "empty":
+            return self.memory.empty(parameters["shape"], _dtype(equation.outvars[0]))
         if name in ("dynamic_slice", "dynamic_update_slice"):
             return self._at_an_index(equation, arrays)
         if name == "reshape" and self._is_reshaped_in_place(equation, arrays[0]):
@@ -135,11 +138,11 @@ class _Translator:
         if not array.size:
             raise Unsupported("a reduction of nothing")
         is_whole = len(axes) == array.ndim and self.memory.has_lanes(array.shape)
-        if self.is_in_condition and name == "or" and is_whole:
-            # "While any lane is unfinished": a finished vector need not wait for the others.
+        if is_whole and name in ("and", "or"):
+            # No lane's results depend on the others, so a vector may loop and branch by itself.
             (vector,) = self.registers.values(self._reduced(name, array, axes[:-1]), True)
             vector = self.program.as_vector(vector)
-            found = self.program.call("vector.reduce.or", vector, is_reduction=True)
+            found = self.program.call(f"vector.reduce.{name}", vector, is_reduction=True)
             return self.registers.labels([found], ())
         moved = np.moveaxis(array, axes, range(len(axes)))
         terms = moved.reshape(math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])
@@ -211,15 +214,24 @@ class _Translator:
         fixed = of_test + parameters["body_nconsts"]
         carried = self._carried(arrays[fixed:], equation.outvars)
         with self._inside_a_loop(carried), self.program.loop() as end:
-            self.is_in_condition = True
             (goes_on,) = self.run(parameters["cond_jaxpr"], [*arrays[:of_test], *carried])
-            self.is_in_condition = False
             if goes_on.shape:
                 raise Unsupported("a loop under vmap")
             self.program.leave_unless(self._number(goes_on).name, end)
             results = self.run(parameters["body_jaxpr"], [*arrays[of_test:fixed], *carried])
             self._carry_on(carried, results)
         return self._after_a_loop(carried)
+
+    def _cond(self, equation: JaxprEqn, arrays: list[AnyArray]) -> list[AnyArray]:
+        """A branch is a loop that runs once or not at all."""
+        index, *operands = arrays
+        results = [self.memory.new(x.aval.shape, _dtype(x)) for x in equation.outvars]
+        chosen = self._number(index)
+        for number, branch in enumerate(equation.params["branches"]):
+            is_taken = self.program.assign(f"icmp eq {self.program.typed(chosen)}, {number}")
+            with self._inside_a_loop(results), self.program.only_if(is_taken):
+                self._carry_on(results, self.run(branch, operands))
+        return self._after_a_loop(results)
 
     def _scan(self, equation: JaxprEqn, arrays: list[AnyArray]) -> list[AnyArray]:
         """Only as `fori_loop` makes it: with no arrays that it scans over, or stacks."""

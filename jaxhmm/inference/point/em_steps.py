@@ -9,6 +9,7 @@ from jax import Array
 from jaxhmm._jax.batching import select
 from jaxhmm._jax.compiling import compiled
 from jaxhmm._jax.numerics import accurate_sum, nan_unless, safe_log, weighted_log
+from jaxhmm._jax.simd.calling import in_vectors
 from jaxhmm.errors import InputError
 from jaxhmm.inference.exact import explain_failure
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
@@ -202,8 +203,14 @@ def m_step(
 def _m_step(model: HMM, y: Data, expected: Expectations, prior: Prior | None, held: HMM) -> HMM:
     problem, model, _ = pose(model, y, prior, held)
     _check_fits(model, problem.data, expected)
-    best = _maximised(model, problem, expected, _statistics(model, problem.data, expected))
-    return nan_unless(expected.log_likelihood > -jnp.inf, best)
+    statistics = _statistics(model, problem.data, expected)
+
+    def best() -> HMM:
+        found: HMM = _maximised(model, problem, expected, statistics)
+        return nan_unless(expected.log_likelihood > -jnp.inf, found)
+
+    # A closed form is many tiny operations, which XLA takes longer to schedule than to run.
+    return in_vectors(best, lanes=1)
 
 
 def expected_log_likelihood(model: HMM, y: Data, expected: Expectations) -> Array:

@@ -74,7 +74,7 @@ class Categorical(SimplexFamily):
         return self.statistics(jnp.where(present, y, -1), weights)
 
     def supports(self, y: Any) -> Any:
-        return (y >= 0) & (y <= self.symbols - 1) & (y % 1 == 0)
+        return (y >= 0) & (y <= self.symbols - 1) & (y == y.round())
 
     def support(self, column: int) -> str:
         return f"a symbol from 0 to {self.symbols - 1}"

@@ -67,7 +67,7 @@ class Ordinal(Emission):
         return (latent[:, None] > self.thresholds[states]).sum(1, dtype=jnp.int32)
 
     def supports(self, y: Any) -> Any:
-        return (y >= 0) & (y <= self.symbols - 1) & (y % 1 == 0)
+        return (y >= 0) & (y <= self.symbols - 1) & (y == y.round())
 
     def support(self, column: int) -> str:
         return f"a symbol from 0 to {self.symbols - 1}"

@@ -57,7 +57,7 @@ def log_below_peak(count: Array, rate: Array) -> Array:
 
 
 def is_count(y: Any) -> Any:
-    return (y >= 0) & (y % 1 == 0)
+    return (y >= 0) & (y == y.round())
 
 
 def poisson_counts(key: Array, rate: Array) -> Array:
