@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxhmm._jax.compiling import is_concrete
+from jaxhmm._jax.compiling import is_concrete, on_cpu
 
 Tree = TypeVar("Tree")
+
+_CPU_TILE = 64
 
 
 def batch_size(*trees: Any) -> int:
@@ -69,6 +71,11 @@ def each(function: Callable[..., Tree], *batches: Any) -> Tree:
     axes = [None if len(leaf) == 1 else 0 for leaf in leaves]
     leaves = [leaf[0] if len(leaf) == 1 else leaf for leaf in leaves]
     return jax.vmap(lambda *x: function(*jax.tree.unflatten(structure, x)), axes)(*leaves)
+
+
+def cached_width(size: int) -> int:
+    """How many members of a batch to take at once. On a CPU, their data then stay in the cache."""
+    return min(size, _CPU_TILE) if on_cpu() else size
 
 
 def folding(on_batch: Callable[..., Tree], *arguments: Any) -> Tree:

@@ -8,14 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.batching import batch_size, broadcast, each, folding, in_tiles, select
-from jaxhmm._jax.compiling import on_cpu
+from jaxhmm._jax.batching import batch_size, broadcast, cached_width, each, folding, in_tiles, select
 from jaxhmm._jax.derivatives import differentiated_as
 from jaxhmm._jax.invariants import with_invariants_kept
 
 Carry = TypeVar("Carry")
-
-_TILE = 64
 
 
 def iterated_while(
@@ -47,8 +44,7 @@ def iterated_while(
         return lax.while_loop(lambda carry: each(goes_on, carry).any(), turn, carry)
 
     def on_batch(arrays: Sequence[Array], start: Any) -> Any:
-        size = batch_size(arrays, start)
-        width = min(size, _TILE) if on_cpu() else size
+        width = cached_width(batch_size(arrays, start))
         return in_tiles(functools.partial(on_tile, width), width, arrays, start)
 
     def plainly(arrays: Sequence[Array], start: Carry) -> Carry:

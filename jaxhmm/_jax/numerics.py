@@ -1,5 +1,6 @@
 """Logarithms that accept zeros, and sums that stay accurate in float32."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array
 SMALLEST_PROBABILITY = 1e-30
 
 _BLOCK = 256
+_LONGEST_WRITTEN_OUT = 16
 
 
 def safe_log(x: Array) -> Array:
@@ -31,6 +33,16 @@ def log_sum_exp(x: Array, axis: int = -1) -> Array:
 def weighted_log(weight: Array, x: Array) -> Array:
     """weight * log(x), and zero wherever the weight is zero."""
     return weight * jnp.log(jnp.where(weight == 0, 1, x))
+
+
+def over_rows(combine: Any, x: Array) -> Array:
+    """[..., 1]: each row reduced by a ufunc, such as `jnp.add`.
+
+    Short rows are written out, or XLA would call a library that takes longer just to start.
+    """
+    if x.shape[-1] > _LONGEST_WRITTEN_OUT:
+        return jnp.asarray(combine.reduce(x, -1, keepdims=True))
+    return functools.reduce(combine, jnp.split(x, x.shape[-1], -1))
 
 
 def normalise(x: Array, otherwise: Array) -> Array:

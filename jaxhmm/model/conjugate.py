@@ -1,18 +1,18 @@
 """Gamma and Dirichlet draws that hold for any concentration, from 0 to billions."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from jaxhmm._jax.batching import batch_size, folding
-from jaxhmm._jax.compiling import on_cpu
+from jaxhmm._jax.batching import batch_size, folding, member, select
+from jaxhmm._jax.compiling import on_cpu, once
 from jaxhmm._jax.generators import threefry_rounds, to_uniform
 from jaxhmm._jax.indexing import at, put
-from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, weighted_log
+from jaxhmm._jax.numerics import SMALLEST_PROBABILITY, over_rows, weighted_log
 from jaxhmm._jax.simd.calling import loop_in_vectors
 
 # A proposal fails with probability below 0.049, so all of these fail with one below 1e-15.
@@ -50,44 +50,62 @@ def _log_gammas(keys: Array, shapes: Array) -> Array:
     return drawn.ravel()[: size * entries].reshape(size, entries)
 
 
+class _Proposal(NamedTuple):
+    """It is accepted if its margin is below 0.
+
+    Attributes:
+        log_root: log(1 + w).
+        margin: A uniform's log, less that of the chance of acceptance. Given acceptance, it is
+            again the log of a uniform, whatever w is.
+    """
+
+    log_root: Array
+    margin: Array
+
+
 def _marsaglia_tsang(first_word: Array, second_word: Array, entry: Array, shape: Array) -> Array:
-    """Their method of 2000: d * (1 + w)**3 for an accepted w. Until then w is -1.
+    """Their method of 2000: d * (1 + w)**3 for an accepted w.
 
     A draw's random numbers follow from the two words of its key, and the number of its entry.
     """
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
-    def uniforms(attempt: Array | int) -> list[Array]:
-        return list(map(to_uniform, threefry_rounds(first_word, second_word, attempt, entry)))
-
-    def propose(attempt: Array) -> Array:
-        first, second = uniforms(attempt)
+    def propose(attempt: Array) -> _Proposal:
+        first, second = map(to_uniform, threefry_rounds(first_word, second_word, attempt, entry))
         w = math.sqrt(2) / 3 * lax.erf_inv(2 * first - 1).astype(d.dtype) / jnp.sqrt(d)
         # The usual bound, rearranged so that its large terms do not cancel in float32.
-        bound = 3 * d * (jnp.log1p(w) - w * (1 - w * (1 / 2 - w / 3)))
-        return jnp.where((w > -1) & (jnp.log(second) < bound), w, -1)
+        log_root = jnp.log1p(w)
+        bound = 3 * d * (log_root - w * (1 - w * (1 / 2 - w / 3)))
+        return _Proposal(log_root, jnp.where(w > -1, jnp.log(second) - bound, 0))
 
-    def try_again(state: tuple[Any, Array]) -> tuple[Any, Array]:
-        attempt, w = state
-        return attempt + 1, jnp.where(w == -1, propose(attempt), w)
+    def unless_accepted(earlier: _Proposal, later: _Proposal) -> _Proposal:
+        return select(earlier.margin < 0, earlier, later)
 
+    def try_again(state: tuple[Any, _Proposal]) -> tuple[Any, _Proposal]:
+        attempt, earlier = state
+        return attempt + 1, unless_accepted(earlier, propose(attempt))
+
+    needs_none = ~((d > 0) & (d < 1e37))
+    found = _Proposal(jnp.zeros_like(d), jnp.where(needs_none, -jnp.ones_like(d), 0))
     if on_cpu():
-        pending = jnp.where((d > 0) & (d < 1e37), -jnp.ones_like(d), 0)
-        _, w = lax.while_loop(
-            lambda state: (state[1] == -1).any(), try_again, (jnp.int32(1), pending)
+        _, found = lax.while_loop(
+            lambda state: (state[1].margin >= 0).any(), try_again, (jnp.int32(1), found)
         )
     else:
-        w = jnp.zeros_like(d)
-        for proposal in propose(jnp.arange(_PROPOSALS_WITHOUT_A_LOOP, 0, -1)[:, None, None]):
-            w = jnp.where(proposal == -1, w, proposal)
-    boost = jnp.log(uniforms(0)[0]) / shape
-    return jnp.log(d) + 3 * jnp.log1p(w) + jnp.where(shape < 1, boost, 0)
+        proposals = propose(jnp.arange(1, _PROPOSALS_WITHOUT_A_LOOP + 1)[:, None, None])
+        for i in range(_PROPOSALS_WITHOUT_A_LOOP):
+            found = unless_accepted(found, member(proposals, i))
+        found = unless_accepted(found, _Proposal(jnp.zeros_like(d), -jnp.ones_like(d)))
+    # A shape below 1 was raised by 1. The log of a uniform over that shape lowers it again.
+    return jnp.log(d) + 3 * found.log_root + jnp.where(shape < 1, found.margin / shape, 0)
 
 
 def to_simplex(log_weights: Array, allowed: Array) -> Array:
     """Rows that sum to 1, exactly zero where not `allowed` and never zero elsewhere."""
     lowest = jnp.finfo(log_weights.dtype).min
-    rows = jax.nn.softmax(jnp.where(allowed, jnp.maximum(log_weights, lowest), -jnp.inf))
+    logs = jnp.where(allowed, jnp.maximum(log_weights, lowest), -jnp.inf)
+    weights = once(jnp.exp(logs - lax.stop_gradient(over_rows(jnp.maximum, logs))))
+    rows = weights / over_rows(jnp.add, weights)
     return jnp.where(allowed, jnp.maximum(rows, SMALLEST_PROBABILITY), 0)
 
 

@@ -1,6 +1,7 @@
 """Three ways to add and multiply probabilities, so that each kernel is written once."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from jax import Array, lax
 
 from jaxhmm._jax.exponential import exp_of_negative
 from jaxhmm._jax.numerics import finite_or_zero
+
+_LONGEST_LINE = 3  # of additions that each wait for the one before; more terms are split in halves
 
 
 class Scaled:
@@ -36,9 +39,10 @@ class Scaled:
         return 1 / x
 
     def total(self, terms: Sequence[Array]) -> Array:
-        if len(terms) > 16:  # in halves, so that no addition waits for a long line of others
-            return self.total(terms[::2]) + self.total(terms[1::2])
-        return functools.reduce(jnp.add, terms)
+        if len(terms) <= _LONGEST_LINE:
+            return functools.reduce(jnp.add, terms)
+        middle = len(terms) // 2
+        return self.total(terms[:middle]) + self.total(terms[middle:])
 
     def weights(self, terms: Sequence[Array]) -> Sequence[Array]:
         """Plain numbers in proportion to the terms."""
@@ -107,6 +111,15 @@ class BestPath(Logarithmic):
         top = functools.reduce(jnp.maximum, terms)
         top = jnp.where(top == -jnp.inf, 0, top)
         return -top, top
+
+
+def running_totals(terms: Sequence[Array]) -> list[Array]:
+    """They never fall. The last is `Scaled.total`, and shares all its additions."""
+    if len(terms) <= _LONGEST_LINE:
+        return list(itertools.accumulate(terms))
+    middle = len(terms) // 2
+    first = running_totals(terms[:middle])
+    return first + [first[-1] + x for x in running_totals(terms[middle:])]
 
 
 def plain_maximum(terms: Sequence[Array]) -> Array:

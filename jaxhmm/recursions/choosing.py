@@ -1,13 +1,12 @@
 """Choosing one state in each lane: at random, or the best."""
 
-import itertools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm._jax.generators import Stream, to_uniform, xoshiro
-from jaxhmm.recursions.arithmetic import Arithmetic
+from jaxhmm.recursions.arithmetic import Arithmetic, running_totals
 
 
 def choose(arithmetic: Arithmetic, terms: Sequence[Array], uniform: Array | None) -> Array:
@@ -19,11 +18,14 @@ def choose(arithmetic: Arithmetic, terms: Sequence[Array], uniform: Array | None
             index = jnp.where(term > best, i, index)
             best = jnp.maximum(term, best)
         return index
-    *bounds, total = itertools.accumulate(arithmetic.weights(terms))
-    target = uniform * total
-    for i, bound in enumerate(bounds, 1):
-        index = jnp.where(target >= bound, i, index)
-    return index
+    *bounds, total = running_totals(arithmetic.weights(terms))
+    target = _in_order(uniform * total)
+    return index + len(bounds) - sum((_in_order(x) > target).astype(jnp.int32) for x in bounds)
+
+
+def _in_order(x: Array) -> Array:
+    """Floats from 0 up are ordered as their bits are, which twice as many units can compare."""
+    return lax.bitcast_convert_type(x, f"int{jnp.finfo(x.dtype).bits}")
 
 
 def next_uniform(stream: Stream | None) -> tuple[Stream | None, Array | None]:

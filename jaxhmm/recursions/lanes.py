@@ -12,7 +12,6 @@ from jax import Array, lax
 
 from jaxhmm._jax.compiling import once
 from jaxhmm._jax.indexing import at, rows_by_lane, rows_from
-from jaxhmm._jax.numerics import finite_or_zero
 from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.arithmetic import Arithmetic, plain_maximum
 from jaxhmm.recursions.layout import Layout, Steps
@@ -124,7 +123,7 @@ class Lanes(eqx.Module):
         else:
             row = at(self.evidence, step)
         row = row.astype(self.transition.dtype)
-        top = once(finite_or_zero(plain_maximum(list(row))))
+        top = once(plain_maximum([*row, jnp.finfo(row.dtype).min]))
         return self.arithmetic.from_log(row - top), top
 
     def restart_at(self, step: Array) -> Array:

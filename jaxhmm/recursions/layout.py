@@ -20,7 +20,7 @@ class Steps(NamedTuple):
 
     codes: Array | None  # [step, lane]
     restart: Array | None  # [step, lane]
-    opens: Array  # [lane]: whether a sequence begins at the lane's first step
+    opens: Array | bool  # [lane]: whether a sequence begins at the lane's first step
     length: Array | int  # steps to run
     lane_lengths: Array | None  # [lane], if some lanes stop before `length`
 
@@ -105,9 +105,7 @@ class Layout:
             and self.strategy.for_cpu
             and (length is None or len(length) == 1)
         ):
-            return Steps(
-                codes, restart, jnp.ones(1, bool), self.steps if length is None else length[0], None
-            )
+            return Steps(codes, restart, True, self.steps if length is None else length[0], None)
         used = self.steps if length is None else self.spread(length)
         first = jnp.arange(self.lanes, dtype=jnp.int32) % self.strategy.chunks * self.chunk_steps
         lane_lengths = jnp.clip(used - first, 0, self.chunk_steps)

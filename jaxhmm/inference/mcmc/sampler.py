@@ -1,5 +1,6 @@
 """A sampler is a cycle of updates, one for each part of the model."""
 
+import functools
 import importlib
 import pkgutil
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm._jax.batching import each
+from jaxhmm._jax.batching import batch_size, cached_width, each, in_tiles
 from jaxhmm._jax.compiling import compiled
 from jaxhmm.inference.mcmc import updates as package
 from jaxhmm.inference.mcmc.update import Path, Setting, State, Update
@@ -80,4 +81,5 @@ def pose(specifications: Specification, y: Data, starts: HMM) -> tuple[Sampler, 
 
     `starts` has the chain as its second axis.
     """
-    return each(_pose_one, specifications, y, starts)
+    width = cached_width(batch_size(specifications, y, starts))
+    return in_tiles(functools.partial(each, _pose_one), width, specifications, y, starts)

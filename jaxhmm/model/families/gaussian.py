@@ -61,10 +61,9 @@ class Gaussian(Emission):
 
     def log_density(self, y: Array) -> Array:
         # Capped, so that a tiny sd makes an observation very unlikely, but never impossible.
-        z = (y[:, None] - self.mean) * (1 / self.sd)
-        z = jnp.where(z > 1e14, 1e14, z)
-        z = jnp.where(z < -1e14, -1e14, z)
-        return -0.5 * z * z - (jnp.log(self.sd) + math.log(2 * math.pi) / 2)
+        z = (y[:, None] - self.mean) * (math.sqrt(0.5) / self.sd)
+        half_square = jnp.where(z * z > 5e27, 5e27, z * z)
+        return -(jnp.log(self.sd) + math.log(2 * math.pi) / 2) - half_square
 
     def sample(self, key: Array, states: Array) -> Array:
         noise = jax.random.normal(key, states.shape, self.mean.dtype)
