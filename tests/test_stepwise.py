@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
+from jaxhmm._jax.numerics import weighted_log
 from jaxhmm.model.observations import Observations, observe, trellis_of, tuned_trellis_of
 from jaxhmm.model.precision import precisely
 from jaxhmm.recursions import reference, tuned
@@ -130,16 +131,19 @@ def test_moves_with_covariates_in_the_kernels(states, strategy):
     model = model.replace(initial=np.ones(states) / states)
     y = np.split(rng.poisson(2, 90), [50])
     data, _ = observe(model, jh.Sequences(y, covariates=np.split(rng.normal(size=(90, 2)), [50])))
-    weights = rng.random((90, states**2), np.float32)
+    weights = rng.random((90, states**2), np.float32) * (transition > 0).ravel()
 
     def found(model):
         trellis = tuned_trellis_of(model, data)
-        moves = weighted_total(trellis.stepwise_moves, weights)
+        moves = weighted_total(trellis.stepwise_moves.log_probabilities(), weights)
         return tuned.log_likelihood(trellis, strategy) + moves
 
     def wanted(model):
         trellis = trellis_of(model, data)
-        return reference.log_likelihood(trellis) + (trellis.transition.ravel() @ weights.ravel())
+        return (
+            reference.log_likelihood(trellis)
+            + weighted_log(weights.ravel(), trellis.transition.ravel()).sum()
+        )
 
     both = (jax.jit(jax.value_and_grad(x))(model) for x in (found, wanted))
     assert_trees_close(*both, rtol=1e-3, atol=1e-3)

@@ -106,6 +106,17 @@ def folding(on_batch: Callable[..., Tree], *arguments: Any) -> Tree:
     return first
 
 
+@jax.custom_batching.custom_vmap
+def largest_in_batch(count: Array) -> Array:
+    """Under `vmap`, that of all the members. A loop of that many turns then needs no masks."""
+    return count
+
+
+@largest_in_batch.def_vmap
+def _largest(_: int, __: Any, counts: Array) -> tuple[Array, bool]:
+    return largest_in_batch(counts.max(0)), False
+
+
 def in_tiles(on_tile: Callable[..., Tree], width: int, *batches: Any) -> Tree:
     """Run a flat batch `width` members at a time. The last member fills up the last tile."""
     size = batch_size(batches)

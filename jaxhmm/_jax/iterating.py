@@ -8,7 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm._jax.batching import batch_size, broadcast, cached_width, each, folding, in_tiles, select
+from jaxhmm._jax.batching import (
+    batch_size,
+    broadcast,
+    cached_width,
+    each,
+    folding,
+    in_tiles,
+    select,
+)
 from jaxhmm._jax.derivatives import differentiated_as
 from jaxhmm._jax.invariants import with_invariants_kept
 

@@ -225,7 +225,8 @@ class Coordinates(eqx.Module):
         Returns:
             [size]: their entries that have a coordinate.
         """
-        return jnp.concatenate([x.ravel() for x in arrays])[self.places]
+        every = jnp.concatenate([x.ravel() for x in arrays])
+        return every if len(every) == self.size else every[self.places]
 
     def _each(self, arrays: list[Array]) -> Iterator[tuple[Parameter, Array, Array, Array, Array]]:
         """Each parameter, with its held and free masks, its unit, and its own of `arrays`."""
@@ -239,8 +240,10 @@ class Coordinates(eqx.Module):
             raise InputError(f"the vector has shape {jnp.shape(vector)}, but needs ({self.size},)")
         masks = jax.tree.leaves(self.free)
         vector = jnp.asarray(vector)
-        every = jnp.zeros(sum(mask.size for mask in masks), vector.dtype)
-        every = every.at[self.places].set(vector)
+        entries = sum(mask.size for mask in masks)
+        every = vector
+        if entries > self.size:
+            every = jnp.zeros(entries, vector.dtype).at[self.places].set(vector)
         arrays = self._arrays(every if self.leaders is None else every[self.leaders])
         return [jnp.where(mask, x, 0) for x, mask in zip(arrays, masks, strict=True)]
 

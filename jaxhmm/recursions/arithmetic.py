@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.compiling import once
 from jaxhmm._jax.exponential import exp_of_negative
 from jaxhmm._jax.numerics import finite_or_zero
 
@@ -25,6 +26,15 @@ class Scaled:
     def from_log(self, x: Array) -> Array:
         """Of logs that are at most 0."""
         return exp_of_negative(x)
+
+    def relative_to_top(self, logs: Array) -> tuple[Array, Array]:
+        """From [term, ...] logs: the terms over the largest of them, and its finite log."""
+        top = once(_finite_top(list(logs)))
+        if len(logs) != 2:
+            return self.from_log(logs - top), top
+        # The larger needs no exponential.
+        smaller = once(self.from_log(jnp.where(logs[0] > logs[1], logs[1], logs[0]) - top))
+        return jnp.where(logs == top, self.from_probability(jnp.ones_like(top)), smaller), top
 
     def to_probability(self, x: Array) -> Array:
         return x
@@ -125,6 +135,12 @@ def running_totals(terms: Sequence[Array]) -> list[Array]:
 def plain_maximum(terms: Sequence[Array]) -> Array:
     """Up to twice as fast as `jnp.maximum`, but it can lose a NaN."""
     return functools.reduce(lambda x, y: jnp.where(x > y, x, y), terms)
+
+
+def _finite_top(logs: Sequence[Array]) -> Array:
+    top = plain_maximum(logs)
+    lowest = jnp.finfo(top.dtype).min
+    return jnp.where(top < lowest, lowest, top)
 
 
 def largest(terms: Sequence[Array]) -> Array:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import once
-from jaxhmm._jax.indexing import at, rows_by_lane, rows_from
+from jaxhmm._jax.indexing import at, put, rows_by_lane, rows_from
 from jaxhmm._jax.simd.calling import loop_in_vectors
-from jaxhmm.recursions.arithmetic import Arithmetic, plain_maximum
+from jaxhmm.recursions.arithmetic import Arithmetic
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import MOST_PACKED_STATES
 from jaxhmm.recursions.stepwise import InLanes
@@ -104,9 +104,15 @@ class Lanes(eqx.Module):
         return self.arithmetic.from_probability(ones)
 
     def buffer(self, *shape: int, dtype: Any = None) -> Array:
-        """[step, ..., lane], for a kernel to fill."""
-        full_shape = (self.layout.chunk_steps, *shape, self.layout.lanes)
-        return jnp.zeros(full_shape, dtype or self.transition.dtype)
+        """[step, ..., lane], for a kernel to fill. It has zeros at the steps that are not run."""
+        row = jnp.zeros((*shape, self.layout.lanes), dtype or self.transition.dtype)
+        steps = self.layout.chunk_steps
+        if not self.layout.strategy.for_cpu:
+            return jnp.broadcast_to(row, (steps, *row.shape))
+        rows = lax.empty((steps, *row.shape), row.dtype)
+        return jnp.asarray(
+            lax.fori_loop(self.steps.length, steps, lambda step, x: put(x, step, row), rows)
+        )
 
     def code_at(self, step: Array) -> Array:
         """[lane]. Beside floats, bytes would need vectors four times as long."""
@@ -122,9 +128,7 @@ class Lanes(eqx.Module):
             row = once(self.evidence.with_features(lambda x: at(x, step))())
         else:
             row = at(self.evidence, step)
-        row = row.astype(self.transition.dtype)
-        top = once(plain_maximum([*row, jnp.finfo(row.dtype).min]))
-        return self.arithmetic.from_log(row - top), top
+        return self.arithmetic.relative_to_top(row.astype(self.transition.dtype))
 
     def restart_at(self, step: Array) -> Array:
         restart = self.steps.restart

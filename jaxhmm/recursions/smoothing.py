@@ -13,6 +13,7 @@ from jaxhmm.recursions.filtering import Stored
 from jaxhmm.recursions.lanes import Lanes
 from jaxhmm.recursions.step_sums import added, empty_sums, sum_of_word, totals, with_errors
 from jaxhmm.recursions.stepwise import InLanes
+from jaxhmm.recursions.stepwise_moves import by_log_weight
 from jaxhmm.recursions.strategy import WORD
 
 
@@ -55,7 +56,8 @@ def run_backward(
         per_step: What to keep for each step: the "smoothed" probabilities, or the "derivative"
             with respect to that step's scaled evidence. With None, those derivatives are summed
             by code instead.
-        of_moves: For matrices that vary by step: its sums at their derivatives are kept.
+        of_moves: For matrices that vary by step: its sums at the derivatives with respect to their
+            log weights are kept.
         of_evidence: Its sums at the "smoothed" probabilities are kept in place of those.
     """
     arithmetic = lanes.arithmetic
@@ -105,11 +107,13 @@ def run_backward(
             codes = once(rows_from(lanes.steps.codes, first, count).astype(jnp.int32))
             is_met = codes[:, None] == jnp.arange(len(lanes.evidence), dtype=jnp.int32)[:, None]
             evidence = jnp.where(is_met[:, :, None], wanted[:, None], 0)
-        initial, transition = (plain(x).astype(future.dtype) for x in (times(begun, ahead), moved))
+        initial = plain(times(begun, ahead)).astype(future.dtype)
+        transition: Any = None if lanes.varies else plain(moved).astype(future.dtype)
         if of_moves is not None:
-            by_entry = once(transition.reshape(count, states**2, -1))
-            return Derivatives(initial, of_moves.from_step(first, by_entry), evidence)
-        return Derivatives(initial, None if lanes.varies else transition, evidence)
+            matrices = rows_from(lanes.transition, first, count)
+            slopes = by_log_weight(plain(times(moved, matrices)), plain(matrices))
+            transition = of_moves.from_step(first, once(slopes.astype(future.dtype)))
+        return Derivatives(initial, transition, evidence)
 
     def empty_word() -> _Word:
         ahead = jnp.full((WORD, states, lanes.layout.lanes), never)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -62,7 +62,7 @@ class _Weighted:
 
 @dataclass(frozen=True)
 class _Then:
-    """An elementwise `change` of a function's results. It takes the constants after the `own`."""
+    """A `change` of a function's results. It takes the constants after the `own`."""
 
     function: Any
     change: Callable[..., Array]
@@ -78,8 +78,7 @@ class _Then:
 class Stepwise(eqx.Module):
     """A function of each step's data, at given parameters.
 
-    As the `evidence` of a trellis, it stands in for the [time, state] log-likelihoods. As its
-    `transition`, it stands in for the matrices, whose entries are then its columns.
+    As the `evidence` of a trellis, it stands in for the [time, state] log-likelihoods.
 
     Attributes:
         function: It may also take [time, state] weights, and then gives sums over time.
@@ -92,7 +91,7 @@ class Stepwise(eqx.Module):
     data: list[Array]
 
     @classmethod
-    def of(cls, function: Hoisted, parameters: Any, data: Any) -> "Stepwise":
+    def of(cls, function: Hoisted, parameters: Any, data: Any) -> Self:
         columns = [x.reshape(len(x), -1) for x in jax.tree.leaves(data)]
         return cls(function, function.constants(parameters), columns)
 
@@ -102,7 +101,7 @@ class Stepwise(eqx.Module):
 
     def pullback(self, wanted: Sequence[bool]) -> "Stepwise":
         """Its sums at the smoothed probabilities are the log-likelihood's derivatives."""
-        return dataclasses.replace(self, function=_Pullback(self.function, tuple(wanted)))
+        return Stepwise(_Pullback(self.function, tuple(wanted)), self.constants, self.data)
 
     def weighted(self, wanted: Sequence[bool]) -> "Stepwise":
         """Its sums are those of the weighted results, and then those of the `pullback`."""
@@ -110,7 +109,7 @@ class Stepwise(eqx.Module):
         return dataclasses.replace(self, function=function)
 
     def then(self, change: Callable[..., Array], *constants: Array) -> "Stepwise":
-        """With `change(results, *constants)` as its results. That must be elementwise."""
+        """With `change(results, *constants)` as its results. That must keep the lanes apart."""
         function = _Then(self.function, change, len(self.constants))
         return Stepwise(function, [*self.constants, *constants], self.data)
 

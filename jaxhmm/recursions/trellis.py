@@ -9,6 +9,7 @@ from jaxhmm._jax.indexing import rows_by_index
 from jaxhmm._jax.numerics import safe_log
 from jaxhmm.recursions.on_demand import MovesOnDemand
 from jaxhmm.recursions.stepwise import Stepwise
+from jaxhmm.recursions.stepwise_moves import StepwiseMoves
 
 
 class Trellis(NamedTuple):
@@ -18,7 +19,7 @@ class Trellis(NamedTuple):
     [code, state] table of likelihoods (not logs), and `codes` picks a row for each step.
     `transition` may be [time, state, state], with the matrix of the move into each step. For long
     data, `MovesOnDemand` may stand in for those, which `tuned` and `reference` take as they are.
-    They also take `Stepwise` functions in place of the log-likelihoods, and of the matrices.
+    They also take `StepwiseMoves` for those, and a `Stepwise` function for the log-likelihoods.
     """
 
     initial: Array
@@ -51,15 +52,15 @@ class Trellis(NamedTuple):
         return evidence if isinstance(evidence, Stepwise) else None
 
     @property
-    def stepwise_moves(self) -> Stepwise | None:
+    def stepwise_moves(self) -> StepwiseMoves | None:
         moves: object = self.transition
-        return moves if isinstance(moves, Stepwise) else None
+        return moves if isinstance(moves, StepwiseMoves) else None
 
     def with_dense_moves(self) -> "Trellis":
-        """With an array in place of `Stepwise` matrices."""
+        """With an array in place of `StepwiseMoves`."""
         if (moves := self.stepwise_moves) is None:
             return self
-        return self._replace(transition=moves.by_step().reshape(-1, *self.initial.shape * 2))
+        return self._replace(transition=moves.matrices())
 
     def with_dense_evidence(self) -> "Trellis":
         """With an array as its `evidence`."""

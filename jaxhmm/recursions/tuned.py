@@ -19,9 +19,9 @@ from jaxhmm._jax.numerics import accurate_sum
 from jaxhmm.recursions import blockwise, kernels, reference
 from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.layout import Layout
-from jaxhmm.recursions.moves_in_lanes import matrices_and_least
 from jaxhmm.recursions.packing import Packing
 from jaxhmm.recursions.stepwise import Stepwise
+from jaxhmm.recursions.stepwise_moves import by_log_weight
 from jaxhmm.recursions.strategy import Strategy, choose
 from jaxhmm.recursions.trellis import Gradient, Trellis
 from jaxhmm.recursions.underflow import Job
@@ -48,7 +48,7 @@ def _on_batch(
         else:
             evidence = (layout.spread_steps if tile.codes is None else layout.spread)(tile.evidence)
         if (moves := tile.stepwise_moves) is not None:
-            transition, least = matrices_and_least(layout, moves.in_lanes(layout))
+            transition, least = moves.matrices_and_least(layout)
             scalable = can_scale(tile.initial, least)
         else:
             transition = layout.spread_moves(tile.transition)
@@ -84,7 +84,9 @@ def _plain_gradient(
 
     value, (initial, transition, evidence) = jax.value_and_grad(total, (0, 1, 2))(*trellis[:3])
     if of_moves is not None:
-        transition = plain_sums(of_moves, transition.reshape(len(transition), -1))
+        matrices = trellis.transition[..., None]
+        slopes = by_log_weight(transition[..., None] * matrices, matrices)
+        transition = plain_sums(of_moves, slopes[..., 0])
     if of_evidence is not None:
         evidence = plain_sums(of_evidence, evidence)
     return Gradient(value, initial, transition, evidence)

@@ -56,7 +56,8 @@ class InVectors:
     lanes: int
 
     def __call__(self, jaxpr: Any) -> Kernel:
-        floats = [x.aval.dtype.itemsize for x in jaxpr.invars if x.aval.dtype.kind == "f"]
+        dtypes = [x.aval.dtype for x in jaxpr.invars]
+        floats = [x.itemsize for x in dtypes if jnp.issubdtype(x, jnp.floating)]
         width = _VECTOR_BYTES // max(floats, default=4)
         # A matrix over many states gives work enough, and would crowd the registers.
         shapes = [x.aval.shape for x in (*jaxpr.invars, *jaxpr.outvars)]

@@ -50,6 +50,8 @@ def instruction(program: Program, name: str, operands: list[Value], **parameters
     if name in FROM_ARITHMETIC:
         dtypes = tuple(x.dtype for x in operands)
         return _written_out(program, _traced(name, dtypes, *parameters.items()), operands)
+    if name == "add" and (zero := constant(0, operands[0].dtype)) in operands:
+        return operands[operands[0] == zero]  # as in XLA; LLVM would keep it for the sake of -0
     if any(x.varies for x in operands):
         # A condition that all lanes share becomes a branch, which skips the case not taken.
         kept = operands[: name == "select_n"]

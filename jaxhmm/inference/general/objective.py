@@ -19,7 +19,7 @@ from jax.tree_util import Partial
 
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.compiling import compiled, compiling_quickly, on_cpu, side_by_side, surely_scalable
-from jaxhmm._jax.numerics import safe_log, weighted_log
+from jaxhmm._jax.numerics import weighted_log
 from jaxhmm.model.age_trellis import age_trellis_of, goes_by_age
 from jaxhmm.model.constraints import Constraints
 from jaxhmm.model.coordinates import Coordinates
@@ -94,8 +94,13 @@ class Target(NamedTuple):
             trellis: Trellis = age_trellis_of(model, data)
         else:
             trellis = tuned_trellis_of(model, data, dense=True)
-        moves = trellis.on_demand or trellis.stepwise_moves
-        transition: Any = moves.then(_floored) if moves else _floored(trellis.transition)
+        transition: Any
+        if (moves := trellis.stepwise_moves) is not None:
+            transition = dataclasses.replace(moves, least=_SMALLEST)
+        elif trellis.on_demand:
+            transition = trellis.on_demand.then(_floored)
+        else:
+            transition = _floored(trellis.transition)
         return trellis._replace(initial=_floored(trellis.initial), transition=transition)
 
     def log_likelihood(self, x: Array, data: Observations, strategy: Strategy | None) -> Array:
@@ -317,7 +322,7 @@ def _complete(
     def of_moves(target: Target, data: Observations, trellis: Trellis, weights: Weights) -> Array:
         if (moves := trellis.stepwise_moves) is not None:
             by_entry = weights.transition.reshape(trellis.steps, -1)
-            return weighted_total(moves.then(safe_log), by_entry)
+            return weighted_total(moves.log_probabilities(), by_entry)
         if not trellis.on_demand:
             return weighted_log(weights.transition, trellis.transition).sum()
         log_filters, x, is_guess = weights.transition

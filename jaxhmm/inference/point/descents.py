@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxhmm._jax.batching import select
 from jaxhmm.inference.point.optimisers import Optimiser
-
-_MEMORY = 30  # pairs of steps and changes in the gradient
+from jaxhmm.inference.point.scales import Scales
+from jaxhmm.inference.point.secants import Secants
 
 
 class Point(NamedTuple):
@@ -31,11 +31,16 @@ class ByOptax:
 
     optimiser: Optimiser
 
-    def init(self, vector: Array, sds: Array) -> Any:
+    def init(self, vector: Array) -> Any:
         return self.optimiser.rule.init(vector)
 
-    def step(self, here: Point, state: Any, loss: Callable[..., Array]) -> tuple[Array, Any, Array]:
-        """The next point to evaluate, the new state, and whether it can go on."""
+    def step(
+        self, here: Point, state: Any, loss: Callable[..., Array], scales: Scales
+    ) -> tuple[Array, Any, Array]:
+        """The next point to evaluate, the new state, and whether it can go on.
+
+        `scales` are those at the point.
+        """
         import optax  # slow to import
 
         rule = optax.with_extra_args_support(self.optimiser.rule)
@@ -49,19 +54,21 @@ class _Search(NamedTuple):
 
     Attributes:
         base: The last point that was accepted.
-        memory: Optax's record of the curvature.
+        memory: Of the curvature.
         direction: The quasi-Newton step from `base`.
         length: The share of it that is being tried.
         radius: The most that a step may change any coordinate.
-        sds: The units in which `memory` measures the coordinates.
+        has_scales: Whether the point's `Scales` precondition the step.
+        has_moved: Whether any step was accepted since it began.
     """
 
     base: Point
-    memory: Any
+    memory: Secants
     direction: Array
     length: Array
     radius: Array
-    sds: Array
+    has_scales: Array
+    has_moved: Array
 
     @property
     def trial(self) -> Array:
@@ -75,21 +82,19 @@ class LBFGS:
     Under `vmap`, a line search would make each fit wait for the longest search of all.
     """
 
-    def init(self, vector: Array, sds: Array) -> _Search:
-        """`sds` are the coordinates' rough sds, up to a common factor."""
-        import optax
-
+    def init(self, vector: Array, has_scales: bool = True) -> _Search:
         zeros = jnp.zeros_like(vector)
         one = jnp.ones((), vector.dtype)
-        memory = optax.scale_by_lbfgs(_MEMORY).init(vector)
-        return _Search(Point(vector, jnp.inf * one, zeros), memory, zeros, one, one, sds)
+        nowhere = Point(vector, jnp.inf * one, zeros)
+        flags = jnp.array(has_scales), jnp.array(False)
+        return _Search(nowhere, Secants.none(vector), zeros, one, one, *flags)
 
-    def step(self, here: Point, state: _Search, _: Any) -> tuple[Array, _Search, Array]:
+    def step(
+        self, here: Point, state: _Search, _: Any, scales: Scales
+    ) -> tuple[Array, _Search, Array]:
         """As `ByOptax.step`."""
-        import optax
-
-        base, memory = state.base, state.memory
-        move = here.vector - base.vector
+        base = state.base
+        move, change = here.vector - base.vector, here.slope - base.slope
         before, after = (move * base.slope).sum(), (move * here.slope).sum()
         # Near the end, rounding hides the gains, but not that the slope flattens.
         rounding = 8 * jnp.finfo(move.dtype).eps * jnp.abs(here.value)
@@ -97,21 +102,21 @@ class LBFGS:
         is_accepted = here.is_finite & ((here.value <= base.value + 1e-4 * before) | is_level)
 
         # Where the loss is not convex, the step tells nothing about the curvature at the minimum.
-        is_curved = (after > before) | (memory.count == 0)
-        vector, slope = here.vector / state.sds, here.slope * state.sds
-        memory = select(is_curved, memory, memory._replace(params=vector, updates=slope))
-        ascent, memory = optax.scale_by_lbfgs(_MEMORY).update(slope, memory, vector)
-        ascent *= state.sds
+        is_curved = (move * change).sum() > 0
+        memory = select(is_accepted & is_curved, state.memory.with_pair(move, change), state.memory)
+        ascent = memory.solve(here.slope, lambda x: jnp.where(state.has_scales, scales.times(x), x))
         largest = jnp.abs(move).max(initial=0)
         radius = jnp.maximum(state.radius, 2 * largest)
         wanted = jnp.abs(ascent).max(initial=0)
-        length = jnp.minimum(jnp.where(is_curved, 1, 3 * largest / wanted), radius / wanted)
+        is_whole = is_curved | (base.value == jnp.inf)
+        length = jnp.minimum(jnp.where(is_whole, 1, 3 * largest / wanted), radius / wanted)
 
-        onward = _Search(here, memory, -ascent, length, radius, state.sds)
+        has_moved = state.has_moved | (is_accepted & (base.value < jnp.inf))
+        onward = _Search(here, memory, -ascent, length, radius, state.has_scales, has_moved)
         state = select(is_accepted, onward, state._replace(length=state.length / 4))
         is_stuck = (state.trial == state.base.vector).all() | ~jnp.isfinite(state.trial).all()
-        # The record of the curvature can mislead, as beyond a floor, and so can the sds of a poor
-        # start. It then begins anew without either.
-        begins_anew = is_stuck & (state.memory.count > 1)
-        state = select(begins_anew, self.init(state.base.vector, jnp.ones_like(state.sds)), state)
+        # The record of the curvature can mislead, as beyond a floor, and so can the scales of a
+        # poor start. It then begins anew without either.
+        begins_anew = is_stuck & state.has_moved
+        state = select(begins_anew, self.init(state.base.vector, has_scales=False), state)
         return state.trial, state, begins_anew | ~is_stuck

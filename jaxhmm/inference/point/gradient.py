@@ -21,7 +21,7 @@ from jaxhmm.inference.point.descents import LBFGS, ByOptax, Point
 from jaxhmm.inference.point.optimisers import Optimiser
 from jaxhmm.inference.point.point_fit import PointFit, Visit, run_fit
 from jaxhmm.inference.point.problem import Problem, check_problem, pose
-from jaxhmm.inference.point.scales import coordinate_sds
+from jaxhmm.inference.point.scales import Scales
 from jaxhmm.model.coordinates import Coordinates, Fixed, held_entries, settle
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.observations import Data, checked_data, tuned_trellis_of
@@ -136,12 +136,12 @@ def _optimise(
         slack = precision * jnp.abs(here.objective) * converged
         is_best = point.is_finite & (here.objective >= best.objective - slack)
         best = select(is_best, here, best)
-        vector, state, can_go_on = rule.step(point, state, loss)
+        vector, state, can_go_on = rule.step(point, state, loss, Scales.of(coordinates, -shares))
         history = history.at[iteration].set(best.objective)
         return iteration + 1, vector, state, best, history, can_go_on & ~best.converged
 
     first = coordinates.to_vector(start)
-    state = rule.init(first, coordinate_sds(coordinates))
+    state = rule.init(first)
     history = jnp.full(max_iterations + 1, jnp.nan, first.dtype)
     *_, best, history, _ = iterated_while(
         lambda carry: (carry[0] <= max_iterations) & carry[-1],

@@ -148,6 +148,12 @@ class VonMises(CircularFamily):
             self, mean=(self.concentration + 0.3) ** -0.5, concentration=self.concentration + 1
         )
 
+    def estimate_sds(self) -> list[Any]:
+        """From Fisher's information, to within a tenth."""
+        square = self.concentration**2
+        of_its_log = jnp.minimum(square / (2 + square), 0.6)
+        return [(square + 4) ** 0.25 / self.concentration, self.concentration / of_its_log**0.5]
+
 
 class WrappedCauchy(CircularFamily):
     """A wrapped Cauchy angle at each step. Observations are [time] radians, from -pi to 2 pi.

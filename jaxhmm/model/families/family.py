@@ -53,11 +53,15 @@ class Emission(Parameterised):
             each category.
         is_discrete: Whether observations are counts or labels.
         shares: The names of the parameters that a fit to a table gives one value for all states.
+        proportional: Pairs of a positive parameter and an earlier one. The first grows in
+            proportion to the second if only the distribution's scale does, so their estimates are
+            correlated. `optimise` takes fewer steps if it knows that.
     """
 
     reads: ClassVar[Reads] = Reads.NUMBER
     is_discrete: ClassVar[bool] = False
     shares: ClassVar[tuple[str, ...]] = ()
+    proportional: ClassVar[tuple[tuple[str, str], ...]] = ()
     definition: ClassVar[int] = 0  # its place in the order in which families were defined
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -295,6 +299,10 @@ class Emission(Parameterised):
             else:
                 sds.append(sd.reshape(p.value.shape) * p.transform.slope(p.value))
         return sds
+
+    def estimate_sds(self) -> list[Any]:
+        """The same for a climb, which gains by sds that are closer, though they have no bound."""
+        return self.observation_sds()
 
     def kind_of_prior(self) -> type[EmissionPrior]:
         """The class of the default prior."""

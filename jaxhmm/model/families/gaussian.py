@@ -1,7 +1,7 @@
 """A real number at each step."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +107,9 @@ class Gaussian(Emission):
     def guess(self, y: np.ndarray) -> Self:
         values = seen(y)
         return in_every_state(self, mean=values.mean(), sd=spread_of(values))
+
+    def estimate_sds(self) -> list[Any]:
+        return [self.sd, self.sd * math.sqrt(0.5)]
 
     def expectation(self) -> Array:
         return self.mean

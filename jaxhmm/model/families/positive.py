@@ -71,6 +71,8 @@ class GammaFamily(PositiveFamily):
         sd: [state] standard deviations, above 0.
     """
 
+    proportional = (("sd", "mean"),)
+
     mean: Array = parameter(Constraint.POSITIVE)
     sd: Array = parameter(Constraint.POSITIVE)
 
@@ -116,6 +118,10 @@ class GammaFamily(PositiveFamily):
 
     def observation_sds(self) -> list[Any]:
         return rough.with_usual_sds(self, mean=self.sd)
+
+    def estimate_sds(self) -> list[Any]:
+        """Given the mean, the sd's is between 0.5 and 0.71 times itself."""
+        return [self.sd, 0.65 * self.sd]
 
     def rounding(self, dtype: Any) -> Any:
         return rough.rounding_of(self.mean, self.sd, dtype)

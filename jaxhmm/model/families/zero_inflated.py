@@ -108,6 +108,9 @@ class ZeroInflated(Emission):
     def observation_sds(self) -> list[Any]:
         return [*self.plain.observation_sds(), namespace(self.zero).full_like(self.zero, 0.5)]
 
+    def estimate_sds(self) -> list[Any]:
+        return [*self.plain.estimate_sds(), jnp.sqrt(self.zero * (1 - self.zero))]
+
     def rounding(self, dtype: Any) -> Any:
         return self.plain.rounding(dtype)
 

@@ -11,13 +11,14 @@ from jax.tree_util import Partial
 from jaxhmm._jax.batching import as_batch
 from jaxhmm._jax.hoisting import Hoisted
 from jaxhmm._jax.modules import changed
+from jaxhmm._jax.numerics import safe_log
 from jaxhmm.model.continuous import ContinuousHMM
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of, with_values
 from jaxhmm.model.predictors.link_terms import LinkTerm, Offsets
 from jaxhmm.recursions.on_demand import MovesOnDemand, block_for
-from jaxhmm.recursions.stepwise import Stepwise
+from jaxhmm.recursions.stepwise_moves import StepwiseMoves
 
 _MOST_STEPWISE_STATES = 8  # the sums over a row are written out
 _MOST_STEPWISE_TERMS = 12  # each has a loop of its own to compile
@@ -77,7 +78,7 @@ def moves_by_step(model: HMM, covariates: Array) -> Array:
     return model.moves_from(varying.get("transition", model.transition), covariates)
 
 
-def stepwise_moves(model: HMM, covariates: Array) -> Stepwise | None:
+def stepwise_moves(model: HMM, covariates: Array) -> StepwiseMoves | None:
     """`moves_by_step`, if the kernels can work them out, and all sequences start alike."""
     terms = model.terms_on("transition")
     is_plain = type(model) is HMM and model.chain.tied.trivial and not model.terms_on("initial")
@@ -87,11 +88,12 @@ def stepwise_moves(model: HMM, covariates: Array) -> Stepwise | None:
     if not terms or not is_plain or not is_small or any(isinstance(x, Offsets) for x in terms):
         return None
 
-    def entries(model: HMM, covariates: Array) -> Array:
-        return moves_by_step(model, covariates).reshape(len(covariates), -1)
+    def log_weights(model: HMM, covariates: Array) -> Array:
+        shift = sum(term.shift(covariates) for term in model.terms_on("transition"))
+        return (safe_log(model.transition) + shift).reshape(len(covariates), -1)
 
-    hoisted = Hoisted.of(entries, model, covariates)
-    return None if hoisted is None else Stepwise.of(hoisted, model, covariates)
+    hoisted = Hoisted.of(log_weights, model, covariates)
+    return None if hoisted is None else StepwiseMoves.of(hoisted, model, covariates)
 
 
 def firsts_by_step(model: HMM, covariates: Array) -> Array | None:
