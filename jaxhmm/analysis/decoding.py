@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.special import logsumexp, ndtri
 
 from jaxhmm._jax.batching import as_batch, member
-from jaxhmm._jax.compiling import side_by_side
 from jaxhmm.analysis.contradictions import refuse_impossible
-from jaxhmm.analysis.fitted import Fitted, affordable
+from jaxhmm.analysis.fitted import Fitted, affordable, results_of
 from jaxhmm.analysis.steps import best_path, one_step_ahead, sequence_scores, state_probabilities
 from jaxhmm.analysis.subjects import draws_for, draws_of_seen, places_in_fit, scores_as_new_subjects
 from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.limits import blocks_of
 from jaxhmm.model.families.family import Emission
 from jaxhmm.model.families.registry import is_built_in, outcomes_of
 from jaxhmm.model.hmm import HMM
@@ -39,8 +39,12 @@ class Decoded(NamedTuple):
 
 def by_step(fit: Fitted, data: Dataset) -> Decoded:
     draws = draws_for(fit, data)
-    (smoothed, filtered), path = side_by_side(
-        lambda: state_probabilities(affordable(draws, len(data.values)), data),
+    models = affordable(draws, len(data.values))
+    # Filtering takes the most room, so it comes before the other results take any.
+    filtered, smoothed, path = results_of(
+        data,
+        lambda: state_probabilities(models, data, is_smoothed=False),
+        lambda: state_probabilities(models, data, is_smoothed=True),
         lambda: best_path(mean_of(draws), data),
     )
     if (path < 0).any():
@@ -86,17 +90,33 @@ def residuals(fit: Fitted, data: Dataset) -> dict[str, np.ndarray]:
     found: dict[str, np.ndarray] = {}
     by_history = list(_families_by_history(model, data))
     for i, (outcome, values) in enumerate(zip(data.outcomes, data.by_outcome(), strict=True)):
-        y = np.nan_to_num(values).reshape(-1, *by_history[0][i].event_shape)
-        brackets = [_bracket(families[i], y) for families in by_history]
-        if brackets[0] is None:
+        families = [every[i] for every in by_history]
+        y = np.nan_to_num(values).reshape(-1, *families[0].event_shape)
+        blocks = [_forecast_bracket(families, ahead.states[0], y, x) for x in blocks_of(len(y))]
+        if blocks[0] is None:
             continue
-        shape = (len(by_history), 2, len(y), fit.states, -1)
-        below, through = np.einsum("tkh,hbtkc->btc", ahead.states[0], np.reshape(brackets, shape))
+        below, through = np.concatenate(blocks, 1)
         # A discrete value takes a random place within its own probability.
         share = np.clip(below + rng.random(below.shape) * (through - below), 1e-16, 1 - 1e-16)
         normal = np.where(np.isnan(values), np.nan, ndtri(share))
         found |= dict(zip(outcome.columns, normal.T, strict=True))
     return found
+
+
+def _forecast_bracket(families: list[Emission], weights: Any, y: np.ndarray, steps: slice) -> Any:
+    """[2, step, column] at those steps, from each history's family and [step, state, history]."""
+    y = y[steps]
+    brackets = [_bracket(_at(family, steps), y) for family in families]
+    if brackets[0] is None:
+        return None
+    shape = (len(families), 2, len(y), weights.shape[1], -1)
+    return np.einsum("tkh,hbtkc->btc", weights[steps], np.reshape(brackets, shape))
+
+
+def _at(family: Emission, steps: slice | int) -> Emission:
+    parameters = parameters_of(family)
+    arrays = [p.value[steps] if p.value.ndim > p.axes else p.value for p in parameters]
+    return with_values(family, arrays)
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # a missing value's stand-in may be unsupported
@@ -105,8 +125,5 @@ def _bracket(family: Emission, y: np.ndarray) -> Any:
     parameters = parameters_of(family)
     if all(p.value.ndim == p.axes for p in parameters) or is_built_in(type(family)):
         return family.bracket(y)
-    parts = []
-    for step in range(len(y)):
-        own = [p.value[step] if p.value.ndim > p.axes else p.value for p in parameters]
-        parts.append(with_values(family, own).bracket(y[step, None]))
+    parts = [_at(family, step).bracket(y[step, None]) for step in range(len(y))]
     return None if parts[0] is None else tuple(map(np.concatenate, zip(*parts, strict=True)))

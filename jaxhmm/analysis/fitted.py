@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxhmm._jax.batching import member
-from jaxhmm._jax.compiling import compiling_quickly, surely_scalable
+from jaxhmm._jax.compiling import compiling_quickly, side_by_side, surely_scalable
 from jaxhmm.data.sequences import capacity_for
 from jaxhmm.data.tables.dataset import Dataset
 from jaxhmm.model.hmm import HMM
@@ -21,6 +21,7 @@ CONVERGENCE = Convergence(max_rhat=1.01, min_ess=400)  # Vehtari et al. (2021)
 
 _VALUES_AT_ONCE = 2**23
 _MOST_AT_ONCE = 16
+_MOST_VALUES_SIDE_BY_SIDE = 2**18  # with more, memory counts for more than compiling
 _SMALL_WORK = 2**11  # values x states squared
 
 
@@ -87,6 +88,12 @@ def is_small(data: Dataset, model: HMM) -> bool:
     """Whether optimising a fit's code would take longer than running it as it is."""
     values = capacity_for(len(data.values)) * data.values.shape[1]
     return values * model.chain.tied.total**2 <= _SMALL_WORK and not data.columns.by_subject
+
+
+def results_of(data: Dataset, *jobs: Callable[[], Any]) -> list[Any]:
+    """Of jobs on the data: side by side to spare time or, if those are long, in turn."""
+    is_long = data.values.size > _MOST_VALUES_SIDE_BY_SIDE
+    return [job() for job in jobs] if is_long else side_by_side(*jobs)
 
 
 def in_batches(

@@ -3,17 +3,18 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from jaxhmm._jax.compiling import side_by_side
 from jaxhmm.analysis import storage, unrecorded
 from jaxhmm.analysis.candidates import candidates_of
+from jaxhmm.analysis.fitted import results_of
 from jaxhmm.analysis.storage import FILE_NAME
 from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.limits import blocks_of
 from jaxhmm.errors import InputError, listed
 from jaxhmm.files.record import recorded_files
 from jaxhmm.files.staging import Contents, recover, replace_files, writing_to
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 _LOG = logging.getLogger("jaxhmm")
 
-_MOST_VALUES_SIDE_BY_SIDE = 2**18  # with more, memory counts for more than compiling
 _USUAL_BLOCKS = ("emission", "initial", "stationary", "stay")
 _BLOCKS = (*_USUAL_BLOCKS, "stay_parameters", "effects", "intercepts", "between", "subjects")
 _FURTHER_PLOTS = (
@@ -155,14 +155,13 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
     ready = [kind for kind in fit_summary.results(fit) if kind != "stays"]
     if fit.is_bayesian and fit.estimates["rhat"].notna().any():
         ready += ["traces", "posteriors"]
-    jobs: list[Callable[[], Any]] = [
+    images, _, checks, residuals = results_of(
+        fit.data,
         lambda: images_of(*ready),
         lambda: fit.states_by_step,
         fit.check,
         lambda: fit.residuals_by_step,
-    ]
-    is_long = fit.data.values.size > _MOST_VALUES_SIDE_BY_SIDE
-    images, _, checks, residuals = [job() for job in jobs] if is_long else side_by_side(*jobs)
+    )
     images |= images_of(
         *["stays"] * (not fit.data.columns.continuous),
         "states",
@@ -180,11 +179,16 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
     return {**derived, "checks.csv": checks} if len(checks) else derived
 
 
-def _decoded_rows(fit: "Fit") -> pd.DataFrame:
-    columns = {name: x.round(6) for name, x in fit.decoded.columns().items()}
-    columns |= {f"{name}_residual": x.round(4) for name, x in fit.residuals_by_step.items()}
-    rows = fit.data.joined(columns)
-    return rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True)
+def _decoded_rows(fit: "Fit") -> Iterator[pd.DataFrame]:
+    """A block at a time, since each copy of a long table is large."""
+    states = fit.decoded.columns()
+    residuals = {f"{name}_residual": x for name, x in fit.residuals_by_step.items()}
+    digits = [6] * len(states) + [4] * len(residuals)
+    for block in blocks_of(len(fit.data.rows)):
+        rows = fit.data.joined(states | residuals, block)
+        for i, own in enumerate(digits, rows.shape[1] - len(digits)):
+            rows.isetitem(i, rows.iloc[:, i].to_numpy().round(own))
+        yield rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True)
 
 
 def _report(fit: "Fit", images: dict[str, str]) -> list[Section]:

@@ -1,5 +1,6 @@
 """What each of many models says about each step of the data."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -79,22 +80,23 @@ def sequence_scores(models: HMM, data: Dataset) -> np.ndarray:
     return np.nan_to_num(totals, nan=-np.inf, neginf=-np.inf)
 
 
-@compiled()
-def _smoothed_and_filtered(_: Array, models: HMM, y: Sequences) -> Array:
+@compiled("is_smoothed")
+def _probabilities(_: Array, models: HMM, y: Sequences, *, is_smoothed: bool) -> Array:
     def one(model: HMM) -> Array:
         trellis = trellis_for(model, y)
-        return jnp.stack([tuned.smoothed(trellis), jnp.exp(tuned.log_filtered(trellis))])
+        return tuned.smoothed(trellis) if is_smoothed else jnp.exp(tuned.log_filtered(trellis))
 
     return models.chain.tied.merge(jax.vmap(one)(models))
 
 
-def state_probabilities(models: HMM, data: Dataset) -> np.ndarray:
-    """[2, step, state]: smoothed and then filtered, each averaged over the models."""
+def state_probabilities(models: HMM, data: Dataset, *, is_smoothed: bool) -> np.ndarray:
+    """[step, state], smoothed or filtered, and averaged over the models."""
     steps = len(data.values)
-    mean = np.zeros((2, steps, models.states))
-    for part in in_batches(_smoothed_and_filtered, models, data):
+    mean = np.zeros((steps, models.states))
+    recursion = functools.partial(_probabilities, is_smoothed=is_smoothed)
+    for part in in_batches(recursion, models, data):
         for of_one_model in part:  # in place, since long data make these large
-            mean += of_one_model[:, :steps]
+            mean += of_one_model[:steps]
         del part, of_one_model
     mean /= len(models.transition)
     return mean

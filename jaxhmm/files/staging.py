@@ -13,18 +13,17 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import filelock
-import pandas as pd
 
 from jaxhmm.errors import InputError
 from jaxhmm.files import record
 from jaxhmm.files.locks import has_locks
-from jaxhmm.files.writing import write_csv, write_whole
+from jaxhmm.files.writing import Rows, write_csv, write_whole
 
 _STAGING = ".jaxhmm-staging"
 _LOCK = ".jaxhmm-lock"
 _MOVES = "moves.json"
 
-Contents = Mapping[str, bytes | pd.DataFrame]
+Contents = Mapping[str, bytes | Rows]
 
 
 @contextlib.contextmanager
@@ -58,7 +57,7 @@ def replace_files(folder: Path, old: Collection[str], new: Contents, main: str) 
     Args:
         folder: Where the files are.
         old: The names of the files to replace or remove.
-        new: Each new file's content, by name. A data frame is written as CSV.
+        new: Each new file's content, by name. A table is written as CSV.
         main: The file that leaves first and arrives last. When it is there, so are the others.
     """
     staging = folder / _STAGING
@@ -82,7 +81,7 @@ def replace_files(folder: Path, old: Collection[str], new: Contents, main: str) 
         _settle(folder)
 
 
-def _stage(path: Path, content: bytes | pd.DataFrame) -> str | None:
+def _stage(path: Path, content: bytes | Rows) -> str | None:
     """Write a file through to the disk, and give its checksum."""
     with path.open("wb") as file:
         if isinstance(content, bytes):

@@ -5,11 +5,13 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+
+Rows = pd.DataFrame | Iterable[pd.DataFrame]  # a table, whole or in blocks of rows
 
 _FORMULA = re.compile(r"\s*(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\s*$)[=+\-@]")
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
@@ -46,7 +48,7 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(target: Path | IO[Any], table: pd.DataFrame, digits: int | None = None) -> None:
+def write_csv(target: Path | IO[Any], table: Rows, digits: int | None = None) -> None:
     """Write UTF-8 with plain line ends, on every system.
 
     Args:
@@ -61,10 +63,22 @@ def write_csv(target: Path | IO[Any], table: pd.DataFrame, digits: int | None = 
     if isinstance(target, io.TextIOWrapper):  # which has its own encoding and line ends
         target.flush()
         target = target.buffer
+    form = None if digits is None else f"%.{digits}g"
+    for number, block in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+        _without_formulas(block).to_csv(
+            target,
+            header=number == 0,
+            index=False,
+            float_format=form,
+            encoding="utf-8",
+            lineterminator="\n",
+        )
+    target.flush()
+
+
+def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
     table = table.rename(columns=_as_text)
     for i, dtype in enumerate(table.dtypes):
         if dtype.kind == "O":
             table.isetitem(i, table.iloc[:, i].astype(object).map(_as_text).to_numpy(object))
-    form = None if digits is None else f"%.{digits}g"
-    table.to_csv(target, index=False, float_format=form, encoding="utf-8", lineterminator="\n")
-    target.flush()
+    return table

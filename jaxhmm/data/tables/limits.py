@@ -8,10 +8,17 @@ from jaxhmm.errors import InputError
 MOST_BYTES = 1_000_000_000
 MOST_CELLS = 100_000_000
 
+_BLOCK = 50_000  # rows
+
 
 def check_unpacked(size: int) -> None:
     if size > MOST_BYTES:
         raise InputError(f"the file unpacks to more than the limit of {MOST_BYTES:,} bytes")
+
+
+def blocks_of(rows: int) -> list[slice]:
+    """For work on a long table that would otherwise make several copies of it."""
+    return [slice(first, first + _BLOCK) for first in range(0, rows, _BLOCK)]
 
 
 def check_cells(count: int) -> None:
