@@ -1,6 +1,7 @@
 """Declaring a parameter with its constraint, and checking the values that users give."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -79,20 +80,35 @@ class Parameter(NamedTuple):
 
 def parameters_of(module: Any) -> list[Parameter]:
     """One entry for each leaf, named as Python reaches it, such as `emission.probs`."""
+    values, structure = jax.tree.flatten(module)
     found = []
-    for path, value in jax.tree.leaves_with_path(module):
-        owner = module
-        name = jax.tree_util.keystr(path).lstrip(".")
-        for key in path[:-1]:
-            owner = owner[key.idx] if isinstance(owner, tuple) else getattr(owner, key.name)
-        fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
-        declared: dict[str, Any] = {field.name: field.metadata for field in fields}
-        metadata = declared.get(getattr(path[-1], "name", ""), {})
-        if "constraint" not in metadata:
-            raise InputError(f"{name} must be declared with jaxhmm.parameter, or be static")
-        unit = getattr(owner, metadata["unit"]) if metadata["unit"] else None
-        found.append(Parameter(name, value, metadata["constraint"].value, metadata["axes"], unit))
+    for value, (path, name, declared) in zip(values, _declarations(structure), strict=True):
+        unit = getattr(_owner(module, path), declared["unit"]) if declared["unit"] else None
+        found.append(Parameter(name, value, declared["constraint"].value, declared["axes"], unit))
     return found
+
+
+@functools.lru_cache(256)
+def _declarations(structure: Any) -> list[tuple[Any, str, Any]]:
+    """For each leaf of a kind of module: its path, its name, and what `parameter` was given."""
+    module = jax.tree.unflatten(structure, range(structure.num_leaves))
+    found = []
+    for path, _ in jax.tree.leaves_with_path(module):
+        owner = _owner(module, path)
+        name = jax.tree_util.keystr(path).lstrip(".")
+        fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+        by_field: dict[str, Any] = {field.name: field.metadata for field in fields}
+        declared = by_field.get(getattr(path[-1], "name", ""), {})
+        if "constraint" not in declared:
+            raise InputError(f"{name} must be declared with jaxhmm.parameter, or be static")
+        found.append((path, name, declared))
+    return found
+
+
+def _owner(module: Any, path: Any) -> Any:
+    for key in path[:-1]:
+        module = module[key.idx] if isinstance(module, tuple) else getattr(module, key.name)
+    return module
 
 
 def with_values(module: Module, values: list[Any]) -> Module:

@@ -6,6 +6,7 @@ one point left to climb. No point's result depends on the others in its tile.
 
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,15 +48,14 @@ class Abreast(Objective):
     @functools.cached_property
     def arguments(self) -> tuple[Target, Observations]:
         """Each point gets a copy of its own, so that one program serves every kind of tile."""
-        own = stacked(x._on_the_host for x in self.members or (self,) if isinstance(x, Abreast))
-        found: tuple[Target, Observations] = jax.device_put(
-            jax.tree.map(lambda x: x[np.arange(self.width) % len(x)], own)
-        )
+        found: tuple[Target, Observations]
+        if not self.members:  # such a tile is seldom used twice
+            alone = (self.target, self.data)
+            found = jax.tree.map(lambda x: np.broadcast_to(x, (self.width, *np.shape(x))), alone)
+            return found
+        own = itertools.islice(itertools.cycle(self.members), self.width)
+        found = jax.device_put(stacked((x.target, x.data) for x in own))
         return found
-
-    @functools.cached_property
-    def _on_the_host(self) -> Any:
-        return jax.device_get((self.target, self.data))
 
     @property
     def width(self) -> int:

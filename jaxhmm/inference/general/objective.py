@@ -128,8 +128,8 @@ class Objective:
     """For one data set, in float64. Its methods take [point, coordinate] tiles of `width` points.
 
     Attributes:
-        target: The prior and the coordinates.
-        data: The observations.
+        target: The prior and the coordinates, in NumPy.
+        data: The observations, likewise.
         constraints: What is held or shared.
     """
 
@@ -142,14 +142,15 @@ class Objective:
         cls, model: HMM, y: Data, constraints: Constraints, prior: LinkPrior | None, jacobian: bool
     ) -> "Objective":
         with compiling_quickly():
-            data = _observed(model, y)
+            data = jax.device_get(_observed(model, y))
         target = _target(model, constraints, prior, np.float64(jacobian))
         return cls(target, data, constraints)
 
-    @property
+    @functools.cached_property
     def arguments(self) -> tuple[Target, Observations]:
         """As its programs take them."""
-        return self.target, self.data
+        on_the_device: tuple[Target, Observations] = jax.device_put((self.target, self.data))
+        return on_the_device
 
     @property
     def has_rivals(self) -> bool:
@@ -172,8 +173,7 @@ class Objective:
 
     @property
     def template(self) -> HMM:
-        model: HMM = jax.device_get(self.target.coordinates.template)
-        return model
+        return self.target.coordinates.template
 
     @property
     def size(self) -> int:
@@ -258,7 +258,7 @@ def finite_only(values: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _target(model: HMM, constraints: Constraints, prior: LinkPrior | None, jacobian: Any) -> Target:
-    coordinates, prior = jax.device_put((constraints.coordinates(model), prior))
+    coordinates = constraints.coordinates(model)
     with compiling_quickly():
         origin = np.asarray(_vector(coordinates, model))
     return Target(coordinates, origin, prior, jacobian)

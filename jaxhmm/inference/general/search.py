@@ -120,7 +120,7 @@ class ModeSearch:
 
     @functools.cached_property
     def guesser(self) -> Guesser:
-        data = jax.device_get(self.objective.data)
+        data = self.objective.data
         values = (
             data.values if data.present is None else np.where(data.present, data.values, np.nan)
         )

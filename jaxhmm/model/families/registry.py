@@ -1,12 +1,13 @@
 """Families by name, for files and the command line. A family is listed by being defined."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import pkgutil
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jaxhmm.errors import FitWarning, InputError, listed, suggestion
@@ -31,10 +32,10 @@ def is_built_in(kind: type[Emission]) -> bool:
     return kind.__module__.startswith(f"{package.__name__}.")
 
 
-def _defined() -> list[type[Emission]]:
+def _defined(kinds: Iterable[type[Emission]]) -> list[type[Emission]]:
     return [
         kind
-        for kind in set(_descendants(Emission))
+        for kind in kinds
         if not inspect.isabstract(kind)
         and any("constraint" in field.metadata for field in dataclasses.fields(kind))
         and kind is not ZeroInflated
@@ -47,15 +48,20 @@ def _built_in_name(kind: type[Emission]) -> str:
     return re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__.removesuffix("Family")).lower()
 
 
-_BUILT_IN = {_built_in_name(kind): kind for kind in _defined() if is_built_in(kind)}
+_BUILT_IN = {
+    _built_in_name(kind): kind for kind in _defined(_descendants(Emission)) if is_built_in(kind)
+}
 
 
 def families() -> dict[str, type[Emission]]:
     """By name. A built-in family keeps its own, and among a user's the newest wins."""
-    known = {}
-    for kind in sorted(_defined(), key=lambda kind: kind.definition):
-        known[name_of_family(kind)] = kind
-    return known
+    return dict(_by_name(frozenset(_descendants(Emission))))
+
+
+@functools.lru_cache(1)  # a study asks thousands of times
+def _by_name(kinds: frozenset[type[Emission]]) -> dict[str, type[Emission]]:
+    in_order = sorted(_defined(kinds), key=lambda kind: kind.definition)
+    return {name_of_family(kind): kind for kind in in_order}
 
 
 def name_of_family(kind: type[Emission]) -> str:
