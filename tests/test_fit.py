@@ -16,8 +16,10 @@ import xarray
 from scipy import stats
 
 import jaxhmm as jh
-from jaxhmm.analysis import estimates, notices
+from jaxhmm.analysis import decoding, estimates, folder, notices
 from jaxhmm.analysis.fitted import Drawn
+from jaxhmm.data.tables import limits
+from jaxhmm.files.writing import write_csv
 from tests.support import OUTSIDE_DATA, assert_trees_close, command, needs_outside_data
 
 LABELS = ["<b>$x^$", "=1+1", "None"]
@@ -88,6 +90,20 @@ def test_states_are_joined_to_the_rows_that_they_came_from(fit, folder):
         assert (decoded[column] == decoded["true_state"]).mean() > 0.95
     np.testing.assert_allclose(decoded["p_state_1"] + decoded["p_state_2"], 1)
     assert (decoded["state"] == 2).mean() == pytest.approx(2 / 3, abs=0.1)
+
+
+def test_long_data_are_decoded_and_written_in_blocks_as_if_whole(fit, monkeypatch):
+    def written():
+        file = io.BytesIO()
+        write_csv(file, folder._decoded_rows(fit))
+        return file.getvalue()
+
+    whole, residuals = written(), fit.residuals_by_step
+    monkeypatch.setattr(limits, "_BLOCK", 37)
+    assert written() == whole
+    assert len(pd.read_csv(io.BytesIO(whole))) == len(fit.data.rows) > 74
+    for name, in_blocks in decoding.residuals(fit, fit.data).items():
+        np.testing.assert_allclose(in_blocks, residuals[name], atol=1e-9)
 
 
 def test_the_right_model_passes_its_checks_and_has_normal_residuals(fit):

@@ -9,7 +9,7 @@ import pytest
 from jaxhmm.recursions import reference, tuned
 from jaxhmm.recursions.counting import PathCounter
 from jaxhmm.recursions.layout import Layout
-from jaxhmm.recursions.packing import PackedPath, Packing
+from jaxhmm.recursions.packing import Packing
 from jaxhmm.recursions.strategy import Strategy
 from jaxhmm.recursions.trellis import Trellis
 from tests.support import by_xla_alone, enumerate_paths, keys, marginals, path_p_value, random_rows
@@ -162,7 +162,8 @@ def test_counts_are_those_of_the_path(strategy, states, alphabet):
         counter = PathCounter(
             layout, layout.prepare(codes, alphabet, restart, length), states, alphabet
         )
-        return counter(PackedPath(packed(before), packed(here)))
+        last = here[-1:].astype(np.uint32)
+        return counter(jnp.concatenate([packed(before), last]))
 
     wanted = [np.zeros((2, *shape), int) for shape in ([states], [states] * 2, [alphabet, states])]
     for lane, t in np.ndindex(2, length):

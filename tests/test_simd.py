@@ -13,6 +13,7 @@ from scipy import special
 
 import jaxhmm as jh
 from jaxhmm._jax.indexing import at, put, rows_by_lane, rows_from
+from jaxhmm._jax.screening import all_pass
 from jaxhmm._jax.simd.calling import in_vectors, loop_in_vectors
 from jaxhmm._jax.simd.transposing import transposed
 from jaxhmm._jax.sorting import ascending
@@ -261,6 +262,41 @@ def test_rows_are_sorted_side_by_side(shape, dtype, declined):
     assert not declined()
 
 
+def test_a_vector_takes_only_the_branch_that_its_lanes_need(declined):
+    def tripled_if_odd(x):
+        is_odd = x % 2 == 1
+        return lax.cond(is_odd.any(), lambda: jnp.where(is_odd, 3 * x, x), lambda: x)
+
+    def by_number(x, index):
+        return lax.switch(index, [jnp.negative, lambda x: x + 1, jnp.abs], x)
+
+    x = 2 * np.arange(LANES, dtype=np.int32) - 20
+    assert_as_in_xla(tripled_if_odd, x + (np.arange(LANES) == 20).astype(np.int32))
+    for index in range(-1, 4):
+        assert_as_in_xla(by_number, x, np.int32(index))
+    assert not declined()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize(("members", "steps"), [(17, 17), (16, 16), (16, 32), (1, 45)])
+def test_a_wrong_value_is_found_at_any_step(members, steps, dtype, declined):
+    check = jax.jit(jax.vmap(functools.partial(all_pass, jh.Poisson([1.0]).accepts)))
+    wrongs = [-1] if dtype == np.int32 else [-1, 0.5, np.inf, np.nan]
+    for step, wrong in zip(range(steps), itertools.cycle(wrongs)):
+        rows = np.full((members, steps), 3, dtype)
+        rows[step % members, step] = wrong
+        np.testing.assert_array_equal(check(rows), np.arange(members) != step % members)
+    assert not declined()
+
+
+def test_a_test_may_depend_on_the_member():
+    def below(limit, values):
+        return all_pass(lambda x: x < limit, values)
+
+    found = jax.jit(jax.vmap(below, (0, None)))(np.array([5, 50]), np.arange(40))
+    assert found.tolist() == [False, True]
+
+
 MOVES = [[0.9, 0.1], [0.2, 0.8]]
 
 
@@ -284,6 +320,14 @@ def test_a_gradient_runs_in_kernels_of_our_own(family, declined):
     y = jax.ShapeDtypeStruct((16, 40, *family.event_shape), np.float32)
     text = jax.jit(jax.vmap(jax.grad(total), (None, 0))).lower(model, y).as_text()
     assert "custom_call @jaxhmm_" in text
+    assert not declined()
+
+
+@pytest.mark.parametrize("members", [1, 64])
+def test_a_likelihood_chooses_its_arithmetic_inside_its_kernel(members, declined):
+    model = jh.HMM(MOVES, jh.Gaussian([0.0, 1], [1.0, 1]), [0.5, 0.5])
+    total = jax.jit(jax.vmap(jh.log_likelihood, (None, 0)))
+    assert "stablehlo.case" not in total.lower(model, numbers(members, 50)).as_text()
     assert not declined()
 
 

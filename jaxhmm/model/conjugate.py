@@ -104,8 +104,9 @@ def to_simplex(log_weights: Array, allowed: Array) -> Array:
     """Rows that sum to 1, exactly zero where not `allowed` and never zero elsewhere."""
     lowest = jnp.finfo(log_weights.dtype).min
     logs = jnp.where(allowed, jnp.maximum(log_weights, lowest), -jnp.inf)
-    weights = once(jnp.exp(logs - lax.stop_gradient(over_rows(jnp.maximum, logs))))
-    rows = weights / over_rows(jnp.add, weights)
+    top = once(lax.stop_gradient(over_rows(jnp.maximum, logs)))
+    weights = once(jnp.exp(logs - top))
+    rows = weights / once(over_rows(jnp.add, weights))
     return jnp.where(allowed, jnp.maximum(rows, SMALLEST_PROBABILITY), 0)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.compiling import once
-from jaxhmm._jax.indexing import at
+from jaxhmm._jax.indexing import at, rows_from
 from jaxhmm._jax.simd.calling import loop_in_vectors
 from jaxhmm.recursions.layout import Layout, Steps
 from jaxhmm.recursions.packing import PackedPath, Packing
@@ -40,8 +40,8 @@ class PathCounter:
                 meets = self.real[:, None] & (steps.codes[:, None] == jnp.arange(alphabet)[:, None])
             self.masks = jax.tree.map(self.packing.as_bits, (self.begins, self.continues, meets))
 
-    def __call__(self, words: PackedPath) -> Counts:
-        """The counts, with the members first."""
+    def __call__(self, words: Array) -> Counts:
+        """The counts of `trace_path`'s words, with the members first."""
         counts = self._scatter(words) if self.masks is None else self._popcount(words)
         summed: Counts = jax.tree.map(self.layout.sum_chunks, counts)
         return summed
@@ -53,14 +53,13 @@ class PathCounter:
         codes = None if self.steps.codes is None else zeros(self.alphabet)
         return Counts(zeros(), zeros(self.packing.states), codes)
 
-    def _popcount(self, words: PackedPath) -> Counts:
+    def _popcount(self, words: Array) -> Counts:
         packing = self.packing
-        words = jax.tree.map(lambda x: x.reshape(-1, packing.bits, x.shape[-1]), words)
 
-        def in_word(words: PackedPath, masks: Any) -> Counts:
+        def in_word(path: PackedPath, masks: Any) -> Counts:
             begins, continues, meets = masks
-            left = once(packing.marks(words.before) & continues)
-            here = once(packing.marks(words.at))
+            left = once(packing.marks(path.before) & continues)
+            here = once(packing.marks(path.at))
             found = Counts(
                 here & begins,
                 left[:, None] & here,
@@ -69,11 +68,14 @@ class PathCounter:
             return jax.tree.map(lambda x: lax.population_count(x).astype(jnp.int32), found)
 
         if not self.layout.strategy.for_cpu:
-            by_word = jax.vmap(in_word)(words, self.masks)
+            shape = (-1, packing.bits, words.shape[-1])
+            path = jax.tree.map(lambda x: x.reshape(shape), packing.path(words))
+            by_word = jax.vmap(in_word)(path, self.masks)
             return jax.tree.map(lambda x: x.sum(0, dtype=x.dtype), by_word)
 
         def add_word(index: Array, counts: Counts) -> Counts:
-            found = in_word(*jax.tree.map(lambda x: at(x, index), (words, self.masks)))
+            path = packing.path(rows_from(words, index * packing.bits, packing.bits + 1))
+            found = in_word(path, jax.tree.map(lambda x: at(x, index), self.masks))
             return jax.tree.map(jnp.add, counts, found)
 
         used = (self.steps.length + WORD - 1) // WORD
@@ -81,10 +83,10 @@ class PathCounter:
             lambda: lax.fori_loop(0, used, add_word, self._zeros()), self.layout.lanes
         )
 
-    def _scatter(self, words: PackedPath) -> Counts:
+    def _scatter(self, words: Array) -> Counts:
         zeros = self._zeros()
         lane = jnp.arange(self.layout.lanes)
-        before, path = map(self.packing.unpack, words)
+        before, path = map(self.packing.unpack, self.packing.path(words))
 
         def tally(counts: Array, mask: Array, *cell: Array) -> Array:
             return counts.at[(*cell, lane)].add(mask.astype(jnp.int32), mode="promise_in_bounds")

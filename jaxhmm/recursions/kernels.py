@@ -16,7 +16,7 @@ from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.chunks import Joints
 from jaxhmm.recursions.filtering import log_filters, log_total, run_forward, store_forward
 from jaxhmm.recursions.lanes import MOST_SELECTS, Lanes
-from jaxhmm.recursions.packing import PackedPath, Packing
+from jaxhmm.recursions.packing import Packing
 from jaxhmm.recursions.paths import trace_path
 from jaxhmm.recursions.smoothing import Derivatives, run_backward
 from jaxhmm.recursions.stepwise import InLanes
@@ -128,8 +128,8 @@ def _sum_by_code(codes: Array, weights: Array | None, alphabet: int) -> Array:
     return jax.vmap(one_lane, (0, 2), 2)(codes, weights)
 
 
-def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
-    """A packed path, drawn or (without keys) the best; and which members are possible."""
+def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[Array, Array]:
+    """`trace_path`'s words, drawn or (without keys) the best; and which members are possible."""
     layout = lanes.layout
     stream = None
     uniforms = None
@@ -150,6 +150,6 @@ def path_in_lanes(lanes: Lanes, keys: Array | None) -> tuple[PackedPath, Array]:
 def packed_path(lanes: Lanes, keys: Array | None = None) -> tuple[Array, Array]:
     """[member, word], which is far less to move than the steps; and which members are possible."""
     words, possible = path_in_lanes(lanes, keys)
-    return words.at.T.reshape(len(possible), -1)[
-        :, : -(-lanes.layout.steps // Packing(lanes.states).fields)
-    ], possible
+    packing = Packing(lanes.states)
+    by_member = packing.path(words).at.T.reshape(len(possible), -1)
+    return by_member[:, : -(-lanes.layout.steps // packing.fields)], possible

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,12 +9,11 @@ from jaxhmm.recursions import kernels
 from jaxhmm.recursions.arithmetic import can_scale
 from jaxhmm.recursions.counting import PathCounter
 from jaxhmm.recursions.layout import Layout, Steps
-from jaxhmm.recursions.packing import PackedPath
 from jaxhmm.recursions.stepwise import InLanes
 from jaxhmm.recursions.trellis import Counts
 from jaxhmm.recursions.underflow import Job
 
-_Drawn = tuple[PackedPath, Array]
+_Drawn = tuple[Array, Array]
 
 
 class PathSampler:
@@ -47,14 +45,14 @@ class PathSampler:
         )
 
         def choose(scalable: Array, fast: _Drawn, safe: _Drawn) -> _Drawn:
-            by_lane = layout.spread(scalable)
-            path = jax.tree.map(lambda x, y: jnp.where(by_lane, x, y), fast[0], safe[0])
-            return path, jnp.where(scalable, fast[1], safe[1])
+            words = jnp.where(layout.spread(scalable), fast[0], safe[0])
+            return words, jnp.where(scalable, fast[1], safe[1])
 
         scalable = can_scale(initial, transition)
         if log_space is None:
-            path, possible = job.run(scalable, choose)
+            words, possible = job.run(scalable, choose)
         else:
-            path, possible = job.safe() if log_space else job.fast()
+            words, possible = job.safe() if log_space else job.fast()
             possible &= scalable | log_space
-        return self.count.packing.unpack(path.at), self.count(path), possible
+        packing = self.count.packing
+        return packing.unpack(packing.path(words).at), self.count(words), possible

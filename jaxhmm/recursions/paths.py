@@ -16,7 +16,7 @@ from jaxhmm.recursions.arithmetic import SCALED
 from jaxhmm.recursions.choosing import choose, next_uniform
 from jaxhmm.recursions.filtering import store_forward
 from jaxhmm.recursions.lanes import Lanes, look_up
-from jaxhmm.recursions.packing import MOST_PACKED_STATES, PackedPath, Packing
+from jaxhmm.recursions.packing import MOST_PACKED_STATES, Packing
 
 _OriginOf = Callable[[Array, Array, Array | None], Array]
 
@@ -25,8 +25,8 @@ _MOST_STATES_FOR_A_WORD = 8  # whose origins fit 32 bits; those of fewer fit a b
 
 def trace_path(
     lanes: Lanes, entry: Array, end: Array | None, stream: Stream | None
-) -> tuple[PackedPath, Array]:
-    """The path, and whether the lane's data are possible at all.
+) -> tuple[Array, Array]:
+    """The [word, lane] path as `Packing.path` takes it, and whether the lane's data are possible.
 
     `end` fixes each lane's last state. Without a random `stream` the path is the best one.
     """
@@ -34,8 +34,7 @@ def trace_path(
     most = _MOST_STATES_FOR_A_WORD if lanes.layout.strategy.for_cpu else MOST_PACKED_STATES
     packed = cheap_choices and lanes.states <= most
     traced = _by_packed_origins if packed else _by_stored_filters
-    words, possible = in_vectors(lambda: traced(lanes, entry, end, stream), lanes.layout.lanes)
-    return Packing(lanes.states).path(words), possible
+    return in_vectors(lambda: traced(lanes, entry, end, stream), lanes.layout.lanes)
 
 
 def _last_state(lanes: Lanes, last: Array, end: Array | None, uniform: Array | None) -> Any:

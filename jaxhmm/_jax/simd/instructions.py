@@ -31,7 +31,6 @@ _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arit
 _BUILT_IN = {
     "floor": {"f": "floor"},
     "sqrt": {"f": "sqrt"},
-    "population_count": {"i": "ctpop", "u": "ctpop"},
 }
 
 
@@ -178,6 +177,21 @@ def _absolute(program: Program, x: Value) -> Value:
     return _select(program, _with_number(program, "lt", x, 0), x, _negative(program, x))
 
 
+def _set_bits(program: Program, x: Value) -> Value:
+    """By byte, and then one product adds the bytes up. With AVX2 that beats LLVM's own way."""
+    size = x.dtype.itemsize
+    if not x.varies or size != 4:
+        return program.call("ctpop", x)
+    count = size * program.width
+    in_bytes = f"<{count} x i8>"
+    program.declarations.add(f"declare {in_bytes} @llvm.ctpop.v{count}i8({in_bytes})")
+    name = program.assign(f"bitcast {program.typed(x)} to {in_bytes}")
+    name = program.assign(f"call {in_bytes} @llvm.ctpop.v{count}i8({in_bytes} {name})")
+    name = program.assign(f"bitcast {in_bytes} {name} to {program.type_of(x.dtype, True)}")
+    summed = _with_number(program, "mul", x._replace(name=name), 0x01010101)
+    return _with_number(program, "shift_right_logical", summed, 24)
+
+
 def _is_finite(program: Program, x: Value) -> Value:
     return _with_number(program, "lt", program.call("fabs", x), np.inf)
 
@@ -229,6 +243,7 @@ _OTHERS: dict[str, Callable[..., Value]] = {
     "min": _extreme("lt"),
     "neg": _negative,
     "abs": _absolute,
+    "population_count": _set_bits,
     "not": lambda program, x: _with_number(program, "xor", x, -1),
     "is_finite": _is_finite,
     "round": _rounded,

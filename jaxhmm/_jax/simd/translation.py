@@ -223,9 +223,10 @@ class _Translator:
         return self._after_a_loop(carried)
 
     def _cond(self, equation: JaxprEqn, arrays: list[AnyArray]) -> list[AnyArray]:
-        """A branch is a loop that runs once or not at all."""
+        """For its places, a branch is a loop that runs once or not at all."""
         index, *operands = arrays
-        results = [self.memory.new(x.aval.shape, _dtype(x)) for x in equation.outvars]
+        variables: list[Any] = equation.outvars
+        results = [self.memory.new(x.aval.shape, _dtype(x)) for x in variables]
         chosen = self._number(index)
         for number, branch in enumerate(equation.params["branches"]):
             is_taken = self.program.assign(f"icmp eq {self.program.typed(chosen)}, {number}")

@@ -120,7 +120,7 @@ class ModeSearch:
 
     @functools.cached_property
     def guesser(self) -> Guesser:
-        data = self.objective.data
+        data: Any = self.objective.data
         values = (
             data.values if data.present is None else np.where(data.present, data.values, np.nan)
         )

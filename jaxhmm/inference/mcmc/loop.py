@@ -83,14 +83,13 @@ def run_sweeps(
         sweep = functools.partial(_sweep, keys, samplers, paths, summary, span)
 
         shapes = jax.eval_shape(summary, states)
-        kept = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), shapes)
+        kept = jax.tree.map(lambda x: jnp.zeros((len(x), room, *x.shape[1:]), x.dtype), shapes)
         zeros = jnp.zeros(strategy.width, jnp.int32)
         run = Run(states, kept, zeros, jnp.where(samplers.is_valid, zeros + span.first, -1))
-        if strategy.for_cpu:
-            run = lax.fori_loop(span.first, span.stop, functools.partial(sweep, None), run)
-        else:
-            run = _in_blocks(sweep, span, run)
-        return run._replace(kept=jax.tree.map(lambda x: x.swapaxes(0, 1), run.kept))
+        if not strategy.for_cpu:
+            return _in_blocks(sweep, span, run)
+        done: Run = lax.fori_loop(span.first, span.stop, functools.partial(sweep, None), run)
+        return done
 
     return in_tiles(on_tile, strategy.width, keys, states, samplers, y)
 
@@ -117,8 +116,8 @@ def _sweep(
 
     def written(rows: Array, new: Array) -> Array:
         if log_space:  # the other chains have written their own
-            new = select(counts, new, rows[slot])
-        return lax.dynamic_update_index_in_dim(rows, new, slot, 0, allow_negative_indices=False)
+            new = select(counts, new, rows[:, slot])
+        return lax.dynamic_update_index_in_dim(rows, new, slot, 1, allow_negative_indices=False)
 
     kept = jax.tree.map(written, run.kept, summary(state))
     return Run(

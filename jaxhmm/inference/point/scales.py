@@ -43,7 +43,7 @@ class Scales(NamedTuple):
                 sd /= jnp.expand_dims(jnp.sqrt(shares), range(1, sd.ndim))
             sds.append(sd)
         partners = _partners(model)
-        follows = (partners < np.arange(len(partners))) & coordinates.active[partners]
+        follows = coordinates.active[partners] & (partners < np.arange(len(partners)))
         return cls(coordinates.flatten(sds), follows & coordinates.active, partners)
 
     def times(self, slope: Array) -> Array:

@@ -22,12 +22,12 @@ class Secants(NamedTuple):
     Attributes:
         moves: [pair, coordinate].
         changes: [pair, coordinate] in the gradient. A pair is scaled so that its product is 1.
-        count: How many places are filled.
+        filled: How many places are filled.
     """
 
     moves: Array
     changes: Array
-    count: Array
+    filled: Array
 
     @classmethod
     def none(cls, vector: Array) -> "Secants":
@@ -40,12 +40,12 @@ class Secants(NamedTuple):
         return Secants(
             jnp.vstack([move * factor, self.moves[:-1]]),
             jnp.vstack([change * factor, self.changes[:-1]]),
-            jnp.minimum(self.count + 1, _MEMORY),
+            jnp.minimum(self.filled + 1, _MEMORY),
         )
 
     def solve(self, slope: Array, rough: Callable[[Array], Array]) -> Array:
         """The inverse Hessian times `slope`. `rough` does the same, up to a factor."""
-        pairs = largest_in_batch(self.count)
+        pairs = largest_in_batch(self.filled)
 
         def take_away(pair: Any, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             rest, shares = carry
@@ -59,7 +59,7 @@ class Secants(NamedTuple):
 
         rest, shares = lax.fori_loop(0, pairs, take_away, (slope, jnp.zeros(_MEMORY, slope.dtype)))
         # The newest pair gives the factor. Without one, the step is at most of length 1.
-        measured = jnp.where(self.count > 0, self.changes[0], slope)
+        measured = jnp.where(self.filled > 0, self.changes[0], slope)
         size = (measured * rough(measured)).sum()
-        factor = 1 / jnp.where(self.count > 0, size, jnp.sqrt(jnp.maximum(size, 1)))
+        factor = 1 / jnp.where(self.filled > 0, size, jnp.sqrt(jnp.maximum(size, 1)))
         return jnp.asarray(lax.fori_loop(0, pairs, give_back, factor * rough(rest)))
