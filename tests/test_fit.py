@@ -16,8 +16,9 @@ import xarray
 from scipy import stats
 
 import jaxhmm as jh
-from jaxhmm.analysis import decoding, estimates, folder, notices
+from jaxhmm.analysis import decoding, estimates, notices
 from jaxhmm.analysis.fitted import Drawn
+from jaxhmm.analysis.folder import _decoded_rows
 from jaxhmm.data.tables import limits
 from jaxhmm.files.writing import write_csv
 from tests.support import OUTSIDE_DATA, assert_trees_close, command, needs_outside_data
@@ -95,7 +96,7 @@ def test_states_are_joined_to_the_rows_that_they_came_from(fit, folder):
 def test_long_data_are_decoded_and_written_in_blocks_as_if_whole(fit, monkeypatch):
     def written():
         file = io.BytesIO()
-        write_csv(file, folder._decoded_rows(fit))
+        write_csv(file, _decoded_rows(fit))
         return file.getvalue()
 
     whole, residuals = written(), fit.residuals_by_step

@@ -163,7 +163,7 @@ def test_counts_are_those_of_the_path(strategy, states, alphabet):
             layout, layout.prepare(codes, alphabet, restart, length), states, alphabet
         )
         last = here[-1:].astype(np.uint32)
-        return counter(jnp.concatenate([packed(before), last]))
+        return counter(jax.numpy.concatenate([packed(before), last]))
 
     wanted = [np.zeros((2, *shape), int) for shape in ([states], [states] * 2, [alphabet, states])]
     for lane, t in np.ndindex(2, length):

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxhmm._jax.compiling import once
 from jaxhmm._jax.indexing import put
-from jaxhmm._jax.numerics import accurate_sum, finite_or_zero
+from jaxhmm._jax.numerics import accurate_sum, compensated_add, finite_or_zero
 from jaxhmm.recursions.lanes import Lanes
 
 _Sum = tuple[Array, Array]
@@ -18,26 +18,15 @@ def _zero_sum(entry: Array) -> _Sum:
     return zero, zero
 
 
-def _added(running: _Sum, term: Array) -> _Sum:
-    """A total, and all that rounding has taken from it. Unlike Kahan's sum, it needs no check."""
-    total, lost = running
-    new_total = total + term
-    return new_total, lost + (term - (new_total - total))
-
-
-def _total(running: _Sum) -> Array:
-    return running[0] + finite_or_zero(running[1])
-
-
 def run_forward(lanes: Lanes, entry: Array) -> tuple[Array, Array]:
     """The last filter, and the log of all the scale that was taken out of it."""
 
     def body(step: Array, carry: tuple[Array, _Sum]) -> tuple[Array, _Sum]:
         after, log_scale = lanes.advance(carry[0], step)
-        return after, _added(carry[1], log_scale)
+        return after, compensated_add(carry[1], log_scale)
 
-    last, log_scale = lanes.loop(body, lambda: (entry, _zero_sum(entry)))
-    return last, _total(log_scale)
+    last, (log_scale, _) = lanes.loop(body, lambda: (entry, _zero_sum(entry)))
+    return last, log_scale
 
 
 def transfer(lanes: Lanes) -> tuple[Array, Array]:
@@ -74,15 +63,15 @@ def store_forward(
             gain = once(gain)
             gains = put(gains, step, gain)
         if with_scale:
-            running = _added(running, log_scale)
+            running = compensated_add(running, log_scale)
         return put(filters, step, before), gains, lanes.filter_after(before, gain, step), running
 
     def start() -> Any:
         gains = lanes.buffer(lanes.states) if with_gains else None
         return lanes.buffer(lanes.states), gains, entry, _zero_sum(entry)
 
-    filters, gains, last, log_scale = lanes.loop(body, start)
-    return Stored(filters, gains, last, _total(log_scale))
+    filters, gains, last, (log_scale, _) = lanes.loop(body, start)
+    return Stored(filters, gains, last, log_scale)
 
 
 def log_total(lanes: Lanes, entry: Array, last: Array, log_scale: Array) -> Array:
