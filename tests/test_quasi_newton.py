@@ -78,3 +78,15 @@ def test_the_scales_nearly_invert_the_information_of_known_states(family):
 
     ratios = np.linalg.eigvals(preconditioned(jh.HMM([[0.9, 0.1], [0.3, 0.7]], family))).real
     assert ratios.min() > 0.7 and ratios.max() < 1.4
+
+
+def test_scales_are_the_same_where_held_entries_have_no_coordinate():
+    model = jh.HMM([[0.9, 0.1], [0.3, 0.7]], jh.GammaFamily([1.0, 5], [1.5, 2]))
+
+    def times_ones(model):
+        coordinates = jh.Coordinates(model, {"emission.mean": np.array([True, False])})
+        scales = Scales.of(coordinates, jnp.array([0.75, 0.25]))
+        return scales.times(1.0 * coordinates.active), coordinates.active
+
+    traced, is_active = jax.jit(times_ones)(model)
+    np.testing.assert_allclose(times_ones(model)[0], traced[is_active], rtol=1e-5)

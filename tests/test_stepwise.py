@@ -118,7 +118,7 @@ def test_the_derivative_with_respect_to_the_data():
         (3, Strategy(2, 2)),
         pytest.param(4, Strategy(64), marks=pytest.mark.slow),  # XLA treats large sums otherwise
         pytest.param(2, Strategy(64), marks=pytest.mark.slow),
-        pytest.param(5, Strategy(1), marks=pytest.mark.slow),
+        (5, Strategy(1)),
         pytest.param(3, Strategy(2, 2, 4), marks=pytest.mark.slow),
     ],
 )

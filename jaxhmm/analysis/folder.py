@@ -13,7 +13,7 @@ from jaxhmm.analysis import storage, unrecorded
 from jaxhmm.analysis.candidates import candidates_of
 from jaxhmm.analysis.fitted import results_of
 from jaxhmm.analysis.storage import FILE_NAME
-from jaxhmm.data.tables.dataset import Dataset
+from jaxhmm.data.tables.dataset import Dataset, with_columns
 from jaxhmm.data.tables.limits import blocks_of
 from jaxhmm.errors import InputError, listed
 from jaxhmm.files.record import recorded_files
@@ -181,13 +181,14 @@ def _derived(fit: "Fit", comparison: "Comparison | None") -> Contents:
 
 def _decoded_rows(fit: "Fit") -> Iterator[pd.DataFrame]:
     """A block at a time, since each copy of a long table is large."""
+    data = fit.data
     states = fit.decoded.columns()
-    residuals = {f"{name}_residual": x for name, x in fit.residuals_by_step.items()}
-    digits = [6] * len(states) + [4] * len(residuals)
-    for block in blocks_of(len(fit.data.rows)):
-        rows = fit.data.joined(states | residuals, block)
-        for i, own in enumerate(digits, rows.shape[1] - len(digits)):
-            rows.isetitem(i, rows.iloc[:, i].to_numpy().round(own))
+    for block in blocks_of(len(data.rows)):
+        steps = data.steps[block]
+        added = {name: x[steps].round(6) for name, x in states.items()}
+        for name, x in fit.residuals_by_step.items():
+            added[f"{name}_residual"] = x[steps].round(4)
+        rows = with_columns(data.rows.iloc[block], added)
         yield rows.reset_index(drop=not any(rows.index.names), allow_duplicates=True)
 
 

@@ -133,7 +133,8 @@ def restarts(lengths: Array, steps: int) -> Array:
 class Observations(NamedTuple):
     """Data as the kernels take them. Every array but `length` has time as its first axis."""
 
-    values: Array  # a missing entry holds a harmless stand-in
+    # A missing entry holds a harmless stand-in. An invalid one may stay, so look-ups must clamp.
+    values: Array
     present: Array | None
     known: Array | None
     restart: Array | None

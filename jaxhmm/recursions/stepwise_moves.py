@@ -41,8 +41,8 @@ class StepwiseMoves(Stepwise):
             matrices, least = self._step_by_step(layout, logs)
         else:
             matrices = self._from_logs(logs())
-            least = matrices.min((0, 1, 2))
-        return matrices, layout.by_chunk(least).min(0)
+            least = matrices.min(0)
+        return matrices, layout.by_chunk(least.min((0, 1))).min(0)
 
     def _from_logs(self, logs: Array) -> Array:
         """From [..., entry, lane] to [..., from, to, lane]."""
@@ -55,12 +55,11 @@ class StepwiseMoves(Stepwise):
         def add_step(step: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             matrices, least = carry
             matrix = self._from_logs(logs.with_features(lambda x: at(x, step))())
-            for entry in lax.collapse(matrix, 0, 2):
-                least = jnp.where(entry < least, entry, least)
-            return put(matrices, step, matrix), least
+            # Entry by entry, since LLVM takes minutes over one long chain of minima in a loop.
+            return put(matrices, step, matrix), jnp.where(matrix < least, matrix, least)
 
         def all_steps() -> tuple[Array, Array]:
-            start = lax.empty(whole.shape, whole.dtype), jnp.ones(whole.shape[-1], whole.dtype)
+            start = lax.empty(whole.shape, whole.dtype), jnp.ones(whole.shape[1:], whole.dtype)
             return lax.fori_loop(0, layout.chunk_steps, add_step, start)
 
         whole = jax.eval_shape(lambda: _in_rows(logs()))
@@ -69,6 +68,8 @@ class StepwiseMoves(Stepwise):
 
 def by_log_weight(moves: Array, matrices: Array) -> Array:
     """The log-likelihood's [..., entry, lane] derivatives with respect to the log weights.
+
+    They are those of the softmax itself, also where a probability has been raised to its floor.
 
     Args:
         moves: [..., from, to, lane] probabilities of each move, given the data.

@@ -37,8 +37,9 @@ def in_vectors(function: Callable[[], Tree], lanes: int) -> Tree:
     Any calls of this kind inside it are then tried by themselves.
 
     Args:
-        function: No lane of its results may depend on another lane. It may read and write large
-            arrays only a few rows at a time, as `indexing.at` and `indexing.put` do.
+        function: No lane of its results may depend on another lane, so `any` and `all` of the
+            lanes may look at just one vector of them. It may read and write large arrays only a
+            few rows at a time, as `indexing.at` and `indexing.put` do.
         lanes: The size of the last axis of the arrays that differ by lane.
     """
     return as_kernel(function, InVectors(lanes))

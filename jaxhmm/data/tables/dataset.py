@@ -144,10 +144,8 @@ class Dataset:
         """The same with room to spare, so that tables of about one size share their programs."""
         return Padded.of(self.sequences(hidden), more_sequences=not self.columns.by_subject)
 
-    def joined(self, by_step: dict[str, np.ndarray], rows: slice = slice(None)) -> pd.DataFrame:
-        """Those of the input's rows, with a further column for each [step] array."""
-        steps = self.steps[rows]
-        return with_columns(self.rows.iloc[rows], {name: x[steps] for name, x in by_step.items()})
+    def joined(self, by_step: dict[str, np.ndarray]) -> pd.DataFrame:
+        return with_columns(self.rows, {name: x[self.steps] for name, x in by_step.items()})
 
     def describe(self) -> list[str]:
         shortest, longest = self.lengths.min(), self.lengths.max()

@@ -11,7 +11,6 @@ from jax import Array
 
 from jaxhmm.model.coordinates import Coordinates, terms_by_place
 from jaxhmm.model.families.registry import outcomes_of
-from jaxhmm.model.hmm import HMM
 from jaxhmm.model.parameters import parameters_of
 
 _WIDEST = 6.0  # and its inverse; at a poor start, the information says little about the maximum
@@ -33,7 +32,7 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, coordinates: Coordinates, shares: Array) -> Self:
-        """For a coordinate at every entry, and [state] shares of the steps."""
+        """At [state] shares of the steps."""
         model = coordinates.template
         shares = jnp.fmax(shares, _RAREST / model.states)
         sds = []
@@ -42,7 +41,7 @@ class Scales(NamedTuple):
             if p.name != "initial" and sd.shape[:1] == shares.shape:
                 sd /= jnp.expand_dims(jnp.sqrt(shares), range(1, sd.ndim))
             sds.append(sd)
-        partners = _partners(model)
+        partners = _partners(coordinates)
         follows = coordinates.active[partners] & (partners < np.arange(len(partners)))
         return cls(coordinates.flatten(sds), follows & coordinates.active, partners)
 
@@ -74,16 +73,20 @@ def _sds_in_a_state(coordinates: Coordinates) -> list[Array]:
     return sds
 
 
-def _partners(model: HMM) -> np.ndarray:
-    """[entry], for all the model's entries."""
+def _partners(coordinates: Coordinates) -> np.ndarray:
+    """[coordinate]. A parameter is in at most one pair."""
+    model = coordinates.template
     partners = np.arange(sum(p.value.size for p in parameters_of(model)))
-    first = model.transition.size
+    first = model.transition.size  # the emissions follow the transitions
     for family in outcomes_of(model.emission):
-        places = {}
+        entries = {}
         for p in parameters_of(family):
-            places[p.name] = first + np.arange(p.value.size)
+            entries[p.name] = first + np.arange(p.value.size)
             first += p.value.size
         for follower, leader in family.proportional:
-            partners[places[follower]] = places[leader]
-            partners[places[leader]] = places[follower]
-    return partners
+            partners[entries[follower]] = entries[leader]
+            partners[entries[leader]] = entries[follower]
+    if coordinates.size == len(partners):  # as under `jit`
+        return partners
+    place_of = {entry: i for i, entry in enumerate(coordinates.places)}
+    return np.array([place_of.get(partners[entry], i) for entry, i in place_of.items()], int)

@@ -301,7 +301,10 @@ class Emission(Parameterised):
         return sds
 
     def estimate_sds(self) -> list[Any]:
-        """The same for a climb, which gains by sds that are closer, though they have no bound."""
+        """The same from Fisher's information, if the family knows it. They scale a climb's steps.
+
+        Unlike `observation_sds`, which also set priors' scales, they may be infinite.
+        """
         return self.observation_sds()
 
     def kind_of_prior(self) -> type[EmissionPrior]:

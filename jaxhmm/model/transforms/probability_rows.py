@@ -40,10 +40,7 @@ class Simplex(UnitInterval):
             with np.errstate(divide="ignore"):
                 rows = softmax(np.log(value) + shift, -1)
             return np.where(value > 0, np.maximum(rows, np.finfo(rows.dtype).tiny), 0)
-        # Written out, since the kernels cannot take a function with a derivative of its own.
-        logs = safe_log(value) + shift
-        weights = jnp.exp(logs - jax.lax.stop_gradient(logs.max(-1, keepdims=True)))
-        rows = weights * (1 / weights.sum(-1, keepdims=True))
+        rows = jax.nn.softmax(safe_log(value) + shift)
         least = jnp.where(value > 0, jnp.finfo(rows.dtype).tiny, 0).astype(rows.dtype)
         return jnp.where(rows < least, least, rows)
 
