@@ -27,6 +27,7 @@ STEP = {"mean": [1.0, 5.0], "sd": [1.0, 3.0]}
 ANGLE = {"mean": [3.0, 0.0], "concentration": [0.7, 2.0]}
 FLAT_ENOUGH = 10 * np.finfo(np.float32).eps ** 0.5 / STEPS**0.5  # where `jh.optimise` stops
 MOST_ITERATIONS = 200
+TURNS = 5
 
 TRUTH = jh.HMM(
     TRANSITION,
@@ -112,12 +113,14 @@ def main() -> None:
         "dynamax with Optax": lambda: np.array([peer_fit(*one) for one in on_host]),
         "jax.vmap(jh.optimise)": lambda: np.asarray(our_fits(y, x)),
     }
-    maxima = []
+    maxima, first = [], {}
     for name, call in calls.items():
         started = time.perf_counter()
         maxima.append(call())
-        first = time.perf_counter() - started
-        print(f"{name:32} {FITS / seconds(call):6.1f} fits/s, {first:.0f} s with compiling")
+        first[name] = time.perf_counter() - started
+    turns = [[seconds(call) for call in calls.values()] for _ in range(TURNS)]
+    for name, taken in zip(calls, np.median(turns, 0), strict=True):
+        print(f"{name:32} {FITS / taken:6.1f} fits/s, {first[name]:.0f} s with compiling")
     np.testing.assert_allclose(*maxima, atol=0.2)
     for name, keys in {"from the truth": {"start": "truth"}, "from 8 starts": {}}.items():
         taken = seconds(lambda keys=keys: study(**keys))

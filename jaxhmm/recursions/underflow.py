@@ -118,4 +118,5 @@ class Job:
         strategy = self.layout.strategy
         most = MOST_NUMBERS if strategy.width == 1 else strategy.width
         is_small = all(x.size <= most for x in jax.tree.leaves(results))
-        return is_small and strategy.for_cpu and strategy.chunks == 1
+        has_one_matrix = self.parameters[1].ndim == 3
+        return is_small and has_one_matrix and strategy.for_cpu and strategy.chunks == 1
