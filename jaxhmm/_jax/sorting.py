@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm._jax.batching import folding, in_tiles
-from jaxhmm._jax.compiling import on_cpu
+from jaxhmm._jax.compiling import on_cpu, once
 from jaxhmm._jax.indexing import at, put
 from jaxhmm._jax.simd.calling import InVectors, as_kernel
 from jaxhmm._jax.simd.program import Kernel
@@ -37,7 +37,8 @@ def _sorted_rows(rows: Array) -> Array:
 
     def on_tile(tile: Array) -> Array:
         last = jnp.iinfo(tile.dtype).max
-        tile = jnp.pad(tile, [(0, 0), (0, padded - length)], constant_values=last)
+        filler = jnp.full((_LANES, padded - length), last, tile.dtype)
+        tile = jnp.concatenate([once(tile), filler], 1)  # a plain copy, which `jnp.pad` is not
         columns = transposed(tile, (padded, _LANES))
         ordered = as_kernel(lambda: lax.sort(columns, 0, is_stable=False), _as_a_network)
         return transposed(ordered, (_LANES, length))

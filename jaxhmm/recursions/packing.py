@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxhmm._jax.indexing import rows_from
+
 MOST_PACKED_STATES = 4  # that fit two bits
 
 
@@ -41,6 +43,17 @@ class Packing:
         if self.fields > 1:
             following |= words[:-1] >> self.bits
         return PackedPath(words[:-1], following)
+
+    def states_from(self, words: Array, first: Array, count: int) -> Array:
+        """[step, lane] states at that many steps, from the words that `path` takes."""
+        if count > 1:
+            return rows_from(self.unpack(self.path(words).at), first, count)
+        word, field = (
+            lax.div(first + 1, jnp.int32(self.fields)),
+            lax.rem(first + 1, jnp.int32(self.fields)),
+        )
+        shift = (field * self.bits).astype(jnp.uint32)
+        return self.newest(rows_from(words, word, 1) >> shift).astype(jnp.int32)
 
     def marks(self, words: Array) -> Array:
         """[state, lane]: a bit for each step, set where it has that state.

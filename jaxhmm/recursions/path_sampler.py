@@ -32,7 +32,7 @@ class PathSampler:
         evidence: Array | InLanes,
         log_space: bool | None,
     ) -> tuple[Array, Counts, Array]:
-        """The [step, lane] path, its counts, and which members' data are possible.
+        """The path as `Packing.path` takes it, its counts, and which members' data are possible.
 
         `evidence` is in lanes already. The other arguments have the members first.
         If `log_space` is None, the members that need it get it. If it is False, they are reported
@@ -54,5 +54,4 @@ class PathSampler:
         else:
             words, possible = job.safe() if log_space else job.fast()
             possible &= scalable | log_space
-        packing = self.count.packing
-        return packing.unpack(packing.path(words).at), self.count(words), possible
+        return words, self.count(words), possible

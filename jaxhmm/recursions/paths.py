@@ -1,7 +1,5 @@
 """Paths in lanes: a posterior draw, or the best path. They differ only in how a state is chosen."""
 
-import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -95,11 +93,9 @@ def _by_packed_origins(
     def forward(step: Array, carry: Any) -> Any:
         origins, before, stream = carry
         stream, uniform = next_uniform(stream)
-        fields = [
-            _origin(lanes, step, before, lanes.transition_at(step)[:, j], uniform) << bits * j
-            for j in range(lanes.states)
-        ]
-        packed = functools.reduce(operator.or_, fields)
+        packed: Any = 0
+        for column in reversed(jnp.unstack(lanes.transition_at(step), axis=1)):
+            packed = (packed << bits) + _origin(lanes, step, before, column, uniform)
         return put(origins, step, packed), lanes.advance(before, step)[0], stream
 
     def origin_of(step: Array, state: Array, _: Array | None) -> Array:

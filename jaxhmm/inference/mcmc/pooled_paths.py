@@ -112,25 +112,31 @@ class TilePaths:
             evidence = each(Observations.log_evidence, _lanes_first(self.dense), emissions)
             evidence = jnp.moveaxis(copies.repeat(evidence).astype(dtype), 0, -1)
 
-        path, counts, possible = self.sampler(keys, first, moves, evidence, log_space)
+        words, counts, possible = self.sampler(keys, first, moves, evidence, log_space)
 
-        is_real = self.steps.is_real(jnp.arange(len(path))[:, None])
-        states = jnp.where(is_real, copies.states_of(path.astype(jnp.int32)), -1)
+        states = self._states_from(words, jnp.int32(0), layout.chunk_steps)
         initial, transition, codes = jax.tree.map(lambda x: x.astype(dtype), counts)
         if self.dense is None:
             statistics = jax.vmap(self.form.table_statistics)(models.emission, copies.merge(codes))
         else:
-            by_lane = self._dense_statistics(models.emission, emissions, states, dtype)
+            by_lane = self._dense_statistics(models.emission, emissions, words, dtype)
             statistics = jax.tree.map(layout.sum_chunks, by_lane)
         tied = jax.vmap(functools.partial(ChainCounts.tied, copies))(initial, transition)
         statistics = by_outcome(models.emission, statistics)
         return Path(tied, statistics, layout.gather_steps(states), self.data), possible
 
+    def _states_from(self, words: Array, first: Array, count: int) -> Array:
+        """[step, lane] states at that many steps of a packed path, and -1 for padding."""
+        path = self.sampler.count.packing.states_from(words, first, count)
+        is_real = self.steps.is_real(first + jnp.arange(count)[:, None])
+        return jnp.where(is_real, self.copies.states_of(path), -1)
+
     def _dense_statistics(
-        self, by_member: Emission, by_lane: Emission, path: Array, dtype: Any
+        self, by_member: Emission, by_lane: Emission, words: Array, dtype: Any
     ) -> Any:
-        """[..., lane], from each member's family, the same for each lane, and the path."""
+        """[..., lane], from each member's family, the same for each lane, and the packed path."""
         states = self.copies.states
+        path = self._states_from(words, jnp.int32(0), self.layout.chunk_steps)
 
         def weights_of(path: Array) -> Array:
             return (path[:, None] == jnp.arange(states)[:, None]).astype(dtype)
@@ -139,7 +145,10 @@ class TilePaths:
             function = self.statistics(by_member)
 
             def terms(first: Array, count: int) -> Any:
-                return function.from_step(first, weights_of(rows_from(path, first, count)))
+                # The loop unpacks the path itself, unless it would have to look up copies' states.
+                unpacked = self._states_from(words, first, count)
+                own = unpacked if self.copies.trivial else rows_from(path, first, count)
+                return function.from_step(first, weights_of(own))
 
             return sum_of_steps(terms, self.layout, self.steps.length)
 
