@@ -119,7 +119,7 @@ class TilePaths:
         if self.dense is None:
             statistics = jax.vmap(self.form.table_statistics)(models.emission, copies.merge(codes))
         else:
-            by_lane = self._dense_statistics(models.emission, emissions, words, dtype)
+            by_lane = self._dense_statistics(models.emission, emissions, words, states, dtype)
             statistics = jax.tree.map(layout.sum_chunks, by_lane)
         tied = jax.vmap(functools.partial(ChainCounts.tied, copies))(initial, transition)
         statistics = by_outcome(models.emission, statistics)
@@ -132,11 +132,13 @@ class TilePaths:
         return jnp.where(is_real, self.copies.states_of(path), -1)
 
     def _dense_statistics(
-        self, by_member: Emission, by_lane: Emission, words: Array, dtype: Any
+        self, by_member: Emission, by_lane: Emission, words: Array, path: Array, dtype: Any
     ) -> Any:
-        """[..., lane], from each member's family, the same for each lane, and the packed path."""
+        """[..., lane], from each member's family, the same for each lane, and the path.
+
+        `words` hold that path packed, and `path` as [step, lane] states.
+        """
         states = self.copies.states
-        path = self._states_from(words, jnp.int32(0), self.layout.chunk_steps)
 
         def weights_of(path: Array) -> Array:
             return (path[:, None] == jnp.arange(states)[:, None]).astype(dtype)
@@ -146,8 +148,10 @@ class TilePaths:
 
             def terms(first: Array, count: int) -> Any:
                 # The loop unpacks the path itself, unless it would have to look up copies' states.
-                unpacked = self._states_from(words, first, count)
-                own = unpacked if self.copies.trivial else rows_from(path, first, count)
+                if self.copies.trivial:
+                    own = self._states_from(words, first, count)
+                else:
+                    own = rows_from(path, first, count)
                 return function.from_step(first, weights_of(own))
 
             return sum_of_steps(terms, self.layout, self.steps.length)
